@@ -1,0 +1,75 @@
+"""Deterministic, branchable agent benchmarks behind `gymnasium.make`. Importing this registers them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from agentbench.core import registry as _registry
+from agentbench.core.errors import AgentBenchError, DataError, DeadEndError, NoOracleError, ServerError, UsageError
+from agentbench.core.registry import list_envs
+
+if TYPE_CHECKING:
+    from agentbench.core.batch import Batch
+    from agentbench.core.chat import Chat
+    from agentbench.core.env import Env, Snapshot
+    from agentbench.core.episode import Episode
+    from agentbench.core.history import Reply
+    from agentbench.envs.retrieval import Hit, Retriever
+    from agentbench.evaluation.agent import Turn
+    from agentbench.evaluation.determinism import check
+    from agentbench.evaluation.runner import evaluate
+    from agentbench.evaluation.runs import Run
+    from agentbench.evaluation.transcripts import export
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AgentBenchError",
+    "Batch",
+    "Chat",
+    "DataError",
+    "DeadEndError",
+    "Env",
+    "Episode",
+    "Hit",
+    "NoOracleError",
+    "Reply",
+    "Retriever",
+    "Run",
+    "ServerError",
+    "Snapshot",
+    "Turn",
+    "UsageError",
+    "check",
+    "evaluate",
+    "export",
+    "list_envs",
+]
+
+_registry.register("SearchQA", version=0, family="searchqa", summary="Answer questions by searching a corpus")
+
+_LAZY = {
+    "Batch": "core.batch",
+    "Chat": "core.chat",
+    "Env": "core.env",
+    "Episode": "core.episode",
+    "Hit": "envs.retrieval",
+    "Reply": "core.history",
+    "Retriever": "envs.retrieval",
+    "Run": "evaluation.runs",
+    "Snapshot": "core.env",
+    "Turn": "evaluation.agent",
+    "check": "evaluation.determinism",
+    "evaluate": "evaluation.runner",
+    "export": "evaluation.transcripts",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'agentbench' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"agentbench.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

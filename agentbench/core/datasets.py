@@ -1,0 +1,28 @@
+"""Known names for `data` and `corpus`, which each family lists in its `sources.py`."""
+
+import importlib
+import importlib.util
+from typing import NamedTuple
+
+from agentbench.core.download import Remote
+from agentbench.core.registry import list_envs
+
+
+class Dataset(NamedTuple):
+    """Published data that is fetched by name."""
+
+    name: str
+    option: str
+    """The environment argument that takes the name."""
+    summary: str
+    files: tuple[Remote, ...]
+
+
+def list_datasets() -> dict[str, list[Dataset]]:
+    """The known data of each family: what `datasets()` returns in its `sources.py`, if it has one."""
+    modules = {entry.family: f"agentbench.envs.{entry.family}.sources" for entry in list_envs()}
+    return {
+        family: importlib.import_module(module).datasets()
+        for family, module in modules.items()
+        if importlib.util.find_spec(module)
+    }

@@ -1,0 +1,268 @@
+"""The base environment: the Gymnasium side of every family, written once."""
+
+import copy
+import operator
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import gymnasium
+from gymnasium.error import ResetNeeded
+
+from agentbench.core.chat import Chat
+from agentbench.core.digest import digest
+from agentbench.core.errors import DataError, NoOracleError, UsageError, brief
+from agentbench.core.options import EnvOptions
+from agentbench.core.rng import permuted
+from agentbench.core.splits import canonical_split
+
+State = TypeVar("State")
+Obs = TypeVar("Obs")
+Act = TypeVar("Act")
+
+INFO_KEYS = ("task", "task_type", "reason", "turn", "valid", "success", "score")
+
+
+class Outcome(NamedTuple, Generic[State]):
+    """What the rules make of one action. A `reason` marks the action as invalid."""
+
+    state: State
+    reason: str = ""
+    reward: float = 0.0
+    score: float = 0.0
+    success: bool = False
+    terminated: bool = False
+
+
+class Snapshot(NamedTuple, Generic[State]):
+    """An episode at one turn: small, immutable and picklable. It holds hidden state, and is not a storage format."""
+
+    fingerprint: str
+    task: int
+    turn: int
+    state: State
+    reason: str = ""
+    score: float = 0.0
+    success: bool = False
+    terminated: bool = False
+    truncated: bool = False
+
+    @property
+    def done(self) -> bool:
+        """Whether the episode is over."""
+        return self.terminated or self.truncated
+
+
+class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
+    """An environment whose episodes are a pure function of (configuration, task, actions).
+
+    A family sets `id` and `Options`, loads read-only data in `__init__`, and writes the underscore hooks as pure
+    functions of an immutable state. Task choice, the turn limit, `info`, snapshots and pickling are done here.
+    """
+
+    id: ClassVar[str]
+    Options: ClassVar[type[EnvOptions]]
+    higher_is_better: ClassVar[bool] = True
+
+    chat: Chat | None = None
+    """How a language model sees this environment; `None` where it is not text. Assign another to change it."""
+    verifiable: bool = True
+    """Whether the fingerprint pins down every episode on every machine."""
+
+    def __init__(self, options: EnvOptions, *, task_ids: Sequence[str], content: object) -> None:
+        """`content` identifies what the data options selected: a digest of the tasks and all else that was loaded."""
+        if options.render_mode not in (None, *self.metadata["render_modes"]):
+            modes = ", ".join(self.metadata["render_modes"])
+            raise UsageError(f"{self.id} has no render_mode {options.render_mode!r}; choose from {modes}")
+        if not len(task_ids):
+            raise DataError(f"{options.data}: holds no tasks for these arguments")
+        self.options = options
+        self.task_ids = task_ids
+        self.max_turns = options.max_turns
+        self.render_mode = options.render_mode
+        self.fingerprint = digest(self.id, content, options.hashed())
+        self._now: Snapshot[State] | None = None
+        self._walk: tuple[int, int] | None = None
+
+    # What a family writes.
+
+    @abstractmethod
+    def _start(self, task: int) -> State:
+        """The first state of a task."""
+
+    @abstractmethod
+    def _admit(self, action: object) -> tuple[Act, str]:
+        """The action as the rules take it, and "". One that they must not see gives a stand-in and the reason."""
+
+    @abstractmethod
+    def _advance(self, now: Snapshot[State], action: Act) -> Outcome[State]:
+        """Apply the rules."""
+
+    def _advance_many(self, moves: Sequence[tuple[Snapshot[State], Act]]) -> list[Outcome[State]]:
+        """`_advance` of each move. A family overrides it where doing many at once is faster."""
+        return [self._advance(now, action) for now, action in moves]
+
+    @abstractmethod
+    def _observe(self, now: Snapshot[State]) -> Obs:
+        """What the agent sees."""
+
+    @abstractmethod
+    def _task_type(self, task: int) -> str:
+        """The kind of a task, by which results are broken down."""
+
+    @abstractmethod
+    def _render(self, now: Snapshot[State]) -> Any:
+        """A picture or text of the state."""
+
+    def _details(self, now: Snapshot[State]) -> Mapping[str, Any]:
+        """Further `info` entries, with the same keys and types at every turn."""
+        return {}
+
+    def _oracle(self, now: Snapshot[State]) -> Act:
+        """A winning action. Raise `DeadEndError` where there is none."""
+        raise NoOracleError(f"{self.id} has no oracle")
+
+    # Episodes as values. These neither read nor move the running episode.
+
+    def begin(self, task: str) -> Snapshot[State]:
+        """The snapshot at the start of a task."""
+        if not isinstance(task, str) or task not in self._task_numbers:
+            example = self.task_ids[0]
+            raise UsageError(f"no task {brief(task, 200)} in this split; task_ids lists them, starting at {example!r}")
+        return self._begin(self._task_numbers[task])
+
+    def advance(
+        self, snapshots: Sequence[Snapshot[State]], actions: Sequence[Any]
+    ) -> list[tuple[Snapshot[State], float]]:
+        """Take one action from each snapshot, and return each next snapshot with its reward."""
+        admitted = [self._admit(action) for action in actions]
+        moves = [(self._live(self._own(now)), action) for now, (action, _) in zip(snapshots, admitted, strict=True)]
+        return [
+            (self._after(now, outcome, refusal), float(outcome.reward))
+            for now, outcome, (_, refusal) in zip(snapshots, self._advance_many(moves), admitted, strict=True)
+        ]
+
+    def observe(self, snapshot: Snapshot[State]) -> tuple[Obs, dict[str, Any]]:
+        """The observation and `info` at a snapshot."""
+        return self._observe(self._own(snapshot)), self._info(snapshot)
+
+    # The running episode.
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
+        """Start `options["task"]`, or else task `seed % len(task_ids)`, or else the next of the last seed's shuffle."""
+        if unknown := [name for name in options or () if name != "task"]:
+            raise UsageError(f"reset has no option {unknown[0]!r}; the only one is 'task'")
+        chosen = self.begin(options["task"]) if options else None
+        seed = None if seed is None else operator.index(seed)
+        super().reset(seed=seed)
+        if seed is not None:
+            self._walk = (seed, 0)
+        self._now = chosen or self._begin(self._next_task())
+        return self._observe(self._now), self._info(self._now)
+
+    def step(self, action: Act) -> tuple[Obs, float, bool, bool, dict[str, Any]]:
+        """Take one turn. A wrong action uses it up and sets `info["valid"]` to False."""
+        now = self._live(self.snapshot())
+        action, refusal = self._admit(action)
+        outcome = self._advance(now, action)
+        self._now = now = self._after(now, outcome, refusal)
+        return self._observe(now), float(outcome.reward), now.terminated, now.truncated, self._info(now)
+
+    def snapshot(self) -> Snapshot[State]:
+        """The running episode as a value."""
+        if self._now is None:
+            raise ResetNeeded("no episode is running; call reset or restore first")
+        return self._now
+
+    def restore(self, snapshot: Snapshot[State]) -> tuple[Obs, dict[str, Any]]:
+        """Go on from a snapshot of any environment with the same fingerprint. It needs no reset."""
+        self._now = self._own(snapshot)
+        return self._observe(snapshot), self._info(snapshot)
+
+    def oracle_action(self) -> Act:
+        """A winning action, found with privileged knowledge. Raises `DeadEndError` or `NoOracleError` without one."""
+        return self._oracle(self._live(self.snapshot()))
+
+    def render(self) -> Any:
+        return None if self.render_mode is None else self._render(self.snapshot())
+
+    # Copies share the read-only data; pickles name it and load it again.
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        for name in ("action_space", "observation_space", "_np_random"):
+            setattr(twin, name, copy.deepcopy(getattr(self, name), memo))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("fingerprint", "chat", "action_space", "_now", "_walk", "_np_random", "_np_random_seed")
+        state = {name: getattr(self, name) for name in kept}
+        if self.spec is not None:
+            state["spec"] = copy.copy(self.spec)
+            state["spec"].kwargs = self.options.changed()
+        return {"arguments": self.options.changed(), **state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, **state.pop("arguments"))
+        if self.fingerprint != state["fingerprint"]:
+            raise DataError(f"{self.options.data}: the data differs from that of the pickled environment")
+        self.__dict__.update(state)
+
+    @cached_property
+    def _task_numbers(self) -> Mapping[str, int]:
+        return {task: number for number, task in enumerate(self.task_ids)}
+
+    def _next_task(self) -> int:
+        if self._walk is None:
+            training = canonical_split(self.options.split or "train") == "train"
+            self._walk = (secrets.randbits(63) if training else 0, 0)
+        seed, taken = self._walk
+        self._walk = (seed, taken + 1)
+        count = len(self.task_ids)
+        if taken == 0:
+            return seed % count
+        lap, position = divmod(taken, count)
+        # Each lap visits every task once. Turning the shuffle makes the first lap start at the seed's own task.
+        return (seed + permuted(position, count, "tasks", seed, lap) - permuted(0, count, "tasks", seed, 0)) % count
+
+    def _begin(self, task: int) -> Snapshot[State]:
+        return Snapshot(self.fingerprint, task, 0, self._start(task))
+
+    def _own(self, snapshot: Snapshot[State]) -> Snapshot[State]:
+        if not isinstance(snapshot, Snapshot):
+            raise TypeError(f"expected a Snapshot, not {type(snapshot).__name__}")
+        if snapshot.fingerprint != self.fingerprint:
+            raise UsageError("the snapshot has another fingerprint; make the environment with the same arguments")
+        return snapshot
+
+    @staticmethod
+    def _live(now: Snapshot[State]) -> Snapshot[State]:
+        if now.terminated or now.truncated:
+            raise ResetNeeded("the episode is over; call reset or restore first")
+        return now
+
+    def _after(self, now: Snapshot[State], outcome: Outcome[State], refusal: str) -> Snapshot[State]:
+        state, reason, _, score, success, terminated = outcome
+        turn = now.turn + 1
+        truncated = not terminated and turn >= self.max_turns
+        return Snapshot(
+            self.fingerprint, now.task, turn, state, refusal or reason, float(score), success, terminated, truncated
+        )
+
+    def _info(self, now: Snapshot[State]) -> dict[str, Any]:
+        return {
+            "task": self.task_ids[now.task],
+            "task_type": self._task_type(now.task),
+            "reason": now.reason,
+            "turn": now.turn,
+            "valid": not now.reason,
+            "success": now.success,
+            "score": now.score,
+            **self._details(now),
+        }
+
+
+AnyEnv = Env[Any, Any, Any]

@@ -1,0 +1,30 @@
+"""What an agent said and saw: the part of an episode that holds no hidden state."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """An agent's move."""
+
+    action: Any = None
+    _: KW_ONLY
+    text: str | None = None
+    """What the model wrote, where that is more than the action."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    overflow: bool = False
+    """The whole history did not fit the model's context."""
+    error: Exception | None = None
+    """Why there is no action. It ends this episode as an error, and leaves the rest of the batch alone."""
+
+
+class Step(NamedTuple):
+    """A finished turn: what the agent saw, its reply, and the reward for it."""
+
+    observation: Any
+    info: Mapping[str, Any]
+    reply: Reply
+    reward: float

@@ -1,0 +1,76 @@
+"""The registered environments, and how names resolve to them."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+
+from agentbench.core.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from agentbench.core.env import AnyEnv
+
+
+class EnvEntry(NamedTuple):
+    """A registered environment."""
+
+    id: str
+    name: str
+    """The short name, such as `searchqa`."""
+    family: str
+    """Its folder under `envs/`, and its module under `baselines/scripted/`."""
+    summary: str
+
+
+_ENTRIES: dict[str, EnvEntry] = {}
+
+
+def register(name: str, *, version: int, family: str, summary: str) -> None:
+    """Register the class `name` of a family's `env.py`. No wrapper is added: they hold state that breaks `restore`."""
+    entry = EnvEntry(f"agentbench/{name}-v{version}", name.lower(), family, summary)
+    _ENTRIES[entry.id] = entry
+    entry_point = f"agentbench.envs.{family}.env:{name}"
+    gymnasium.register(entry.id, entry_point=entry_point, order_enforce=False, disable_env_checker=True)
+
+
+def list_envs() -> list[EnvEntry]:
+    """Every environment, in the order of registration."""
+    return list(_ENTRIES.values())
+
+
+def lookup(name: str) -> EnvEntry | None:
+    """The entry for a full id or a short name in any case. Without a version it is the latest."""
+    wanted = name.lower().removeprefix("agentbench:").removeprefix("agentbench/")
+    for entry in reversed(_ENTRIES.values()):
+        if wanted in (entry.name, entry.id.lower().removeprefix("agentbench/")):
+            return entry
+    return None
+
+
+def resolve(name: str) -> EnvEntry:
+    """As `lookup`, but an unknown name is an error."""
+    if entry := lookup(name):
+        return entry
+    raise UsageError(f"no environment {name!r}; {suggest(name.lower(), (entry.name for entry in list_envs()))}")
+
+
+def env_class(name: str) -> "type[AnyEnv]":
+    """The class behind a name."""
+    return cast("type[AnyEnv]", load_env_creator(str(gymnasium.spec(resolve(name).id).entry_point)))
+
+
+def make(name: str, arguments: Mapping[str, Any]) -> "AnyEnv":
+    """The environment of a name, with nothing around it."""
+    return env_class(name)(**arguments)
+
+
+def unwrap(env: gymnasium.Env[Any, Any]) -> "AnyEnv":
+    """`env` as one of ours. Wrappers are refused, since playing from snapshots would silently bypass them."""
+    from agentbench.core.env import Env
+
+    if isinstance(env, Env):
+        return env
+    if isinstance(env, gymnasium.Wrapper) and isinstance(env.unwrapped, Env):
+        raise UsageError(f"the wrapper {type(env).__name__} would have no effect here; pass env.unwrapped")
+    raise UsageError(f"expected an agentbench environment, not {type(env).__name__}")

@@ -1,0 +1,1 @@
+"""Playing agents on environments, and what is done with the episodes."""

@@ -1,0 +1,1 @@
+"""Agents backed by a language model."""

@@ -1,0 +1,1 @@
+"""Agents that need no model: one module per environment family, and those that suit every family."""

@@ -1,0 +1,1 @@
+"""Exact retrieval, shared by the families that search."""

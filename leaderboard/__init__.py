@@ -1,0 +1,1 @@
+"""Reserved for the submission format, its verifier and the site; it exports nothing."""
