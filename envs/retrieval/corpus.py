@@ -1,0 +1,168 @@
+"""The passage store: written once into the cache, then mapped."""
+
+import hashlib
+import json
+import operator
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from agentbench.core.cache import cache_dir, cached_folder, is_whole, path_digest
+from agentbench.core.digest import digest
+from agentbench.core.download import fetch
+from agentbench.core.errors import DataError, UsageError, brief, suggest
+from agentbench.envs.retrieval.passages import Passage, as_passages, read_passages
+from agentbench.envs.retrieval.records import Records, map_array, write_records
+from agentbench.envs.retrieval.sharing import shared
+from agentbench.envs.retrieval.sources import CORPORA
+
+FORMAT = 1
+"""The version of the store's files, and of the way rows become passages."""
+
+CorpusLike: TypeAlias = "Corpus | str | os.PathLike[str] | Iterable[Passage | Mapping[str, Any] | str]"
+
+_SEPARATOR = b"\xff"  # Occurs in no UTF-8 text.
+
+
+class Corpus:
+    """A read-only sequence of passages on disk. Get one from `open` or `cached`."""
+
+    digest: str
+    """A hash of the passages, in order."""
+    unordered_digest: str
+    """A hash of the passages that their order does not change."""
+
+    def __init__(self, folder: Path) -> None:
+        about = json.loads((folder / "corpus.json").read_bytes())
+        self.digest, self.unordered_digest = about["digest"], about["unordered_digest"]
+        self.hashes = map_array(folder / "hashes", np.uint64)
+        """For each passage a hash of its id, title and text: an identity that does not depend on its position."""
+        self._folder = folder
+        self._records = Records(folder / "passages")
+        self._count = len(self._records)
+        self._source: str | None = None
+
+    @classmethod
+    def open(cls, source: CorpusLike) -> "Corpus":
+        """The store of a path, a known name, or an iterable of `Passage`s, dicts or strings."""
+        if isinstance(source, Corpus):
+            return source
+        if isinstance(source, str | os.PathLike):
+            path = _locate(source)
+            corpus = _store(("file", path_digest(path)), lambda: map(_pack, read_passages(path)))
+            corpus._source = source if isinstance(source, str) and source in CORPORA else str(path)
+            return corpus
+        if not isinstance(source, Iterable) or isinstance(source, Mapping | bytes | set | frozenset):
+            raise UsageError(f"a corpus is a path, a known name or a list of passages, not {brief(source)}")
+        return _store_once_through(map(_pack, as_passages(source)))
+
+    @classmethod
+    def cached(cls, key: str, passages: Callable[[], Iterable[Passage]]) -> "Corpus":
+        """The store for a key that stands for its content. `passages` is called only if the cache lacks it."""
+        return _store(("key", key), lambda: map(_pack, as_passages(passages())))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, number: int) -> Passage:
+        number = operator.index(number)
+        if not -self._count <= number < self._count:
+            raise IndexError(f"no passage {number} among {self._count}")
+        return _unpack(self._records[number % self._count])
+
+    def __iter__(self) -> Iterator[Passage]:
+        return self.stream(0, self._count)
+
+    def stream(self, start: int, stop: int) -> Iterator[Passage]:
+        """A range of passages, in constant memory."""
+        return map(_unpack, self._records.stream(start, min(stop, self._count)))
+
+    def __repr__(self) -> str:
+        return f"<Corpus of {self._count:,} passages, {self.digest[:12]}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (str(self._folder), self._source, self.digest)
+
+
+def _pack(passage: Passage) -> bytes:
+    return _SEPARATOR.join([field.encode("utf-8", "surrogatepass") for field in passage])
+
+
+def _unpack(record: bytes) -> Passage:
+    name, title, text = record.split(_SEPARATOR)
+    codec = ("utf-8", "surrogatepass")
+    return Passage(name.decode(*codec), title.decode(*codec), text.decode(*codec))
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    if isinstance(source, str) and source in CORPORA:
+        return fetch(CORPORA[source]())
+    path = Path(source).expanduser().absolute()
+    if isinstance(source, str) and re.match(r"https?://", source):
+        raise UsageError("a corpus cannot be a URL; download it and pass its path, or pass a server as the back end")
+    if isinstance(source, str) and re.fullmatch(r"[\w-]*", source) and not (source and path.exists()):
+        cure = suggest(source, CORPORA)
+        raise UsageError(f"the corpus {brief(source)} is neither a known name nor an existing path; {cure}")
+    return path
+
+
+def _store(key: object, records: Callable[[], Iterable[bytes]]) -> Corpus:
+    return _map(cached_folder("corpora", digest(FORMAT, key)[:32], lambda draft: _write(draft, records())))
+
+
+def _map(folder: Path) -> Corpus:
+    return shared(folder, lambda: Corpus(folder))
+
+
+def _store_once_through(records: Iterable[bytes]) -> Corpus:
+    """Store records that can be read only once, and whose key is known only at their end."""
+    sha = hashlib.sha256()
+    # The spool has no name, so a killed process leaves nothing. The cache has room; /tmp may be memory.
+    room = next((folder for folder in (cache_dir(), cache_dir().parent) if os.access(folder, os.W_OK | os.X_OK)), None)
+    with tempfile.SpooledTemporaryFile(32 << 20, dir=room) as spool:
+        for record in records:
+            framed = len(record).to_bytes(8, "little") + record
+            sha.update(framed)
+            spool.write(framed)
+        spool.seek(0)
+        sizes = iter(lambda: int.from_bytes(spool.read(8), "little"), 0)
+        return _store(("content", sha.hexdigest()), lambda: map(spool.read, sizes))
+
+
+def _write(folder: Path, records: Iterable[bytes]) -> None:
+    ordered, total, count = hashlib.sha256(), 0, 0
+    with write_records(folder / "passages") as append, (folder / "hashes").open("wb") as hashes:
+        for record in records:
+            append(record)
+            hashed = hashlib.blake2b(record).digest()
+            hashes.write(hashed[:8])
+            ordered.update(hashed)
+            total += int.from_bytes(hashed, "little")
+            count += 1
+    if not count:
+        raise DataError("the corpus has no passages; pass at least one")
+    about = {"format": FORMAT, "passages": count, "digest": ordered.hexdigest(), "unordered_digest": digest(total)}
+    (folder / "corpus.json").write_text(json.dumps(about))
+
+
+def _reopen(folder: str, source: str | None, expected: str) -> Corpus:
+    """Find a pickled corpus: in this process's cache, in the cache that it came from, or else at its source."""
+    whole = next(filter(is_whole, (cache_dir() / "corpora" / Path(folder).name, Path(folder))), None)
+    if whole:
+        corpus = _map(whole)
+        corpus._source = corpus._source or source
+    elif source:
+        corpus = Corpus.open(source)
+    else:
+        raise DataError(f"{folder}: a pickled corpus is no longer in the cache; open it again from its passages")
+    if corpus.digest != expected:
+        raise DataError(f"{source or folder}: has changed since it was pickled; restore it, or make a new retriever")
+    return corpus

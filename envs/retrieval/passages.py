@@ -1,0 +1,123 @@
+"""Passages and hits, and the forms in which files, servers and callers give them."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agentbench.core.errors import DataError, brief
+from agentbench.core.files.rows import read_rows
+from agentbench.core.progress import progress
+
+_ID_COLUMNS = ("id", "_id", "docid", "doc_id", "pid")
+_TEXT_COLUMNS = ("contents", "text", "passage", "paragraph_text", "content")
+
+
+class Passage(NamedTuple):
+    """One searchable text."""
+
+    id: str
+    title: str
+    text: str
+
+
+class Hit(NamedTuple):
+    """A passage that a search found. A higher score is a better match."""
+
+    id: str
+    title: str
+    text: str
+    score: float
+
+
+class ShapeError(Exception):
+    """A value is not a passage or a hit. Whoever catches this knows where the value came from."""
+
+
+def read_passages(path: Path) -> Iterator[Passage]:
+    """Stream the passages of a file, folder or archive. A row without an id gets its position, from 0."""
+    with progress(f"Reading {path.name}", total=path.stat().st_size if path.is_file() else None, unit="B") as bar:
+        for position, row in enumerate(read_rows(path, _TEXT_COLUMNS, on_read=bar.update)):
+            try:
+                yield _from_fields(row.fields, str(position))
+            except ShapeError as error:
+                raise row.error(str(error)) from None
+
+
+def as_passages(items: Iterable[object]) -> Iterator[Passage]:
+    """Passages from `Passage`s, dicts or strings. An item without an id gets its position, from 0."""
+    for position, item in enumerate(items):
+        try:
+            yield _as_passage(item, str(position))
+        except ShapeError as error:
+            raise DataError(f"the corpus, item {position}: {error}") from None
+
+
+def as_rankings(result: object, queries: int, k: int) -> list[list[Hit]]:
+    """The first `k` hits for each query, from what a server or a user's retriever returned."""
+    if isinstance(result, Mapping) and "result" in result:
+        result = result["result"]
+    if not isinstance(result, list | tuple) or not all(isinstance(hits, list | tuple) for hits in result):
+        raise ShapeError(f"expected a list of hits for each query, not {brief(result)}")
+    if len(result) != queries:
+        raise ShapeError(f"expected as many lists of hits as queries ({queries}), not {len(result)}")
+    return [[_as_hit(item) for item in hits[:k]] for hits in result]
+
+
+def _as_hit(item: object) -> Hit:
+    score: object = None
+    if isinstance(item, Hit):
+        item, score = Passage(*item[:3]), item.score
+    elif isinstance(item, Mapping):
+        item, score = item.get("document", item), item.get("score")
+    elif not isinstance(item, Passage):
+        raise ShapeError(f"expected a Hit or a dict, not {brief(item)}")
+    if score is None:
+        score = 0.0
+    if not isinstance(score, Real | float) or not -math.inf < float(score) < math.inf:
+        raise ShapeError(f"a score must be a finite number, not {brief(score)}")
+    return Hit(*_as_passage(item, ""), float(score))
+
+
+def _as_passage(item: object, default_id: str) -> Passage:
+    if isinstance(item, Passage):
+        return Passage(_text("id", item.id), _text("title", item.title), _text("text", item.text))
+    if isinstance(item, str):
+        return Passage(default_id, *item.split("\n", 1)) if "\n" in item else Passage(default_id, "", item)
+    if isinstance(item, Mapping):
+        return _from_fields({str(name).lower(): value for name, value in item.items()}, default_id)
+    raise ShapeError(f"expected a Passage, a dict or a string, not {brief(item)}")
+
+
+def _from_fields(fields: Mapping[str, Any], default_id: str) -> Passage:
+    column, text = _first(fields, _TEXT_COLUMNS)
+    title = _text("title", fields.get("title"))
+    if not text and not (title and any(name in fields for name in _TEXT_COLUMNS)):
+        found = ", ".join(fields) or "nothing"
+        raise ShapeError(f"has no text; a passage needs 'contents', or 'title' and 'text', and this has {brief(found)}")
+    # Some corpora repeat the title at the start of `contents`, and some keep it apart.
+    if column == "contents" and (not title or text.partition("\n")[0].strip('"') == title.strip('"')):
+        title, _, text = text.partition("\n")
+    return Passage(_first(fields, _ID_COLUMNS)[1] or default_id, title, text)
+
+
+def _first(fields: Mapping[str, Any], columns: Iterable[str]) -> tuple[str, str]:
+    """The first of the columns that is filled, and its text."""
+    for column in columns:
+        if column in fields and (text := _text(column, fields[column])):
+            return column, text
+    return "", ""
+
+
+def _text(column: str, value: object) -> str:
+    if isinstance(value, str):
+        return value
+    # Data frames write an empty cell as NaN, and the numbers of a column that has one as floats.
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float):
+        return str(int(value) if value.is_integer() else value)
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return str(value)
+    raise ShapeError(f"{column!r} must be text, not {brief(value)}")
