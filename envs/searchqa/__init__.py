@@ -1,1 +1,1 @@
-"""SearchQA."""
+"""Question answering with a search engine, in Search-R1's protocol."""

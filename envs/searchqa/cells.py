@@ -1,0 +1,89 @@
+"""Lists and objects that a table cell holds as text: as JSON, or as Python and NumPy print them."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from agentbench.core.errors import brief
+from agentbench.core.files.limits import MAX_NESTING
+
+_TOKEN = re.compile(
+    r"""[\s,]*+(?:
+      (?P<text>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")
+    | (?P<open>[\[({]) | (?P<close>[\])}]) | (?P<colon>:)
+    | (?P<number>[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)(?=[\s,\])}])
+    | (?P<word>True|False|None|nan|true|false|null)
+    | (?P<call>(?:np\.|numpy\.)?(?:array|str_|int64|float64)\()
+    | (?P<dtype>dtype=[^)]*+)
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+_WORDS = {"true": True, "false": False}
+_CLOSERS = {"[": "]", "(": ")", "{": "}"}
+_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[nrt'\"\\])")
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
+_MAY_BE_STRUCTURE = re.compile(r"""\s*(?:[\[{]|\(\s*['"]|(?:np\.)?array\()""")
+_SURELY_STRUCTURE = re.compile(r"""\s*(?:[\[{][\s\[{]*['"]|(?:np\.)?array\(\[)""")
+
+
+def unpack(cell: Any) -> Any:
+    """The list or object that a text spells. Any other value, such as the text `[sic]`, is returned as it is."""
+    if not isinstance(cell, str) or not _MAY_BE_STRUCTURE.match(cell):
+        return cell
+    if cell.count("[") + cell.count("{") <= MAX_NESTING:
+        with contextlib.suppress(ValueError):
+            return json.loads(cell)
+    try:
+        (value,) = _items(_tokens(cell.rstrip()), "", 0)
+    except ValueError:
+        if _SURELY_STRUCTURE.match(cell):
+            raise ValueError(f"{brief(cell)} starts as a list but is cut short or damaged") from None
+        return cell
+    return value if isinstance(value, list | dict) else cell
+
+
+def _tokens(text: str) -> Iterator[tuple[str, str]]:
+    at = 0
+    while at < len(text):
+        if not (found := _TOKEN.match(text, at)) or not found.lastgroup:
+            raise ValueError
+        at = found.end()
+        yield found.lastgroup, found[found.lastgroup]
+
+
+def _items(tokens: Iterator[tuple[str, str]], closer: str, depth: int) -> list[Any]:
+    """The values up to a closing bracket. Commas are optional, since NumPy prints none."""
+    if depth > MAX_NESTING:
+        raise ValueError
+    items: list[Any] = []
+    for kind, token in tokens:
+        if kind == "close" and token == closer:
+            return items
+        if kind == "close" or (kind == "colon" and closer != "}"):
+            raise ValueError
+        if kind == "open":
+            inner = _items(tokens, _CLOSERS[token], depth + 1)
+            items.append(dict(zip(map(str, inner[::2]), inner[1::2], strict=True)) if token == "{" else inner)
+        elif kind == "call":
+            (argument,) = _items(tokens, ")", depth + 1)
+            items.append(argument)
+        elif kind == "text":
+            items.append(_unquote(token))
+        elif kind == "number":
+            items.append(int(token) if token.lstrip("+-").isdigit() else float(token))
+        elif kind == "word":
+            items.append(_WORDS.get(token.lower()))
+    if closer:
+        raise ValueError
+    return items
+
+
+def _unquote(token: str) -> str:
+    if token.startswith('"'):
+        with contextlib.suppress(ValueError):
+            return str(json.loads(token))
+    return _ESCAPE.sub(
+        lambda found: chr(int(found[1][1:], 16)) if found[1][1:] else _CONTROLS.get(found[1], found[1]), token[1:-1]
+    )

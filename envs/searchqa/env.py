@@ -1,0 +1,98 @@
+"""`agentbench/SearchQA-v0`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentbench.core.chat import fill
+from agentbench.core.env import Outcome, Snapshot
+from agentbench.core.errors import UsageError
+from agentbench.core.text_env import TextEnv
+from agentbench.envs.retrieval import Retriever
+from agentbench.envs.searchqa.judge import make_judge
+from agentbench.envs.searchqa.options import SearchQAOptions
+from agentbench.envs.searchqa.oracle import best_reply
+from agentbench.envs.searchqa.prompts import CHAT, PROMPT
+from agentbench.envs.searchqa.question import Task
+from agentbench.envs.searchqa.rules import Rules, State
+from agentbench.envs.searchqa.tasks import load_tasks, own_corpus, require_own_corpus
+from agentbench.graders.qa_replies import parse_reply
+
+
+class SearchQA(TextEnv[State]):
+    """Answer a question by searching a corpus. The first observation is the prompt; an action is a whole reply."""
+
+    id = "agentbench/SearchQA-v0"
+    Options = SearchQAOptions
+    options: SearchQAOptions
+
+    tasks: tuple[Task, ...]
+    """The questions and their golds, in the order of `task_ids`. It is for trainers and analysis, not for agents."""
+    retriever: Retriever
+
+    def __init__(self, **arguments: Any) -> None:
+        options = SearchQAOptions.parse(self.id, arguments)
+        strict = options.rules == "strict"
+        judge = make_judge(("hardened" if strict else "em") if options.grader is None else options.grader)
+        if _searches_own_corpus(options):
+            require_own_corpus(options.data)
+        splits = load_tasks(options.data, options.split, options.world_seed)
+        self.tasks = splits[0].tasks if len(splits) == 1 else tuple(task for split in splits for task in split.tasks)
+        self.retriever = _open_retriever(options)
+        self.verifiable = self.retriever.verifiable and judge.verifiable
+        self._rules = Rules(
+            judge=judge, strict=strict, reminder=options.reminder, max_observation_chars=options.max_observation_chars
+        )
+        content = ([split.digest for split in splits], self.retriever.fingerprint, judge.identity)
+        super().__init__(options, task_ids=tuple(task.id for task in self.tasks), content=content, chat=CHAT)
+
+    def _start(self, task: int) -> State:
+        return State()
+
+    def _advance(self, now: Snapshot[State], action: str) -> Outcome[State]:
+        return self._advance_many([(now, action)])[0]
+
+    def _advance_many(self, moves: Sequence[tuple[Snapshot[State], str]]) -> list[Outcome[State]]:
+        parsed = [(now, parse_reply(action), self._is_last(now)) for now, action in moves]
+        queries = list(dict.fromkeys(move.content for _, move, last in parsed if self._rules.searches(move, last=last)))
+        hits = dict(zip(queries, self.retriever.search(queries, self.options.top_k), strict=True))
+        return [
+            self._rules.apply(self.tasks[now.task], now.state, move, hits.get(move.content, ()), last=last)
+            for now, move, last in parsed
+        ]
+
+    def _observe(self, now: Snapshot[State]) -> str:
+        if now.turn:
+            return now.state.shown
+        task = self.tasks[now.task]
+        if task.frame and self.options.prompt is None:
+            return task.question.join(task.frame)
+        return fill(self.options.prompt or PROMPT, question=task.question, searches=self.max_turns - 1)
+
+    def _task_type(self, task: int) -> str:
+        return self.tasks[task].type
+
+    def _details(self, now: Snapshot[State]) -> Mapping[str, Any]:
+        state = now.state
+        return {"question": self.tasks[now.task].question, "passages": state.passages, "shortened": state.shortened}
+
+    def _oracle(self, now: Snapshot[State]) -> str:
+        return best_reply(self._rules, self.tasks[now.task], now.state, turn=now.turn, last=self._is_last(now))
+
+    def _is_last(self, now: Snapshot[State]) -> bool:
+        return now.turn + 1 >= self.max_turns
+
+
+def _searches_own_corpus(options: SearchQAOptions) -> bool:
+    """Servers and users' retrievers bring their passages with them."""
+    name = options.retriever
+    local = isinstance(name, str) and (name in ("bm25", "rank-bm25") or name.startswith("dense:"))
+    return local and options.corpus is None
+
+
+def _open_retriever(options: SearchQAOptions) -> Retriever:
+    if isinstance(options.retriever, Retriever):
+        if given := [name for name in ("corpus", "retriever_seed", "noise") if name in options.changed()]:
+            raise UsageError(f"{given[0]} has no effect on a ready Retriever; give it to the Retriever instead")
+        return options.retriever
+    corpus = own_corpus(options.data, options.world_seed) if _searches_own_corpus(options) else options.corpus
+    return Retriever(corpus, backend=options.retriever, seed=options.retriever_seed, noise=options.noise)

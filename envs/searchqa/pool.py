@@ -1,0 +1,94 @@
+"""The passages that a question file carries, pooled into a corpus."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from agentbench.core.cache import path_digest
+from agentbench.core.digest import digest
+from agentbench.core.errors import UsageError, brief
+from agentbench.core.files.rows import read_rows
+from agentbench.envs.retrieval import Corpus, Passage
+from agentbench.envs.searchqa.cells import unpack
+from agentbench.envs.searchqa.formats import COLUMNS, Fields, is_passage, lookup, questions_in, scalar_text
+from agentbench.envs.searchqa.store import code_digest
+
+_HOLDERS = (
+    *("ctxs", "positive_ctxs", "hard_negative_ctxs", "paragraphs", "passages", "context", "contexts"),
+    *("golden_context", "metadata.context", "metadata.question_decomposition"),
+)
+_BODIES = ("text", "paragraph_text", "sentences", "content")
+
+
+def pooled_corpus(path: Path) -> Corpus:
+    """Every distinct passage in the data, whichever split its question is in."""
+    return Corpus.cached(digest("searchqa pool", code_digest(), path_digest(path)), lambda: _pool(path))
+
+
+def _pool(path: Path) -> list[Passage]:
+    found: set[tuple[str, str]] = set()
+    for row in read_rows(path, COLUMNS):
+        try:
+            found.update(_carried(row.fields))
+        except ValueError as error:
+            raise row.error(f"{error}; mend it, or set corpus") from None
+    distinct = sorted(pair for pair in found if pair[1])
+    if not distinct:
+        raise UsageError(
+            f'{path}: carries no passages to search; set corpus to a file of passages or to "wiki-18" (a 5 GB '
+            "download), or set retriever to the URL of a server"
+        )
+    return [Passage(str(number), title, text) for number, (title, text) in enumerate(distinct)]
+
+
+def _carried(row: Fields) -> Iterator[tuple[str, str]]:
+    if is_passage(row):
+        yield from _passages(row)
+        return
+    for fields in questions_in(row):
+        for holder in _HOLDERS:
+            value = _unpacked(lookup(fields, holder))
+            if isinstance(value, str):
+                yield scalar_text(fields.get("title")).replace("_", " "), value.strip()
+            elif isinstance(value, list):
+                yield from (pair for item in value for pair in _passages(item))
+            else:
+                yield from _passages(value)
+
+
+def _unpacked(cell: Any) -> Any:
+    """Unlike an answer, a passage may well start with a bracket and a quote."""
+    try:
+        return unpack(cell)
+    except ValueError:
+        return cell
+
+
+def _passages(item: Any) -> list[tuple[str, str]]:
+    """The titles and texts in one entry."""
+    match item:
+        case None:
+            return []
+        case str(contents) | {"contents": str(contents)}:
+            title, divided, text = contents.partition("\n")
+            return [(title.strip(), text.strip()) if divided else ("", title.strip())]
+        case [title, list(sentences)]:
+            return [(scalar_text(title), _joined(sentences))]
+        case [label, str(text)]:
+            # A number is the id of a wiki-18 row, whose text starts with its title.
+            return _passages(text) if str(label).isdigit() and "\n" in text else [(scalar_text(label), text.strip())]
+        case {"support_paragraph": paragraph}:
+            return _passages(paragraph)
+        case dict() if body := next((name for name in _BODIES if item.get(name) is not None), None):
+            titles, texts = item.get("title"), item[body]
+            if not isinstance(titles, list):
+                return [(scalar_text(titles), _joined(texts))]
+            if isinstance(texts, list) and len(titles) == len(texts):
+                return [(scalar_text(title), _joined(text)) for title, text in zip(titles, texts, strict=True)]
+        case {"question": _}:
+            return []
+    raise ValueError(f"has {brief(item)} among its passages, which is not a title with a text")
+
+
+def _joined(text: Any) -> str:
+    return " ".join(filter(None, map(scalar_text, text))) if isinstance(text, list) else scalar_text(text)

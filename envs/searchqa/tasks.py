@@ -1,0 +1,66 @@
+"""The tasks and passages that `data` and `split` select. What is loaded is shared within a process."""
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentbench.core.cache import path_digest
+from agentbench.core.download import fetch
+from agentbench.core.errors import UsageError
+from agentbench.core.files.members import list_files
+from agentbench.core.splits import select_splits
+from agentbench.envs.retrieval import Corpus
+from agentbench.envs.searchqa.generate import WORLDS, builtin_corpus, builtin_split
+from agentbench.envs.searchqa.pool import pooled_corpus
+from agentbench.envs.searchqa.question import Split
+from agentbench.envs.searchqa.reading import WHOLE, read_splits
+from agentbench.envs.searchqa.sources import BENCHMARKS, benchmark_file
+from agentbench.envs.searchqa.store import stored_splits
+
+_STORE_FROM_BYTES = 2 << 20
+_KEPT_IN_MEMORY = 16
+
+_loaded: dict[tuple[str, bool], Mapping[str, Split]] = {}
+_lock = threading.Lock()
+
+
+def load_tasks(data: str, split: str | None, world_seed: int) -> list[Split]:
+    """The selected splits, in order."""
+    if data == "builtin":
+        return [builtin_split(world_seed, name) for name in select_splits(split, WORLDS)]
+    if data in BENCHMARKS:
+        files = [fetch(benchmark_file(data, name)) for name in select_splits(split, BENCHMARKS[data][1])]
+        return [part for file in files for part in _load(file).values()]
+    path = Path(data)
+    splits = _load(path)
+    if WHOLE in splits:
+        return [splits[WHOLE]]
+    try:
+        return [splits[name] for name in select_splits(split, splits)]
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def require_own_corpus(data: str) -> None:
+    """Refuse a benchmark that is given no corpus, before anything is fetched."""
+    if data in BENCHMARKS:
+        raise UsageError(
+            f'{data} needs passages to search; set corpus to "wiki-18" (a 5 GB download, as in the papers) or to a '
+            "file of passages, or set retriever to the URL of a server"
+        )
+
+
+def own_corpus(data: str, world_seed: int) -> Corpus:
+    """The passages that come with the data."""
+    return builtin_corpus(world_seed) if data == "builtin" else pooled_corpus(Path(data))
+
+
+def _load(path: Path) -> Mapping[str, Split]:
+    key = (path_digest(path), path.is_dir())
+    with _lock:
+        if key not in _loaded:
+            large = sum(file.stat().st_size for file in list_files(path)) >= _STORE_FROM_BYTES
+            _loaded[key] = stored_splits(key, lambda: read_splits(path)) if large else read_splits(path)
+            if len(_loaded) > _KEPT_IN_MEMORY:
+                del _loaded[next(iter(_loaded))]
+        return _loaded[key]
