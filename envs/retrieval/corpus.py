@@ -16,8 +16,8 @@ from agentbench.core.cache import cache_dir, cached_folder, is_whole, path_diges
 from agentbench.core.digest import digest
 from agentbench.core.download import fetch
 from agentbench.core.errors import DataError, UsageError, brief, suggest
-from agentbench.envs.retrieval.passages import Passage, as_passages, read_passages
-from agentbench.envs.retrieval.records import Records, map_array, write_records
+from agentbench.envs.retrieval.passages import Hit, Passage, as_passages, read_passages
+from agentbench.envs.retrieval.records import Records, append_records, map_array
 from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.retrieval.sources import CORPORA
 
@@ -27,6 +27,7 @@ FORMAT = 1
 CorpusLike: TypeAlias = "Corpus | str | os.PathLike[str] | Iterable[Passage | Mapping[str, Any] | str]"
 
 _SEPARATOR = b"\xff"  # Occurs in no UTF-8 text.
+_ERRORS = "surrogatepass"  # JSON can hold half of a surrogate pair.
 
 
 class Corpus:
@@ -73,14 +74,18 @@ class Corpus:
         number = operator.index(number)
         if not -self._count <= number < self._count:
             raise IndexError(f"no passage {number} among {self._count}")
-        return _unpack(self._records[number % self._count])
+        return Passage(*_unpack(self._records[number % self._count]))
+
+    def hit(self, number: int, score: float) -> Hit:
+        """The passage with a number from 0, as a hit."""
+        return Hit(*_unpack(self._records[number]), score)
 
     def __iter__(self) -> Iterator[Passage]:
         return self.stream(0, self._count)
 
     def stream(self, start: int, stop: int) -> Iterator[Passage]:
         """A range of passages, in constant memory."""
-        return map(_unpack, self._records.stream(start, min(stop, self._count)))
+        return (Passage(*_unpack(record)) for record in self._records.stream(start, min(stop, self._count)))
 
     def __repr__(self) -> str:
         return f"<Corpus of {self._count:,} passages, {self.digest[:12]}>"
@@ -93,18 +98,21 @@ class Corpus:
 
 
 def _pack(passage: Passage) -> bytes:
-    return _SEPARATOR.join([field.encode("utf-8", "surrogatepass") for field in passage])
+    return _SEPARATOR.join([field.encode("utf-8", _ERRORS) for field in passage])
 
 
-def _unpack(record: bytes) -> Passage:
+def _unpack(record: bytes) -> tuple[str, str, str]:
     name, title, text = record.split(_SEPARATOR)
-    codec = ("utf-8", "surrogatepass")
-    return Passage(name.decode(*codec), title.decode(*codec), text.decode(*codec))
+    return name.decode("utf-8", _ERRORS), title.decode("utf-8", _ERRORS), text.decode("utf-8", _ERRORS)
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
     if isinstance(source, str) and source in CORPORA:
         return fetch(CORPORA[source]())
+    if isinstance(source, str) and (
+        re.search(r"[\n\0]", source) or any(len(part) > 255 for part in Path(source).parts)
+    ):
+        raise UsageError(f"the corpus {brief(source)} is not a path; to search a text, put it in a list")
     path = Path(source).expanduser().absolute()
     if isinstance(source, str) and re.match(r"https?://", source):
         raise UsageError("a corpus cannot be a URL; download it and pass its path, or pass a server as the back end")
@@ -126,7 +134,7 @@ def _store_once_through(records: Iterable[bytes]) -> Corpus:
     """Store records that can be read only once, and whose key is known only at their end."""
     sha = hashlib.sha256()
     # The spool has no name, so a killed process leaves nothing. The cache has room; /tmp may be memory.
-    room = next((folder for folder in (cache_dir(), cache_dir().parent) if os.access(folder, os.W_OK | os.X_OK)), None)
+    room = next((str(folder) for folder in (cache_dir(), cache_dir().parent) if os.access(folder, os.W_OK)), None)
     with tempfile.SpooledTemporaryFile(32 << 20, dir=room) as spool:
         for record in records:
             framed = len(record).to_bytes(8, "little") + record
@@ -139,14 +147,19 @@ def _store_once_through(records: Iterable[bytes]) -> Corpus:
 
 def _write(folder: Path, records: Iterable[bytes]) -> None:
     ordered, total, count = hashlib.sha256(), 0, 0
-    with write_records(folder / "passages") as append, (folder / "hashes").open("wb") as hashes:
-        for record in records:
-            append(record)
-            hashed = hashlib.blake2b(record).digest()
-            hashes.write(hashed[:8])
-            ordered.update(hashed)
-            total += int.from_bytes(hashed, "little")
-            count += 1
+
+    def hashing() -> Iterator[bytes]:
+        nonlocal total, count
+        with (folder / "hashes").open("wb") as hashes:
+            for record in records:
+                hashed = hashlib.blake2b(record).digest()
+                hashes.write(hashed[:8])
+                ordered.update(hashed)
+                total += int.from_bytes(hashed, "little")
+                count += 1
+                yield record
+
+    append_records(folder / "passages", hashing())
     if not count:
         raise DataError("the corpus has no passages; pass at least one")
     about = {"format": FORMAT, "passages": count, "digest": ordered.hexdigest(), "unordered_digest": digest(total)}

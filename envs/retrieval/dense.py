@@ -117,14 +117,14 @@ class DenseBackend:
             first += len(shard)
 
     def _load_encoder(self) -> Encoder:
-        return shared(("encoder", self._model, self.identity), lambda: Encoder(self._model))
+        return shared((Encoder, self._model, self.identity), lambda: Encoder(self._model))
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
         """The model, once it has shown that it is the one that this folder was made with."""
         encoder = self._load_encoder()
         probe = encoder.query(_PROBE)
-        if probe.shape != self._probe.shape or probe @ self._probe < 0.9999:
+        if probe.shape != self._probe.shape or np.dot(probe, self._probe) < 0.9999:
             cure = "use the model's earlier version, or delete that folder to encode again"
             raise DataError(f"the model {self._model!r} has changed since it made {self._folder}; {cure}")
         return encoder

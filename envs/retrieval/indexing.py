@@ -1,17 +1,16 @@
 """Building an inverted index in bounded memory.
 
 The first pass cuts the corpus into runs, and writes each run's postings sorted by term. The second merges the runs, one
-slice of the vocabulary at a time, and turns counts into impacts. Terms are ordered by (CRC-32, bytes). That spreads them
-evenly over slots, so a slice is one stretch of every run, and lets a search find a term by bisecting plain integers.
+slice of the vocabulary at a time, and turns counts into impacts. Terms are ordered by (CRC-32, bytes). That spreads
+them evenly over slots, so a slice is one stretch of every run, and lets a search find a term by bisecting integers.
 Neither the runs' size nor the slices' changes a byte of the result.
 """
 
-import itertools
 import json
 import shutil
 import zlib
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from agentbench.core.errors import DataError
 from agentbench.core.progress import progress
 from agentbench.envs.retrieval.analysis import Analyser
 from agentbench.envs.retrieval.corpus import Corpus
-from agentbench.envs.retrieval.records import Records, read_array, write_records
+from agentbench.envs.retrieval.records import Records, append_array, append_records, read_array
 from agentbench.envs.retrieval.scoring import ScoringRule, Totals, idf
 
 FORMAT = 1
@@ -71,15 +70,6 @@ def build_index(folder: Path, corpus: Corpus, analyser: Analyser, rule: ScoringR
     (folder / "index.json").write_text(json.dumps({**about, "totals": totals}))
 
 
-def _append(path: Path, values: NDArray[Any], dtype: str) -> None:
-    with path.open("ab") as file:
-        file.write(values.astype(dtype, copy=False).data)
-
-
-def _in_order(terms: Iterable[bytes]) -> list[bytes]:
-    return sorted(sorted(terms), key=zlib.crc32)
-
-
 def _hashes(terms: list[bytes]) -> NDArray[np.int64]:
     return np.fromiter(map(zlib.crc32, terms), np.int64, len(terms))
 
@@ -108,28 +98,28 @@ def _chunks(corpus: Corpus, analyser: Analyser) -> Iterator[tuple[_Vocabulary, N
 def _write_runs(scratch: Path, corpus: Corpus, analyser: Analyser) -> list[_Run]:
     runs: list[_Run] = []
     first_passage = first_term = first_posting = 0
-    with write_records(scratch / "terms") as append_term:
-        for vocabulary, words, sizes in _chunks(corpus, analyser):
-            kept = words != 0
-            words, passages = words[kept], np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)[kept]
-            terms = _in_order(itertools.compress(vocabulary.terms, np.bincount(words).tolist()))
-            ranks = np.zeros(len(vocabulary.terms), np.int64)
-            ranks[list(map(vocabulary.terms.__getitem__, terms))] = np.arange(len(terms))
-            pairs, tf = np.unique(ranks[words] << 32 | passages, return_counts=True)
-            df = np.bincount(pairs >> 32)
+    for vocabulary, words, sizes in _chunks(corpus, analyser):
+        kept = words != 0
+        words, passages = words[kept], np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)[kept]
+        known = list(vocabulary.terms)
+        hashes, used = _hashes(known), np.flatnonzero(np.bincount(words))
+        used = used[np.argsort(hashes[used])]
+        ranks = np.zeros(len(known), np.int64)
+        ranks[used] = np.arange(len(used))
+        pairs, tf = np.unique(ranks[words] << 32 | passages, return_counts=True)
+        df = np.bincount(pairs >> 32)
 
-            for term in terms:
-                append_term(term)
-            _append(scratch / "df", df, "uint32")
-            _append(scratch / "passages", (pairs & 0xFFFFFFFF) + first_passage, "uint32")
-            _append(scratch / "tf", tf, "uint32")
-            _append(scratch / "lengths", np.bincount(passages, minlength=len(sizes)), "uint32")
+        append_records(scratch / "terms", map(known.__getitem__, used.tolist()))
+        append_array(scratch / "df", df, "uint32")
+        append_array(scratch / "passages", (pairs & 0xFFFFFFFF) + first_passage, "uint32")
+        append_array(scratch / "tf", tf, "uint32")
+        append_array(scratch / "lengths", np.bincount(passages, minlength=len(sizes)), "uint32")
 
-            slots = _starts(np.bincount(_hashes(terms) >> (32 - _SLOT_BITS), minlength=1 << _SLOT_BITS))
-            runs.append(_Run(first_term + slots, first_posting + _starts(df)[slots]))
-            first_passage += len(sizes)
-            first_term += len(terms)
-            first_posting += len(pairs)
+        slots = _starts(np.bincount(hashes[used] >> (32 - _SLOT_BITS), minlength=1 << _SLOT_BITS))
+        runs.append(_Run(first_term + slots, first_posting + _starts(df)[slots]))
+        first_passage += len(sizes)
+        first_term += len(used)
+        first_posting += len(pairs)
     return runs
 
 
@@ -149,11 +139,8 @@ def _merge(
     run_terms = Records(scratch / "terms")
     sizes = np.sum([np.diff(run.postings) for run in runs], axis=0)
     written = 0
-    _append(folder / "starts", np.zeros(1), "uint64")
-    with (
-        write_records(folder / "terms") as append_term,
-        progress("Merging", total=int(sizes.sum()), unit=" postings") as bar,
-    ):
+    append_array(folder / "starts", [0], "uint64")
+    with progress("Merging", total=int(sizes.sum()), unit=" postings") as bar:
         for low, high in _slices(sizes):
             terms, parts = _join_terms(scratch, run_terms, [(run.terms[low], run.terms[high]) for run in runs])
             df = np.zeros(len(terms), np.int64)
@@ -173,13 +160,12 @@ def _merge(
                     impacts[places] = rule.impacts(tf, lengths[numbers], np.repeat(weights[ranks], counts), totals)
                     free[ranks] += counts
 
-            for term in terms:
-                append_term(term)
-            _append(folder / "hashes", _hashes(terms), "uint32")
-            _append(folder / "starts", written + starts[1:], "uint64")
-            _append(folder / "peaks", np.maximum.reduceat(impacts, starts[:-1]), rule.dtype)
-            _append(folder / "passages", passages, "uint32")
-            _append(folder / "impacts", impacts, rule.dtype)
+            append_records(folder / "terms", terms)
+            append_array(folder / "hashes", _hashes(terms), "uint32")
+            append_array(folder / "starts", written + starts[1:], "uint64")
+            append_array(folder / "peaks", np.maximum.reduceat(impacts, starts[:-1]), rule.dtype)
+            append_array(folder / "passages", passages, "uint32")
+            append_array(folder / "impacts", impacts, rule.dtype)
             written += len(passages)
             bar.update(len(passages))
 
@@ -193,7 +179,7 @@ def _join_terms(
         np.array([met.setdefault(term, len(met)) for term in run_terms.stream(start, stop)], np.int64)
         for start, stop in stretches
     ]
-    terms = _in_order(met)
+    terms = sorted(sorted(met), key=zlib.crc32)
     ranks = np.empty(len(terms), np.int64)
     ranks[list(map(met.__getitem__, terms))] = np.arange(len(terms))
     counts = [read_array(scratch / "df", np.uint32, start, stop).astype(np.int64) for start, stop in stretches]

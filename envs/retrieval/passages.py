@@ -68,7 +68,7 @@ def as_rankings(result: object, queries: int, k: int) -> list[list[Hit]]:
 def _as_hit(item: object) -> Hit:
     score: object = None
     if isinstance(item, Hit):
-        item, score = Passage(*item[:3]), item.score
+        score, item = item.score, Passage(*item[:3])
     elif isinstance(item, Mapping):
         item, score = item.get("document", item), item.get("score")
     elif not isinstance(item, Passage):

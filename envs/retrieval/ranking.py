@@ -18,7 +18,7 @@ def top_hits(corpus: Corpus, numbers: list[int], scores: list[float], *, k: int,
     if len(set(scores)) < len(scores):
         lots = mix_array(corpus.hashes[numbers] ^ np.uint64(keyed(seed, "ties", _bag(query))))
         numbers = [numbers[place] for place in np.lexsort((lots, np.negative(scores)))[:k].tolist()]
-    return [Hit(*corpus[number], score) for number, score in zip(numbers[:k], scores, strict=False)]
+    return list(map(corpus.hit, numbers[:k], scores))
 
 
 def noisy_depth(k: int) -> int:

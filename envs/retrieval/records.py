@@ -1,20 +1,19 @@
 """Flat files that are written once and then mapped: arrays of numbers, and lists of byte strings."""
 
+import itertools
 import mmap
 import sys
-from array import array
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 if sys.byteorder != "little":  # pragma: no cover
     raise ImportError("agentbench's indexes need a little-endian machine")
 
-_BATCH = 1 << 12
+_BATCH = 1 << 11
 
 
 def map_bytes(path: Path) -> mmap.mmap | bytes:
@@ -33,22 +32,21 @@ def read_array(path: Path, dtype: DTypeLike, start: int, stop: int) -> NDArray[A
     return np.fromfile(path, dtype, count=int(stop) - int(start), offset=int(start) * np.dtype(dtype).itemsize)
 
 
-@contextmanager
-def write_records(path: Path) -> Iterator[Callable[[bytes], None]]:
-    """Give a function that appends one record to the list that `Records(path)` will read."""
-    with path.open("wb", buffering=1 << 20) as body, path.with_suffix(".offsets").open("wb") as table:
-        offsets, end = array("Q", [0]), 0
+def append_array(path: Path, values: ArrayLike, dtype: DTypeLike) -> None:
+    """Add to the end of an array's file."""
+    with path.open("ab") as file:
+        file.write(np.ascontiguousarray(values, dtype).data)
 
-        def append(record: bytes) -> None:
-            nonlocal end
-            end += body.write(record)
-            offsets.append(end)
-            if len(offsets) == _BATCH:
-                offsets.tofile(table)
-                del offsets[:]
 
-        yield append
-        offsets.tofile(table)
+def append_records(path: Path, records: Iterable[bytes]) -> None:
+    """Add to the end of the list that `Records(path)` reads, which this starts if there is none."""
+    table, remaining = path.with_suffix(".offsets"), iter(records)
+    if not table.exists():
+        append_array(table, [0], np.uint64)
+    with path.open("ab") as body:
+        while batch := list(itertools.islice(remaining, _BATCH)):
+            append_array(table, body.tell() + np.cumsum(list(map(len, batch)), dtype=np.int64), np.uint64)
+            body.write(b"".join(batch))
 
 
 class Records:
@@ -69,7 +67,7 @@ class Records:
     def stream(self, start: int, stop: int) -> Iterator[bytes]:
         """A range of records, read past the map so that they do not stay resident."""
         with self._path.open("rb") as body:
-            body.seek(self._offsets[start])
             for first in range(start, stop, _BATCH):
                 offsets = read_array(self._path.with_suffix(".offsets"), np.int64, first, min(first + _BATCH, stop) + 1)
+                body.seek(offsets[0])
                 yield from map(body.read, np.diff(offsets).tolist())

@@ -31,7 +31,7 @@ class RemoteBackend:
         if not url.host or "@" in url.path + url.fragment or b"@" in url.query:
             cure = "write http://HOST:PORT/retrieve, and percent-encode any password"
             raise UsageError(f"the retriever's URL is not valid; {cure}")
-        # Credentials leave the URL here, because httpx logs the URL of each request.
+        # The password leaves the URL here, because httpx logs the URL of each request.
         self._auth = httpx.BasicAuth(url.username, url.password) if url.userinfo else httpx.Auth()
         url = url.copy_with(userinfo=b"", fragment=None)
         self._url = str(url.copy_with(path="/retrieve") if url.path == "/" else url)

@@ -1,7 +1,7 @@
 """Finding the best passages of an index, exactly.
 
 A small index is scored in full. A large one is scored a block of passages at a time, which bounds a query's memory, by
-MaxScore (Turtle and Flood, 1995): a passage is dropped once the terms still to come cannot lift it to the k-th best sum.
+MaxScore (Turtle and Flood, 1995): a passage is dropped once the terms to come cannot lift it to the k-th best sum.
 """
 
 import itertools

@@ -1,0 +1,63 @@
+"""The steps of the large-index benchmark, each run in a process of its own: `STEP FILE` prints JSON."""
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from agentbench.core.digest import digest
+from agentbench.core.rng import Rng
+from agentbench.envs.retrieval import Retriever
+
+WORDS_PER_PASSAGE, VOCABULARY, SHIFT = 100, 5_000_000, 10
+
+
+def draw(rng, rows, width):
+    """Lines of made-up words. The word of rank r has a probability in proportion to 1 / (r + SHIFT)."""
+    ranks = (SHIFT * (VOCABULARY / SHIFT) ** (rng.bits_array(rows * width) / 2**64)).astype(np.int64)
+    letters = np.full((len(ranks), 6), ord(" "), np.uint8)
+    letters[:, :5] = ranks[:, None] // 26 ** np.arange(5) % 26 + ord("a")
+    return [line.tobytes().decode() for line in letters.reshape(rows, -1)]
+
+
+def write(path, passages):
+    rng = Rng("passages")
+    with path.open("w") as file:
+        for start in range(0, passages, 5000):
+            for number, line in enumerate(draw(rng, min(5000, passages - start), WORDS_PER_PASSAGE), start):
+                file.write(f'{{"id": "{number}", "contents": "{line[:11]}\\n{line[12:]}"}}\n')
+
+
+def peak_bytes():
+    """The peak resident size. On Linux `ru_maxrss` would start from that of the parent."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def build(path):
+    start = time.process_time()
+    return {"passages": len(Retriever(path)), "seconds": time.process_time() - start, "peak": peak_bytes()}
+
+
+def search(path):
+    """Report, then wait, so that the parent can measure while several processes map the index."""
+    queries = draw(Rng("queries"), 2000, 6)
+    start = time.perf_counter()
+    retriever = Retriever(path)
+    opened, start = time.perf_counter() - start, time.process_time()
+    hits = [digest(retriever.search([query])) for query in queries]
+    return {"open": opened, "rate": len(queries) / (time.process_time() - start), "digest": digest(hits)}
+
+
+def private_bytes(pid):
+    return psutil.Process(pid).memory_full_info().uss
+
+
+if __name__ == "__main__":
+    print(json.dumps({"build": build, "search": search}[sys.argv[1]](Path(sys.argv[2]))), flush=True)
+    sys.stdin.read()
