@@ -41,6 +41,8 @@ def no_waiting(monkeypatch):
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real data. Tests that use it get the `real_data` mark."""
+    if os.environ.get("AGENTBENCH_TEST_DATA") == "none":
+        pytest.skip("AGENTBENCH_TEST_DATA is none")
     folder = Path(os.environ.get("AGENTBENCH_TEST_DATA") or ROOT.parent / "shared" / "data").absolute()
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real data at {folder}; set AGENTBENCH_TEST_DATA")

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from agentbench.core.chat import Message
 from agentbench.core.episode import Episode, step_episodes
 from agentbench.core.errors import UsageError
-from agentbench.core.history import Reply
 from agentbench.core.registry import unwrap
 
 
@@ -55,5 +54,4 @@ class Batch:
         active = self.active
         if isinstance(actions, str) or len(actions) != len(active):
             raise UsageError(f"step takes a list with one action for each of the {len(active)} active episodes")
-        step_episodes(self._game, active, [move if isinstance(move, Reply) else Reply(move) for move in actions])
-        return [float("nan") if episode.failure else episode.steps[-1].reward for episode in active]
+        return step_episodes(self._game, active, actions)

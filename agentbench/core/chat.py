@@ -46,8 +46,10 @@ class Chat:
             raise UsageError(f"no chat layout {brief(self.layout)}; {suggest(str(self.layout), get_args(Layout))}")
         if self.window is not None and (type(self.window) is not int or self.window < 1):
             raise UsageError(f"the chat window must be a whole number from 1, not {brief(self.window)}")
-        for name in ("template", "rebuild_template"):
-            if "{observation}" not in getattr(self, name):
+        for name in ("system", "instruction", "template", "rebuild_template"):
+            if not isinstance(text := getattr(self, name), str):
+                raise UsageError(f"the chat {name} must be text, not {brief(text)}")
+            if name.endswith("template") and "{observation}" not in text:
                 raise UsageError(f"the chat {name} must contain {{observation}}")
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
 
@@ -69,9 +71,9 @@ class Chat:
         if self.layout == "rebuild" and history:
             body = [_message("user", _paragraphs(advice, self._rebuilt(history, first, observation, info)))]
         else:
-            body = [_message("user", _paragraphs(advice, self.instruction, self._show(*seen[0])))]
+            body = [_message("user", _paragraphs(advice, self.instruction, self.show(*seen[0])))]
             pairs = [
-                (self.text(history[turn].reply), self._show(*seen[turn + 1])) for turn in range(first, len(history))
+                (self.text(history[turn].reply), self.show(*seen[turn + 1])) for turn in range(first, len(history))
             ]
             if self.layout == "turns":
                 for said, shown in pairs:
@@ -101,7 +103,8 @@ class Chat:
             return self.cut(reply.text)
         return self.cut(reply.action) if self.tag is None else f"<{self.tag}>{reply.action}</{self.tag}>"
 
-    def _show(self, observation: str, info: Mapping[str, Any]) -> str:
+    def show(self, observation: str, info: Mapping[str, Any]) -> str:
+        """An observation as prompts show it."""
         return fill(self.template, observation=observation, **_fields(info))
 
     def _rebuilt(self, history: Sequence[Step], first: int, observation: str, info: Mapping[str, Any]) -> str:
@@ -115,7 +118,7 @@ class Chat:
             instruction=self.instruction,
             task=history[0].observation.strip(),
             history="\n".join(lines),
-            observation=self._show(observation, info).strip(),
+            observation=self.show(observation, info).strip(),
             **_fields(info),
         ).strip()
 

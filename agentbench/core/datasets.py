@@ -5,6 +5,7 @@ import importlib.util
 from typing import NamedTuple
 
 from agentbench.core.download import Remote
+from agentbench.core.errors import UsageError, suggest
 from agentbench.core.registry import list_envs
 
 
@@ -26,3 +27,14 @@ def list_datasets() -> dict[str, list[Dataset]]:
         for family, module in modules.items()
         if importlib.util.find_spec(module)
     }
+
+
+def find_dataset(name: str) -> Dataset:
+    """The data called `name`, or `family/name`."""
+    known = {f"{family}/{each.name}": each for family, datasets in list_datasets().items() for each in datasets}
+    matches = [full for full in known if name.lower() in (full, full.partition("/")[2])]
+    if len(matches) > 1:
+        raise UsageError(f"{name!r} names several data sets; write {' or '.join(matches)}")
+    if not matches:
+        raise UsageError(f"no known data {name!r}; {suggest(name, (each.name for each in known.values()))}")
+    return known[matches[0]]

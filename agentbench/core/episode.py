@@ -49,6 +49,10 @@ class Episode:
             raise UsageError(f"{self.game.id} is not a text environment, so it has no chat messages")
         return self.game.chat.messages(self.steps, self.observation, self.info, skill=skill)
 
+    def step(self, action: Any) -> float:
+        """Take one turn with an action or a `Reply`, and return its reward."""
+        return step_episodes(self.game, [self], [action])[0]
+
     def branch(self, turn: int) -> Self:
         """A new episode that shares this one's first `turn` steps."""
         if not 0 <= turn <= len(self.steps):
@@ -71,8 +75,9 @@ class Episode:
         return f"Episode(task={self.task!r}, repeat={self.repeat}, steps={len(self.steps)}, done={self.done})"
 
 
-def step_episodes(game: AnyEnv, episodes: Sequence[Episode], replies: Sequence[Reply]) -> None:
-    """Take one turn in each episode. If the environment raises, none of them has moved."""
+def step_episodes(game: AnyEnv, episodes: Sequence[Episode], moves: Sequence[Any]) -> list[float]:
+    """Give each episode an action or a `Reply`, and return the rewards. If the environment raises, none has moved."""
+    replies = [move if isinstance(move, Reply) else Reply(move) for move in moves]
     moving = [(episode, reply) for episode, reply in zip(episodes, replies, strict=True) if reply.error is None]
     results = game.advance([episode.snapshots[-1] for episode, _ in moving], [reply.action for _, reply in moving])
     for (episode, reply), (now, reward) in zip(moving, results, strict=True):
@@ -81,3 +86,4 @@ def step_episodes(game: AnyEnv, episodes: Sequence[Episode], replies: Sequence[R
     for episode, reply in zip(episodes, replies, strict=True):
         if reply.error is not None:
             episode.failure = reply
+    return [math.nan if episode.failure else episode.steps[-1].reward for episode in episodes]

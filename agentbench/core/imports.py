@@ -5,6 +5,7 @@ import importlib
 import re
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from agentbench.core.errors import UsageError, describe
@@ -15,21 +16,25 @@ def is_import_string(name: str) -> bool:
     return re.fullmatch(r"[^\W\d][\w.]*:[^\W\d][\w.]*", name) is not None
 
 
-def search_working_directory() -> None:
-    """Let imports find modules in the working directory, after the installed ones."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+def import_own(name: str) -> ModuleType:
+    """Import a user's module. The working directory is searched first, and afterwards last, so it hides nothing."""
+    here = str(Path.cwd())
+    sys.path.insert(0, here)
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        cure = "; leave out the .py" if name.endswith(".py") else ""
+        raise UsageError(f"cannot import {name!r}: {describe(error)}{cure}") from error
+    finally:
+        sys.path.remove(here)
+        if here not in sys.path:
+            sys.path.append(here)
 
 
 def load_object(name: str) -> Any:
-    """Import `package.module:object`. The working directory is searched too."""
+    """Import `package.module:object`."""
     module_name, _, path = name.partition(":")
-    search_working_directory()
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        cure = "; leave out the .py" if module_name.endswith(".py") else ""
-        raise UsageError(f"cannot import {module_name!r} for {name!r}: {describe(error)}{cure}") from error
+    module = (importlib.import_module if module_name.startswith("agentbench.") else import_own)(module_name)
     try:
         return functools.reduce(getattr, path.split("."), module)
     except AttributeError:

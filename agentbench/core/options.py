@@ -41,6 +41,12 @@ class Options(BaseModel):
             name = str(problem["loc"][0])
             raise UsageError(f"{owner} cannot take {name}={brief(values.get(name))}: {cause}") from None
 
+    @classmethod
+    def help(cls, name: str) -> str:
+        """An option's help text: its own, or that of the field which it overrides."""
+        fields = (getattr(base, "model_fields", {}).get(name) for base in cls.__mro__)
+        return next((" ".join(field.description.split()) for field in fields if field and field.description), "")
+
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         fields = type(self).model_fields

@@ -54,7 +54,7 @@ class JsonValues:
             except ValueError:
                 raise self._error("a number has too many digits") from None
             # A bare number may go on in the next piece.
-            if end < len(self._text) or isinstance(value, dict) or not self._read_more():
+            if end < len(self._text) - _LONGEST_TOKEN or isinstance(value, dict) or not self._read_more():
                 break
         text, start = self._text, self._at
         if end - start > limits.MAX_ROW_CHARACTERS:

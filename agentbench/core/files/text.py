@@ -38,7 +38,9 @@ def _encoding(member: Member) -> str:
     for encoding, high, low in (("utf-16-le", head[1:8:2], head[:8:2]), ("utf-16-be", head[:8:2], head[1:8:2])):
         if not any(high) and all(low):
             return encoding
-    raise DamageError(member.label, "is a binary file of an unknown kind; use JSON, JSON Lines, CSV, TSV or parquet")
+    raise DamageError(
+        f"{member.label}, row 1", "is a binary file of an unknown kind; use JSON, JSON Lines, CSV, TSV or parquet"
+    )
 
 
 def _decode(member: Member) -> Iterator[str]:
@@ -54,7 +56,7 @@ def _decode(member: Member) -> Iterator[str]:
             good = error.object[: error.start]
             legacy = encoding == "utf-8" and only_ascii and good.isascii() and block and _is_western(error.object)
             if not legacy:
-                yield good.decode(error.encoding if encoding != "cp1252" else encoding, "ignore")
+                yield good.decode(encoding if encoding == "cp1252" else error.encoding, "ignore")
                 cause = f"is not valid {encoding.upper()}; save it as UTF-8" if block else "ends within a character"
                 raise DamageError(member.label, cause) from None
             # Excel's plain "CSV" on Western systems. Nothing read so far differs between the two encodings.
