@@ -1,0 +1,26 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      # The real test data may not be redistributed. Where the repository variable names a copy on the runner, a
+      # missing folder fails; without it, the tests that read the data are skipped.
+      - run: bash .ci/run
+        env:
+          AGENTBENCH_TEST_DATA: ${{ vars.AGENTBENCH_TEST_DATA || 'none' }}

@@ -1,0 +1,47 @@
+# Each target makes .venv on first use and installs what it needs, pinned by constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: demo test test-slow lint format bench
+
+demo: $(VENV)/.base
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.test
+	$(PYTEST) -q -n auto --maxprocesses 8 -m "not slow and not bench"
+
+test-slow: $(VENV)/.slow
+	$(PYTEST) -q -m "slow and not bench"
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.lint
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(VENV)/.test
+	$(PYTEST) -q tests/benchmarks --benchmark-columns=median,iqr,rounds
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agentbench needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[$*]"
+	@touch $@
+
+# The slow tests also start a real model server.
+$(VENV)/.slow: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[test,train]" "transformers[serving]"
+	@touch $@

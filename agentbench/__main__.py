@@ -1,0 +1,7 @@
+"""`python -m agentbench`."""
+
+import sys
+
+from agentbench.cli import main
+
+sys.exit(main())

@@ -1,0 +1,41 @@
+"""`agentbench check`."""
+
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from agentbench.cli.arguments import AsJson, Settings, parse_pairs
+from agentbench.cli.output import print_json, printable
+from agentbench.core import registry
+
+_ENVS = "Short names, Gymnasium ids, module:Name-v0 or module:Class. By default all of ours."
+
+
+def command(
+    envs: Annotated[list[str] | None, typer.Argument(metavar="[ENV]...", help=_ENVS)] = None,
+    settings: Settings = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="What chooses the actions.")] = None,
+    episodes: Annotated[int, typer.Option(metavar="N", help="Reset seeds to try.")] = 8,
+    turns: Annotated[int, typer.Option(metavar="N", help="The most steps of an episode.")] = 100,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD", help="A field that may differ, such as info.elapsed.")
+    ] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The time that one process may take.")] = 600,
+    as_json: AsJson = False,
+) -> int:
+    """Check that episodes replay exactly in fresh processes."""
+    from agentbench.evaluation.determinism import check
+
+    options = parse_pairs("--set", settings)
+    results = []
+    for env in envs or [entry.id for entry in registry.list_envs()]:
+        result = check(
+            env, env_options=options, agent=agent, episodes=episodes, turns=turns, ignore=ignore or (), timeout=timeout
+        )
+        results.append(result)
+        if not as_json:
+            print(printable(str(result)), flush=True)
+    if as_json:
+        print_json([{"passed": bool(result), **dataclasses.asdict(result)} for result in results])
+    return 0 if all(results) else 1

@@ -1,0 +1,66 @@
+"""`agentbench data`."""
+
+from typing import Annotated
+
+import typer
+
+from agentbench.cli.arguments import AsJson
+from agentbench.cli.output import print_json, print_table, printable
+from agentbench.core.errors import UsageError, suggest
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fetch known data and build indexes ahead of time.")
+
+
+@app.command("list")
+def show(as_json: AsJson = False) -> None:
+    """List the known data, and what of it is in the cache."""
+    from agentbench.core.cache import cache_dir
+    from agentbench.core.datasets import list_datasets
+
+    rows: list[dict[str, object]] = []
+    for family, datasets in list_datasets().items():
+        for dataset in datasets:
+            have = sum(remote.path.is_file() for remote in dataset.files)
+            cached = "yes" if have == len(dataset.files) else "partly" if have else "no"
+            facts = {"env": family, "option": dataset.option, "cached": cached, "summary": dataset.summary}
+            rows.append({"name": dataset.name, **facts})
+    if as_json:
+        print_json({"cache": str(cache_dir()), "data": rows})
+    else:
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
+        print(printable(f"\ncache: {cache_dir()}"))
+
+
+@app.command()
+def pull(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Names from `data list`, or ENV/NAME.")],
+    as_json: AsJson = False,
+) -> None:
+    """Download known data into the cache, for use offline."""
+    from agentbench.core.datasets import find_dataset
+    from agentbench.core.download import fetch
+
+    datasets = [find_dataset(name) for name in names]
+    paths = {name: [str(fetch(file)) for file in each.files] for name, each in zip(names, datasets, strict=True)}
+    if as_json:
+        print_json(paths)
+    else:
+        print(printable("\n".join(path for files in paths.values() for path in files)))
+
+
+@app.command()
+def index(
+    corpus: Annotated[str, typer.Argument(metavar="CORPUS", help="A known name, or a file or folder of passages.")],
+    retriever: Annotated[str, typer.Option(metavar="NAME", help="bm25 or dense:MODEL.")] = "bm25",
+    as_json: AsJson = False,
+) -> None:
+    """Build a corpus's index into the cache."""
+    from agentbench.envs.retrieval import Retriever
+
+    if retriever != "bm25" and not retriever.startswith("dense:"):
+        raise UsageError(f"{retriever!r} keeps no index on disk; {suggest(retriever, ('bm25', 'dense:MODEL'))}")
+    built = Retriever(corpus, backend=retriever)
+    if as_json:
+        print_json({"passages": len(built), "fingerprint": built.fingerprint})
+    else:
+        print(f"Indexed {len(built):,} passages; fingerprint {built.fingerprint}")

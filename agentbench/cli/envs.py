@@ -1,0 +1,28 @@
+"""`agentbench list`."""
+
+from typing import Annotated
+
+import typer
+
+from agentbench.cli.arguments import AsJson
+from agentbench.cli.output import print_json, print_table
+from agentbench.core import registry
+
+
+def command(
+    env: Annotated[str | None, typer.Argument(metavar="[ENV]", help="List this one's arguments instead.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the environments, or the arguments of one."""
+    if env is None:
+        rows = [{"name": entry.name, "id": entry.id, "summary": entry.summary} for entry in registry.list_envs()]
+    else:
+        kind = registry.env_class(env).Options
+        rows = [
+            {"argument": name, "default": field.default, "meaning": kind.help(name)}
+            for name, field in kind.model_fields.items()
+        ]
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(list(rows[0]), [[None if cell is None else str(cell) for cell in row.values()] for row in rows])

@@ -1,0 +1,89 @@
+"""`agentbench eval`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentbench.cli.arguments import AsJson, EnvName, Settings, parse_pairs
+from agentbench.cli.output import print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from agentbench.evaluation.runs import Run
+
+_AGENTS = "random, heuristic, oracle, hf:MODEL, openai:MODEL, actions:FILE or package.module:object."
+_OUT = "The run folder, which the same command resumes. By default one under runs/."
+
+
+def command(
+    env: EnvName,
+    agent: Annotated[str, typer.Option(metavar="NAME", help=_AGENTS)],
+    settings: Settings = None,
+    options: Annotated[
+        list[str] | None, typer.Option("--opt", metavar="KEY=VALUE", help="An option of the agent or the chat layer.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Play only the first N tasks.")] = None,
+    repeats: Annotated[int, typer.Option(metavar="N", help="Episodes per task.")] = 1,
+    workers: Annotated[int, typer.Option(metavar="N", help="Processes to play on.")] = 1,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the agent, never the tasks.")] = 0,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help=_OUT)] = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="The server of an openai: agent.")] = None,
+    device: Annotated[str | None, typer.Option(metavar="NAME", help="cpu or cuda, for an hf: agent.")] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Score an agent on an environment's test split."""
+    from agentbench.evaluation.folders import default_folder
+    from agentbench.evaluation.job import Job, choose_tasks, make_game
+    from agentbench.evaluation.runner import execute, opening
+
+    flags = {name: value for name, value in (("base_url", base_url), ("device", device)) if value is not None}
+    agent_options = parse_pairs("--opt", options) | flags
+    game = make_game(env, parse_pairs("--set", settings))
+    job = Job(game, agent, agent_options, choose_tasks(game, None, limit), repeats, seed)
+    folder = out.expanduser() if out else default_folder(Path("runs"), opening(job))
+    try:
+        run = execute(job, workers=workers, folder=folder)
+    except KeyboardInterrupt:
+        print(f"Stopped. The same command resumes {folder}.", file=sys.stderr)
+        return 130
+    if as_json:
+        print_json({"path": str(folder), **run.to_dict()})
+    else:
+        print_run(run)
+    if not run.complete:
+        _warn_incomplete(run)
+    return 0 if run.complete else 1
+
+
+def print_run(run: "Run") -> None:
+    """Print a run's results for people to read."""
+    config = run.configuration
+    for name, summary in run.summaries.items():
+        notes = [
+            *(["generated data"] if config.environments[name].arguments.get("data", "builtin") == "builtin" else []),
+            *(["privileged agent"] if config.agent.privileged else []),
+            *([] if config.environments[name].higher_is_better else ["lower is better"]),
+            *([] if summary.complete else ["INCOMPLETE"]),
+        ]
+        print(printable(f"{config.agent.name} on {name}") + (f" ({', '.join(notes)})" if notes else "") + "\n")
+        groups = [("all", summary), *(summary.by_type.items() if len(summary.by_type) > 1 else ())]
+        rows = [(kind, part.tasks, part.episodes, part.score, part.success) for kind, part in groups]
+        print_table(("task type", "tasks", "episodes", "score [95%]", "success [95%]"), rows)
+        print()
+        if config.repeats > 1:
+            print("\n".join(f"pass@{k}: {estimate}" for k, estimate in summary.pass_at.items()))
+        print(f"turns: {summary.turns:,} ({summary.invalid_turns:,} invalid)")
+        print(f"tokens: {summary.tokens.prompt:,} prompt, {summary.tokens.completion:,} completion")
+        print(f"context overflows: {summary.overflows:,}")
+        print(f"errors: {summary.errors:,}")
+    print(printable(f"run: {run.path}"))
+
+
+def _warn_incomplete(run: "Run") -> None:
+    for summary in run.summaries.values():
+        for error, count in summary.common_errors.items():
+            print(printable(f"{count:,} x {error}"), file=sys.stderr)
+        unplayed = f", and {summary.unplayed:,} were not played as the server kept failing" if summary.unplayed else ""
+        print(f"{summary.errors:,} episodes ended in an error{unplayed}.", file=sys.stderr)
+    print("They are not in the scores. The same command tries them again.", file=sys.stderr)

@@ -1,0 +1,30 @@
+"""`agentbench export`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agentbench.cli.arguments import AsJson, Settings, parse_pairs
+from agentbench.cli.output import print_json, printable
+
+
+def command(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The JSON Lines file to write.")],
+    only_success: Annotated[bool, typer.Option("--only-success", help="Keep only successful episodes.")] = False,
+    layout: Annotated[
+        str | None, typer.Option(metavar="NAME", help="turns, rebuild or continue. By default the run's.")
+    ] = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a run's episodes as chat transcripts for fine-tuning."""
+    from agentbench.evaluation.transcripts import export
+
+    unchecked: Any = layout
+    count = export(run, out, only_success=only_success, layout=unchecked, env_options=parse_pairs("--set", settings))
+    if as_json:
+        print_json({"path": str(out), "transcripts": count})
+    else:
+        print(printable(f"Wrote {count:,} transcripts to {out}."))

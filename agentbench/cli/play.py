@@ -1,0 +1,68 @@
+"""`agentbench play`."""
+
+import contextlib
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agentbench.cli.arguments import EnvName, Settings, parse_pairs
+from agentbench.cli.output import printable
+from agentbench.core import registry
+from agentbench.core.errors import NoOracleError
+
+if TYPE_CHECKING:
+    from agentbench.core.env import AnyEnv
+
+_HELP = "Type an action, or :actions, :oracle (take the oracle's move), :undo or :quit."
+
+
+def command(
+    env: EnvName,
+    settings: Settings = None,
+    task: Annotated[str | None, typer.Option(metavar="ID", help="The task to play.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Play the task with this number.")] = 0,
+) -> None:
+    """Play one episode yourself."""
+    game = registry.make(env, parse_pairs("--set", settings))
+    observation, info = game.reset(seed=seed, options=None if task is None else {"task": task})
+    print(printable(f"Task {info['task']}, at most {game.max_turns} turns. {_HELP}\n\n{observation}"))
+    earlier: list[Any] = []
+    if sys.stdin.isatty():
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 (importing it gives `input` line editing)
+    while not game.snapshot().done:
+        try:
+            line = input(f"\n{info['turn'] + 1}> ")
+        except EOFError:
+            return
+        if line.strip() == ":quit":
+            return
+        if line.strip() == ":undo":
+            observation, info = game.restore(earlier.pop() if earlier else game.snapshot())
+            print(printable(str(observation)))
+        elif line.strip() == ":actions":
+            print(printable("\n".join(info.get("admissible_actions") or ["This environment lists none."])))
+        elif (action := _action(game, line)) is not None:
+            earlier.append(game.snapshot())
+            observation, _, _, _, info = game.step(action)
+            print(printable(str(observation) + (f"\n(invalid: {info['reason']})" if info["reason"] else "")))
+    print(f"{'Success' if info['success'] else 'No success'}, with score {info['score']:g} after {info['turn']} turns.")
+
+
+def _action(game: "AnyEnv", line: str) -> Any:
+    """The action that a line stands for, or `None` after saying why there is none."""
+    if line.strip() == ":oracle":
+        try:
+            action = game.oracle_action()
+        except NoOracleError as error:
+            print(error)
+            return None
+        print(printable(str(action)))
+        return action
+    if line.strip() and not line.startswith(":"):
+        with contextlib.suppress(ValueError):
+            return line if game.chat else json.loads(line)
+    print(_HELP)
+    return None

@@ -1,0 +1,86 @@
+"""Claiming a run folder: one process at a time, and one configuration for good."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from agentbench.core.digest import digest
+from agentbench.core.errors import DataError, UsageError, brief
+from agentbench.evaluation.runs import RUN_FILE, read_run_file
+from agentbench.evaluation.stored import Configuration, RunFile
+
+
+@contextlib.contextmanager
+def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
+    """Lock a folder for this run, and give the earlier `run.json` if it is a resumed one."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder}: is a file; a run needs a folder")
+    if not (folder / RUN_FILE).exists() and any(not path.name.startswith(".") for path in folder.glob("*")):
+        raise UsageError(f"{folder}: holds other files and no {RUN_FILE}; choose a new or empty folder")
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(
+            f"{folder}: another process is writing this run; wait for it, or choose another folder"
+        ) from None
+    except OSError as error:
+        raise DataError(f"{folder}: cannot be written: {error.strerror}") from None
+    try:
+        earlier = read_run_file(folder) if (folder / RUN_FILE).exists() else None
+        if earlier and (difference := _difference(earlier, fresh)):
+            raise UsageError(f"{folder}: holds a run with {difference}; choose another folder, or delete this one")
+        for draft in (*folder.glob(".run.json.*.tmp"), *folder.glob(".episodes.jsonl.*.tmp")):
+            draft.unlink()
+        yield earlier
+    finally:
+        lock.release()
+
+
+def default_folder(root: Path, fresh: RunFile) -> Path:
+    """A folder named after the run: that of an equal run which is unfinished, or else a new one."""
+    config = fresh.configuration
+    names = [
+        *(env.id.rpartition("/")[2].rpartition("-v")[0] for env in config.environments.values()),
+        config.agent.name,
+    ]
+    stem = "-".join(re.sub(r"[^\w.]+", "-", name.rpartition("/")[2].lower()).strip("-")[:40] for name in names)
+    stem += "-" + digest(_identity(config, fresh.fingerprints))[:6]
+    candidates = (root / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+    return next(
+        path for path in candidates if not (path / RUN_FILE).exists() or read_run_file(path).status != "complete"
+    )
+
+
+def _identity(config: Configuration, fingerprints: Mapping[str, str]) -> dict[str, Any]:
+    """What must stay the same for a run to be resumed. Data may move, since its fingerprint speaks for it."""
+    identity: dict[str, Any] = {"agent": config.agent.name, "seed": config.seed, "repeats": config.repeats}
+    identity |= {f"agent option {name}": value for name, value in config.agent.settings.items()}
+    identity["environment"] = ", ".join(config.environments)
+    identity["fingerprint"] = " ".join(fingerprints.values())
+    for number, env in enumerate(config.environments.values()):
+        suffix = f" (environment {number + 1})" if number else ""
+        identity |= {f"task count{suffix}": env.tasks, f"task list{suffix}": env.tasks_digest}
+        identity |= {f"chat {name}{suffix}": value for name, value in env.chat.items()}
+    return identity
+
+
+def _difference(earlier: RunFile, fresh: RunFile) -> str | None:
+    old, new = (_identity(file.configuration, file.fingerprints) for file in (earlier, fresh))
+    changed = _first_change(old, new)
+    if changed == "fingerprint":
+        # Say which argument it is, where one is.
+        old, new = (next(iter(file.configuration.environments.values())).arguments for file in (earlier, fresh))
+        if not (changed := _first_change(old, new)):
+            return "other data under the same path"
+    return changed and f"{changed} {brief(old.get(changed, 'left out'))}, not {brief(new.get(changed, 'left out'))}"
+
+
+def _first_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    return next((name for name in {**old, **new} if name not in old or name not in new or old[name] != new[name]), None)

@@ -1,0 +1,69 @@
+"""`episodes.jsonl` while a run is under way: lines are appended as episodes end, and put in order afterwards."""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from agentbench.core.errors import DataError
+from agentbench.evaluation.job import Job, Played
+from agentbench.evaluation.stored import Record
+
+
+def parse_record(line: bytes) -> Record | None:
+    """The record on a line, or `None` if the line is damaged."""
+    try:
+        return Record.model_validate(json.loads(line))
+    except (ValueError, RecursionError):
+        return None
+
+
+class Journal:
+    """Knows where each slot's latest line is. Opening it drops a torn last line."""
+
+    def __init__(self, file: BinaryIO, label: str, job: Job) -> None:
+        self._file = file
+        self._offsets = np.full(job.slots, -1, dtype=np.int64)
+        self._failed = np.zeros(job.slots, dtype=bool)
+        numbers = {task: number for number, task in enumerate(job.tasks)}
+        file.seek(end := 0)
+        for row, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                break
+            if record := parse_record(line):
+                if record.env != job.game.id or record.task not in numbers or not 0 <= record.repeat < job.repeats:
+                    raise DataError(f"{label}, row {row}: this episode belongs to another run; choose another folder")
+                self._note(numbers[record.task] * job.repeats + record.repeat, end, record)
+            elif line.strip():
+                warnings.warn(f"{label}, row {row}: is damaged, so its episode is played again", stacklevel=1)
+            end += len(line)
+        file.truncate(end)
+
+    def missing(self) -> list[int]:
+        """The slots without a score. Those that failed come last, so that a lasting error blocks no other."""
+        return [*np.flatnonzero(self._offsets < 0).tolist(), *np.flatnonzero(self._failed).tolist()]
+
+    def has_unplayed(self) -> bool:
+        """Whether some slot has no line at all."""
+        return bool((self._offsets < 0).any())
+
+    def append(self, played: Sequence[Played]) -> None:
+        """Hand episodes to the operating system, where they outlive this process."""
+        self._file.seek(0, 2)
+        for slot, record, _ in played:
+            offset = self._file.tell()
+            self._file.write(record.line())
+            self._note(slot, offset, record)
+        self._file.flush()
+
+    def records(self) -> Iterator[Record]:
+        """The latest record of each slot that has one, in order."""
+        for offset in self._offsets[self._offsets >= 0]:
+            self._file.seek(offset)
+            yield Record.model_validate(json.loads(self._file.readline()))
+
+    def _note(self, slot: int, offset: int, record: Record) -> None:
+        self._offsets[slot] = offset
+        self._failed[slot] = record.error is not None

@@ -1,0 +1,131 @@
+"""Reading a run."""
+
+import io
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from pydantic import ValidationError
+
+from agentbench.core.errors import DataError, UsageError
+from agentbench.evaluation.journal import parse_record
+from agentbench.evaluation.stored import FORMAT, Configuration, Record, RunFile, Summary
+from agentbench.evaluation.summary import Tally
+
+RUN_FILE = "run.json"
+EPISODES_FILE = "episodes.jsonl"
+
+
+def read_run_file(folder: Path) -> RunFile:
+    """The `run.json` of a folder."""
+    path = folder / RUN_FILE
+    try:
+        content = json.loads(path.read_bytes())
+        if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > FORMAT:
+            raise DataError(f"{path}: has format {content['format']}, which needs a newer agentbench")
+        return RunFile.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise DataError(f"{folder}: is not a run folder, since it has no {RUN_FILE}") from None
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read: {error.strerror}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "its top"
+        raise DataError(f"{path}: is not a run of agentbench; at {where}: {problem['msg'].lower()}") from None
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise DataError(f"{path}: is damaged: {error}") from None
+
+
+class Run:
+    """The result of `evaluate`. `Run.open(folder)` reads a stored one, finished or not."""
+
+    def __init__(self, file: RunFile, episodes: Path | bytes) -> None:
+        self._file, self._episodes = file, episodes
+        self.path = episodes.parent if isinstance(episodes, Path) else None
+        """Its folder, if it was stored."""
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> Self:
+        """The run in a folder."""
+        folder = Path(folder).expanduser()
+        run = cls(read_run_file(folder), folder / EPISODES_FILE)
+        if run._file.status == "running":
+            config = run.configuration
+            tallies = {
+                name: Tally(tasks=env.tasks, repeats=config.repeats) for name, env in config.environments.items()
+            }
+            for record in run.episodes():
+                tallies[record.env].add(record)
+            summary = {name: tally.summary() for name, tally in tallies.items()}
+            run._file = run._file.model_copy(update={"summary": summary})
+        return run
+
+    @property
+    def configuration(self) -> Configuration:
+        """The agent, seed, repeats and environments."""
+        return self._file.configuration
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Each environment's fingerprint."""
+        return self._file.fingerprints
+
+    @property
+    def summaries(self) -> dict[str, Summary]:
+        """Each environment's results."""
+        return self._file.summary
+
+    @property
+    def summary(self) -> Summary:
+        """The results of a run on one environment."""
+        if len(self.summaries) != 1:
+            raise UsageError("this run has several environments; read its summaries")
+        return next(iter(self.summaries.values()))
+
+    @property
+    def complete(self) -> bool:
+        """Whether every episode has a score."""
+        return all(summary.complete for summary in self.summaries.values())
+
+    def to_dict(self) -> dict[str, object]:
+        """What `run.json` holds."""
+        content: dict[str, object] = json.loads(self._file.text())
+        return content
+
+    def episodes(self) -> Iterator[Record]:
+        """The stored episodes, one at a time."""
+        if self._file.status == "running":
+            # Its process was killed, or still writes: an episode that failed may have a later line.
+            yield from {(record.env, record.task, record.repeat): record for record in self._read()}.values()
+            return
+        count = 0
+        for record in self._read():
+            count += 1
+            yield record
+        if count != (stored := sum(summary.episodes + summary.errors for summary in self.summaries.values())):
+            raise DataError(
+                f"{self._episodes!s}: has {count} episodes, not {stored}; run the evaluation again to mend it"
+            )
+
+    def _read(self) -> Iterator[Record]:
+        with self._open() as file:
+            for row, line in enumerate(file, 1):
+                record = parse_record(line)
+                if record and record.env in self.fingerprints:
+                    yield record
+                elif line.strip() and (line.endswith(b"\n") or self._file.status != "running"):
+                    raise DataError(f"{self._episodes!s}, row {row}: is damaged; run the evaluation again to mend it")
+
+    def _open(self) -> BinaryIO:
+        if isinstance(self._episodes, bytes):
+            return io.BytesIO(self._episodes)
+        try:
+            return self._episodes.open("rb")
+        except OSError as error:
+            raise DataError(f"{self._episodes}: cannot be read: {error.strerror}") from None
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{name}: {summary.score}" for name, summary in self.summaries.items())
+        return f"Run({self.configuration.agent.name} on {scores}{'' if self.complete else ', incomplete'})"

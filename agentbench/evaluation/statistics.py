@@ -1,0 +1,50 @@
+"""Means with 95% intervals. The task is the unit of sampling, since repeats of one task are not independent."""
+
+import math
+from collections.abc import Sequence
+
+from agentbench.evaluation.stored import Estimate
+
+_Z = 1.959963984540054
+
+
+def rate(task_rates: Sequence[float], episodes: int) -> Estimate:
+    """The mean of per-task rates, with Wilson's interval at the sample size that their spread is worth.
+
+    That size lies between the number of tasks (repeats always agree) and of episodes (repeats are independent).
+    """
+    tasks = len(task_rates)
+    mean = math.fsum(task_rates) / tasks
+    spread = math.fsum((value - mean) ** 2 for value in task_rates) / tasks
+    size = float(tasks)
+    if 0 < mean < 1 and tasks > 1 and episodes > tasks:
+        worth = mean * (1 - mean) * (tasks - 1) / spread * (_Z / _student(tasks)) ** 2 if spread else episodes
+        size = max(size, min(worth, episodes))
+    pull = _Z**2 / size
+    centre = (mean + pull / 2) / (1 + pull)
+    half = _Z * math.sqrt((mean * (1 - mean) + pull / 4) / size) / (1 + pull)
+    return Estimate(mean=mean, low=0.0 if mean == 0 else centre - half, high=1.0 if mean == 1 else centre + half)
+
+
+def average(task_means: Sequence[float]) -> Estimate:
+    """The mean of per-task means, with Student's interval. It is cut off at 0 and 1 if every value lies between."""
+    tasks = len(task_means)
+    mean = math.fsum(task_means) / tasks
+    if tasks == 1:
+        return Estimate(mean=mean, low=None, high=None)
+    variance = math.fsum((value - mean) ** 2 for value in task_means) / (tasks - 1)
+    half = _student(tasks) * math.sqrt(variance / tasks)
+    if min(task_means) >= 0 and max(task_means) <= 1:
+        return Estimate(mean=mean, low=max(0.0, mean - half), high=min(1.0, mean + half))
+    return Estimate(mean=mean, low=mean - half, high=mean + half)
+
+
+def pass_at(k: int, attempts: int, wins: int) -> float:
+    """The chance that `k` of a task's attempts, drawn without replacement, include a win."""
+    return 1 - math.comb(attempts - wins, k) / math.comb(attempts, k)
+
+
+def _student(tasks: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(tasks - 1, 0.975))

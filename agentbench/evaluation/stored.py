@@ -1,0 +1,187 @@
+"""The stored form of a run: `run.json`, and the lines of `episodes.jsonl`."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from agentbench.core.episode import Episode
+from agentbench.core.errors import describe
+from agentbench.core.imports import qualified_name
+
+FORMAT = 1
+OBJECT = "$object"
+"""The key under which a stored option names an object that JSON cannot hold."""
+
+_SECRET = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.IGNORECASE)
+
+
+class Stored(BaseModel):
+    """Frozen, and blind to keys that it does not know."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Tokens(Stored):
+    prompt: int = 0
+    completion: int = 0
+
+
+class Record(Stored):
+    """One episode. Its observations are not stored: replay gives them back."""
+
+    env: str
+    task: str
+    task_type: str
+    repeat: int
+    actions: list[Any]
+    rewards: list[float]
+    valid: list[bool]
+    score: float | None
+    """`None` after an error, which is no score."""
+    success: bool | None
+    tokens: Tokens
+    overflows: int
+    """How many turns' prompts did not fit the model's context."""
+    error: str | None
+    digest: str
+    replies: list[str | None] | None
+    """What a model wrote at each turn; `None` for agents that only give actions."""
+
+    @classmethod
+    def of(cls, env: str, episode: Episode) -> Self:
+        """The record of an episode that has ended."""
+        failure, last = episode.failure, episode.snapshots[-1]
+        replies = [step.reply for step in episode.steps]
+        spent = [*replies, failure] if failure else replies
+        return cls(
+            env=env,
+            task=episode.task,
+            task_type=episode.game.observe(last)[1]["task_type"],
+            repeat=episode.repeat,
+            actions=[_plain(reply.action) for reply in replies],
+            rewards=[step.reward for step in episode.steps],
+            valid=[not snapshot.reason for snapshot in episode.snapshots[1:]],
+            score=None if failure else last.score,
+            success=None if failure else last.success,
+            tokens=Tokens(
+                prompt=sum(reply.prompt_tokens for reply in spent),
+                completion=sum(reply.completion_tokens for reply in spent),
+            ),
+            overflows=sum(reply.overflow for reply in spent),
+            error=describe(failure.error) if failure and failure.error is not None else None,
+            digest=episode.digest,
+            replies=[reply.text for reply in replies] if any(reply.text is not None for reply in replies) else None,
+        )
+
+    def line(self) -> bytes:
+        """Its line of `episodes.jsonl`. It is ASCII, so that any text survives and no reader finds a second line."""
+        return json.dumps(self.model_dump(), separators=(",", ":")).encode() + b"\n"
+
+
+class Estimate(Stored):
+    """A mean over tasks, with its 95% interval. One task gives no interval for a graded score."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+    def __str__(self) -> str:
+        interval = "" if self.low is None else f" [{self.low:.3f}, {self.high:.3f}]"
+        return f"{self.mean:.3f}{interval}"
+
+
+class Scores(Stored):
+    """The results on some tasks. Episodes that ended in an error are left out."""
+
+    tasks: int
+    episodes: int
+    score: Estimate | None
+    success: Estimate | None
+
+
+class Summary(Scores):
+    """The results on one environment."""
+
+    pass_at: dict[int, Estimate]
+    by_type: dict[str, Scores]
+    turns: int
+    invalid_turns: int
+    tokens: Tokens
+    overflows: int
+    errors: int
+    unplayed: int
+    common_errors: dict[str, int]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every episode has a score."""
+        return not self.errors and not self.unplayed
+
+
+class AgentConfig(Stored):
+    name: str
+    settings: dict[str, Any]
+    privileged: bool
+
+
+class EnvConfig(Stored):
+    id: str
+    arguments: dict[str, Any]
+    chat: dict[str, Any]
+    """The chat layer that the agent was given, without its skill texts."""
+    tasks: int
+    tasks_digest: str
+    higher_is_better: bool
+    verifiable: bool
+
+
+class Configuration(Stored):
+    agent: AgentConfig
+    seed: int
+    repeats: int
+    environments: dict[str, EnvConfig]
+    """By the name that their episodes carry as `env`."""
+
+
+class RunFile(Stored):
+    """`run.json`."""
+
+    format: int = FORMAT
+    status: Literal["running", "incomplete", "complete"]
+    configuration: Configuration
+    fingerprints: dict[str, str]
+    versions: dict[str, str]
+    timings: dict[str, float]
+    summary: dict[str, Summary]
+
+    def text(self) -> str:
+        """The file's content."""
+        return json.dumps(self.model_dump(), indent=2) + "\n"
+
+
+def storable(value: Any) -> Any:
+    """Options as JSON holds them, without secrets: neither an `api_key` nor the password in a URL."""
+    if isinstance(value, Mapping):
+        return {str(key): storable(item) for key, item in value.items() if not _SECRET.search(str(key))}
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    if isinstance(value, str) and value.startswith(("http://", "https://")):
+        from agentbench.core.http import public_url
+
+        return public_url(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if value is None or isinstance(value, str | int | float) else {OBJECT: qualified_name(value)}
+
+
+def _plain(action: Any) -> Any:
+    if isinstance(action, str):
+        return str(action)
+    return np.asarray(action).tolist()

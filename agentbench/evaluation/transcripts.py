@@ -1,0 +1,100 @@
+"""`export`: a run's episodes as chat transcripts for fine-tuning."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from agentbench.core import registry
+from agentbench.core.atomic import atomic_write
+from agentbench.core.chat import Chat, Layout
+from agentbench.core.env import AnyEnv
+from agentbench.core.episode import Episode
+from agentbench.core.errors import DataError, UsageError
+from agentbench.core.progress import progress
+from agentbench.evaluation.replay import replay
+from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
+from agentbench.evaluation.stored import OBJECT
+
+
+def export(
+    run: Run | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    only_success: bool = False,
+    layout: Layout | None = None,
+    env_options: Mapping[str, Any] | None = None,
+) -> int:
+    """Write a run's transcripts as JSON Lines, and return how many lines that took.
+
+    Each episode is replayed and checked against its digest; those that ended in an error are left out.
+
+    Args:
+        run: A run, or its folder.
+        out: The file to write. It appears whole or not at all.
+        only_success: Keep only the episodes that succeeded.
+        layout: A chat layout other than the run's.
+        env_options: Where the data is now, or an object that the run could not store.
+    """
+    run = run if isinstance(run, Run) else Run.open(run)
+    target = Path(out).expanduser()
+    if target.is_dir():
+        raise UsageError(f"{target}: is a folder; name the file to write")
+    if target.name in (RUN_FILE, EPISODES_FILE) and (target.parent / RUN_FILE).exists():
+        raise UsageError(f"{target}: belongs to a run; write the transcripts to another file")
+    games = {name: remake(run, name, env_options or {}) for name in run.configuration.environments}
+    lines = 0
+    total = sum(summary.episodes + summary.errors for summary in run.summaries.values())
+    with atomic_write(target) as file, progress("Exporting", total=total, unit="episode") as bar:
+        for record in run.episodes():
+            bar.update()
+            if record.error is not None or (only_success and not record.success):
+                continue
+            game = games[record.env]
+            if game.chat is None:
+                raise UsageError(f"{game.id} is not a text environment, so it has no transcripts")
+            facts = record.model_dump(include={"env", "task", "task_type", "repeat", "score", "success"})
+            for sample in _samples(game.chat.replace(layout=layout or game.chat.layout), replay(game, record)):
+                file.write(json.dumps(sample | facts).encode() + b"\n")
+                lines += 1
+    return lines
+
+
+def remake(run: Run, name: str, changes: Mapping[str, Any]) -> AnyEnv:
+    """One of a run's environments, as its agent had it."""
+    config = run.configuration.environments[name]
+    arguments = {**config.arguments, **changes}
+    for key, value in arguments.items():
+        if isinstance(value, dict) and OBJECT in value:
+            raise UsageError(f"the run's {key} was the object {value[OBJECT]}; give it again as an environment option")
+    game = registry.make(config.id, arguments)
+    if game.fingerprint != run.fingerprints[name]:
+        raise DataError(f"{config.id} now has other data or arguments than in the run; set those that it had")
+    if game.chat is not None:
+        game.chat = game.chat.replace(**config.chat)
+    return game
+
+
+def _samples(chat: Chat, episode: Episode) -> Iterator[dict[str, Any]]:
+    """One sample for the episode if each prompt extends the one before, and else one for each turn."""
+    steps = episode.steps
+    whole = chat.layout != "rebuild" and (chat.window is None or chat.window >= len(steps) - 1)
+    for turn in range(len(steps) - 1 if whole else 0, len(steps)):
+        step = steps[turn]
+        messages = chat.messages(steps[:turn], step.observation, step.info)
+        said = chat.text(step.reply)
+        if messages[-1]["role"] != "assistant":
+            messages.append({"role": "assistant", "content": ""})
+        before = len(messages[-1]["content"])
+        messages[-1]["content"] += said
+        if whole and chat.layout == "continue":
+            spans, start = [], 0
+            for earlier, following in zip(steps, [*steps[1:], None], strict=True):
+                spans.append([len(messages) - 1, start, start := start + len(chat.text(earlier.reply))])
+                start += len(chat.show(following.observation, following.info)) if following else 0
+        elif whole:
+            spans = [[at, 0, len(each["content"])] for at, each in enumerate(messages) if each["role"] == "assistant"]
+        else:
+            spans = [[len(messages) - 1, before, before + len(said)]]
+        yield {"messages": messages, "agent_spans": spans}

@@ -1,0 +1,81 @@
+"""Playing a job's episodes here, or on worker processes."""
+
+import itertools
+import os
+import pickle
+import threading
+import time
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+
+import cloudpickle
+
+from agentbench.core.errors import AgentBenchError, UsageError, describe
+from agentbench.evaluation.job import Job, Played
+
+_SMALLEST_SHIPMENT = 8
+
+# A worker's job: pickled until its first episodes arrive, so that an error in building it reaches the caller.
+_job: Job | bytes = b""
+
+
+def play(job: Job, slots: Sequence[int], workers: int) -> Generator[list[Played], None, None]:
+    """The outcomes of these slots, in groups as they finish."""
+    size = job.player.batch_size
+    if workers == 1 or len(slots) <= size:
+        yield from map(job.play, _split(slots, size))
+        return
+    # A whole number of the agent's batches, so that each holds the same episodes whatever the number of workers.
+    batches = max(1, min(_SMALLEST_SHIPMENT // size, len(slots) // (size * workers)))
+    yield from _play_apart(job, _split(slots, size * batches), workers)
+
+
+def _split(slots: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+    return (slots[start : start + size] for start in range(0, len(slots), size))
+
+
+def _play_apart(job: Job, parts: Iterator[Sequence[int]], workers: int) -> Iterator[list[Played]]:
+    import loky
+
+    try:
+        pickled = cloudpickle.dumps(job)
+    except Exception as error:
+        cause = f"the agent and environment cannot be sent to workers ({describe(error, 200)})"
+        raise UsageError(f"{cause}; name the agent as package.module:Class, or use one worker") from error
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, loky.cpu_count() // workers))
+    pool = loky.ProcessPoolExecutor(
+        workers, initializer=_start_worker, initargs=(pickled, os.getpid()), env={"OMP_NUM_THREADS": threads}
+    )
+    running: set[Future[list[Played]]] = set()
+    try:
+        while True:
+            running |= {pool.submit(_play, part) for part in itertools.islice(parts, 2 * workers - len(running))}
+            if not running:
+                return
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in sorted(finished, key=lambda future: future.exception() is not None):
+                yield future.result()
+    except BrokenExecutor as error:
+        raise AgentBenchError("a worker process died, perhaps for lack of memory; run again with fewer") from error
+    finally:
+        pool.shutdown(kill_workers=bool(running))
+
+
+def _start_worker(pickled: bytes, parent: int) -> None:
+    global _job
+    _job = pickled
+
+    def leave_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+def _play(slots: Sequence[int]) -> list[Played]:
+    global _job
+    job: Job = pickle.loads(_job) if isinstance(_job, bytes) else _job
+    _job = job
+    return job.play(slots)

@@ -1,0 +1,40 @@
+"""What the language-model agents share: decoding options, and shorter prompts for a full context."""
+
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from agentbench.core.chat import Message
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import AgentBenchError, UsageError
+from agentbench.core.options import Options
+from agentbench.evaluation.agent import Turn
+
+
+class ContextOverflowError(AgentBenchError):
+    """Even the task and the latest turn alone do not fit the model's context."""
+
+
+class Decoding(Options):
+    """The options of every language-model agent."""
+
+    temperature: float = Field(default=0.0, ge=0)
+    """0 decodes greedily."""
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    """Sample among the likeliest tokens that add up to this probability."""
+    max_tokens: int = Field(default=500, ge=1)
+    """The most tokens of one reply."""
+
+
+def require_text(game: AnyEnv, agent: str) -> None:
+    """Refuse an environment that a language model cannot read."""
+    if game.chat is None:
+        raise UsageError(f"{agent} agents need a text environment, which {game.id} is not")
+
+
+def shrinking_prompts(turn: Turn) -> Iterator[list[Message]]:
+    """The turn's prompt, then ever shorter ones: each drops the oldest quarter of the turns that are left."""
+    yield turn.messages
+    shown = min(len(turn.history), turn.chat.window or len(turn.history))
+    while shown := shown * 3 // 4:
+        yield turn.chat.replace(window=shown).messages(turn.history, turn.observation, turn.info)

@@ -1,0 +1,78 @@
+"""The scripted agents that suit every family, and the way to a family's own."""
+
+import copy
+import importlib
+import importlib.util
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentbench.core import registry
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import DeadEndError, NoOracleError, UsageError
+from agentbench.core.options import Options
+from agentbench.evaluation.agent import Agent, Turn
+
+
+class Random:
+    """Draws among the admissible actions, or else from the action space."""
+
+    def act(self, turns: Sequence[Turn]) -> list[Any]:
+        return [_draw(turn) for turn in turns]
+
+
+class Oracle:
+    """Asks the environment. At a dead end it plays on at random, so the episode ends as the loss that it is."""
+
+    privileged = True
+
+    def act(self, turns: Sequence[Turn]) -> list[Any]:
+        return [self._action(turn) for turn in turns]
+
+    @staticmethod
+    def _action(turn: Turn) -> Any:
+        try:
+            return turn.env.oracle_action()
+        except DeadEndError:
+            return _draw(turn)
+        except NoOracleError as error:
+            raise UsageError(f"{error}; choose another agent") from error
+
+
+def _draw(turn: Turn) -> Any:
+    if admissible := turn.info.get("admissible_actions"):
+        return turn.rng.choice(admissible)
+    space = copy.deepcopy(turn.action_space)
+    space.seed(turn.rng.bits())
+    return space.sample()
+
+
+def _family_agent(game: AnyEnv, name: str) -> Agent | None:
+    """An instance of the class `name` in the module that is called after the environment's family, if there is one."""
+    entry = registry.lookup(game.id)
+    module = entry and f"{__package__}.{entry.family}"
+    kind = getattr(importlib.import_module(module), name, None) if module and importlib.util.find_spec(module) else None
+    return kind() if kind else None
+
+
+def _refuse_options(name: str, options: Mapping[str, Any]) -> None:
+    Options.parse(f"the {name} agent", options)
+
+
+def build_random(game: AnyEnv, _: str, options: Mapping[str, Any]) -> Agent:
+    """The `random` agent."""
+    _refuse_options("random", options)
+    return _family_agent(game, "Random") or Random()
+
+
+def build_heuristic(game: AnyEnv, _: str, options: Mapping[str, Any]) -> Agent:
+    """The `heuristic` agent."""
+    _refuse_options("heuristic", options)
+    if agent := _family_agent(game, "Heuristic"):
+        return agent
+    raise UsageError(f"{game.id} has no heuristic agent; choose another")
+
+
+def build_oracle(game: AnyEnv, _: str, options: Mapping[str, Any]) -> Agent:
+    """The `oracle` agent."""
+    _refuse_options("oracle", options)
+    return Oracle()

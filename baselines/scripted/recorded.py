@@ -1,0 +1,83 @@
+"""The `actions:FILE` agent, which plays actions that were chosen elsewhere."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from agentbench.core.digest import digest
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import DataError, UsageError, brief
+from agentbench.core.files.rows import Row, read_rows
+from agentbench.core.history import Reply
+from agentbench.core.options import Options
+from agentbench.evaluation.agent import Turn
+
+
+class Recorded:
+    """Each row has `task` and `actions`. A task's rows are its repeats in order, unless they have a `repeat`."""
+
+    def __init__(self, path: Path, game: AnyEnv) -> None:
+        self._name = path.name
+        self._scripts: dict[tuple[str, int], list[Any]] = {}
+        seen: Counter[str] = Counter()
+        for row in read_rows(path, ("task", "actions")):
+            if row.fields.get("env", game.id) != game.id and str(row.fields["env"]).startswith("agentbench/"):
+                continue
+            task = _task(row, game)
+            key = (task, _repeat(row, seen[task]))
+            if key in self._scripts:
+                raise row.error(f"repeat {key[1]} of the task {task!r} is given twice")
+            self._scripts[key] = _actions(row)
+            seen[task] += 1
+        self.settings = {"content": digest(sorted(self._scripts.items()))}
+
+    def act(self, turns: Sequence[Turn]) -> list[Reply]:
+        return [self._reply(turn) for turn in turns]
+
+    def _reply(self, turn: Turn) -> Reply:
+        script = self._scripts.get(turn.key[1:])
+        if script is None:
+            return Reply(error=DataError(f"{self._name} has no row for this task and repeat"))
+        if len(turn.history) >= len(script):
+            return Reply(error=DataError(f"{self._name} runs out of actions before the episode is over"))
+        return Reply(script[len(turn.history)])
+
+
+def _task(row: Row, game: AnyEnv) -> str:
+    task = row.fields.get("task")
+    if type(task) not in (str, int):
+        raise row.error("has no 'task'; each row needs a task id and its list of 'actions'")
+    try:
+        game.begin(task := str(task).strip())
+    except UsageError as error:
+        raise row.error(str(error)) from None
+    return task
+
+
+def _repeat(row: Row, default: int) -> int:
+    repeat = row.fields.get("repeat")
+    if repeat in (None, ""):
+        return default
+    if not (str(repeat).strip().isdecimal() and len(str(repeat)) < 10):
+        raise row.error(f"'repeat' must be a whole number from 0, not {brief(repeat)}")
+    return int(str(repeat))
+
+
+def _actions(row: Row) -> list[Any]:
+    actions = row.fields.get("actions")
+    if isinstance(actions, str):
+        try:
+            actions = json.loads(actions)
+        except (ValueError, RecursionError):
+            raise row.error(f"'actions' must be a JSON list, not {brief(actions)}") from None
+    if not isinstance(actions, list):
+        raise row.error(f"'actions' must be a list, not {brief(actions)}")
+    return actions
+
+
+def build(game: AnyEnv, file: str, options: Mapping[str, Any]) -> Recorded:
+    """The `actions:FILE` agent."""
+    Options.parse("the actions agent", options)
+    return Recorded(Path(file).expanduser(), game)

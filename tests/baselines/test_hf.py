@@ -1,0 +1,151 @@
+"""The agents on a real model: in this process, and behind a real server."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import httpx
+import pytest
+
+from agentbench import UsageError, evaluate
+from agentbench.baselines.models.prompts import Decoding
+from agentbench.core.rng import Rng
+from tests.toy import Count
+
+pytestmark = pytest.mark.slow
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+PROMPTS = ["The capital of France is", "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11,", "Röntgen was"]
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def loaded():
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32), AutoTokenizer.from_pretrained(MODEL)
+
+
+@pytest.fixture(scope="module")
+def tiny(loaded, tmp_path_factory):
+    """A random model with learned positions, a context of 96 tokens and no chat template."""
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    folder = tmp_path_factory.mktemp("tiny")
+    config = GPT2Config(vocab_size=len(loaded[1]), n_positions=96, n_embd=16, n_layer=1, n_head=1, eos_token_id=2)
+    GPT2LMHeadModel(config).save_pretrained(folder)
+    loaded[1].save_pretrained(folder)
+    (folder / "chat_template.jinja").unlink()
+    return folder
+
+
+def test_batched_decoding_equals_transformers_own_and_stops_row_by_row(loaded, device):
+    from agentbench.baselines.models.generation import Request, generate
+
+    model, tokenizer = loaded[0].to(device), loaded[1]
+    expected = []
+    for prompt in PROMPTS:
+        inputs = tokenizer(prompt, return_tensors="pt").to(device)
+        output = model.generate(**inputs, max_new_tokens=12, do_sample=False)
+        expected.append(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
+    requests = [Request(tokenizer(prompt)["input_ids"], 0, (" 13",)) for prompt in PROMPTS]
+    texts = [text for text, _ in generate(model, tokenizer, requests, Decoding(max_tokens=12))]
+    assert texts == [expected[0], " 12, 13", expected[2]]
+
+
+def test_a_rows_sample_depends_on_its_key_and_not_on_the_batch(loaded, device):
+    from agentbench.baselines.models.generation import Request, generate
+
+    model, tokenizer = loaded[0].to(device), loaded[1]
+    options = Decoding(max_tokens=8, temperature=1)
+    requests = [Request(tokenizer(prompt)["input_ids"], seed, ()) for seed in (0, 1) for prompt in PROMPTS]
+    together = generate(model, tokenizer, requests, options)
+    assert together == [generate(model, tokenizer, [request], options)[0] for request in requests]
+    assert together[:3] != together[3:]
+
+
+def test_samples_follow_the_tempered_nucleus():
+    import torch
+    from scipy.stats import chisquare
+
+    from agentbench.baselines.models.generation import _choose
+
+    logits = 2 * torch.tensor([0.0, 0.05, 0.5, 0.15, 0.3]).log().repeat(4000, 1)
+    counts = Counter(_choose(logits, [Rng(row) for row in range(4000)], Decoding(temperature=2, top_p=0.9)).tolist())
+    assert set(counts) == {2, 3, 4}
+    assert chisquare([counts[2], counts[3], counts[4]], [4000 * p / 0.95 for p in (0.5, 0.15, 0.3)]).pvalue > 0.001
+
+
+def test_a_full_context_is_counted_and_never_a_wrong_answer(tiny):
+    options = {"plain": True, "max_tokens": 20, "temperature": 1}
+    summary = evaluate(Count(), f"hf:{tiny}", agent_options=options, limit=2).summary
+    assert summary.complete
+    assert summary.overflows > 0
+    summary = evaluate(Count(), f"hf:{tiny}", agent_options=options | {"context": 24}, limit=2).summary
+    assert (summary.errors, summary.overflows, summary.score) == (2, 2, None)
+
+
+def test_workers_give_the_same_episodes():
+    options = {"plain": True, "max_tokens": 4, "temperature": 1, "batch_size": 2}
+    runs = [evaluate("searchqa", f"hf:{MODEL}", agent_options=options, limit=4, workers=count) for count in (1, 2)]
+    assert runs[0].complete
+    assert list(runs[0].episodes()) == list(runs[1].episodes())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({}, "has no chat template"), ({"plain": True}, "fills the context of 96"), ({"device": "cuda:99"}, "device")],
+)
+def test_mistakes_are_named(tiny, options, message):
+    with pytest.raises(UsageError, match=message):
+        evaluate(Count(), f"hf:{tiny}", agent_options=options)
+
+
+def test_a_folder_without_a_model_is_named(tmp_path):
+    with pytest.raises(UsageError, match="cannot load"):
+        evaluate(Count(), f"hf:{tmp_path}")
+
+
+@contextlib.contextmanager
+def model_server(log):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    program = Path(sys.executable).with_name("transformers")
+    command = [program, "serve", MODEL, "--host", "127.0.0.1", "--port", str(port), "--dtype", "float32"]
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
+        try:
+            for _ in range(600):
+                assert server.poll() is None, log.read_text()
+                with contextlib.suppress(httpx.TransportError):
+                    if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
+                        break
+                time.sleep(0.3)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def test_real_questions_get_the_same_replies_in_process_and_from_a_real_server(real_data, tmp_path, device):
+    task = {"env_options": {"data": real_data / "searchqa" / "nq-open-oracle.jsonl.xz", "max_turns": 2}, "limit": 3}
+    options = {"max_tokens": 16, "layout": "turns"}
+    local = evaluate("searchqa", f"hf:{MODEL}", agent_options=options | {"device": device, "dtype": "float32"}, **task)
+    with model_server(tmp_path / "log") as url:
+        served = evaluate("searchqa", f"openai:{MODEL}", agent_options=options | {"base_url": url}, **task)
+    assert (local.complete, served.complete) == (True, True)
+    assert all(all(record.replies) for record in local.episodes())
+    assert [record.replies for record in local.episodes()] == [record.replies for record in served.episodes()]
+    assert local.summary.tokens.prompt == served.summary.tokens.prompt > 0

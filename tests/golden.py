@@ -1,0 +1,30 @@
+"""The golden digests of every id. `python -m tests.golden` adds those of new ids, and changes no other."""
+
+import json
+import sys
+from pathlib import Path
+
+import gymnasium
+
+import agentbench
+from agentbench.core.digest import digest
+
+GOLDEN = Path(__file__).with_name("golden.json")
+
+
+def golden_digests(env_id):
+    digests = {split: gymnasium.make(env_id, split=split).fingerprint for split in ("train", "dev", "test")}
+    for rules in ("upstream", "strict"):
+        for agent in ("oracle", "random"):
+            run = agentbench.evaluate(env_id, agent, env_options={"rules": rules}, limit=24)
+            digests[f"{agent}, {rules}"] = digest([record.digest for record in run.episodes()])
+    return digests
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--print"]:
+        print(json.dumps(golden_digests(sys.argv[2])))
+    else:
+        known = json.loads(GOLDEN.read_text()) if GOLDEN.exists() else {}
+        new = {entry.id: golden_digests(entry.id) for entry in agentbench.list_envs() if entry.id not in known}
+        GOLDEN.write_text(json.dumps(known | new, indent=2) + "\n")

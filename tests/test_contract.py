@@ -1,0 +1,317 @@
+"""What every registered environment promises. A new family inherits these tests by being registered."""
+
+import copy
+import json
+import os
+import pickle
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.error import ResetNeeded
+from gymnasium.utils.env_checker import check_env
+from hypothesis import given
+from hypothesis import strategies as st
+
+import agentbench
+from agentbench.core.digest import digest, encode
+from agentbench.core.spaces import TextSpace
+from tests.conftest import ROOT
+from tests.golden import GOLDEN, golden_digests
+
+IDS = [entry.id for entry in agentbench.list_envs()]
+INFO_TYPES = {"task": str, "task_type": str, "reason": str, "turn": int, "valid": bool, "success": bool, "score": float}
+NON_ASCII = ["<search>Röntgen 北京 “x” 🙂</search>", "search[café ™]", "go to é\u2028\ud800"]
+
+
+@pytest.fixture(params=IDS, scope="module")
+def env_id(request):
+    return request.param
+
+
+@pytest.fixture
+def game(env_id):
+    return gymnasium.make(env_id, split="test")
+
+
+@pytest.fixture(scope="module")
+def scripts(env_id):
+    """(task, actions) of whole episodes: won, lost and out of turns."""
+    runs = [agentbench.evaluate(env_id, agent, limit=4) for agent in ("oracle", "heuristic", "random")]
+    return [(record.task, record.actions) for run in runs for record in run.episodes()]
+
+
+def play(env, task, actions):
+    return encode([env.reset(options={"task": task}), *map(env.step, actions)])
+
+
+def text_only(game):
+    if not isinstance(game.action_space, TextSpace):
+        pytest.skip("not a text environment")
+
+
+def test_make_adds_no_wrapper_and_passes_gymnasiums_checker(env_id):
+    env = gymnasium.make(f"agentbench:{env_id}")
+    assert env is env.unwrapped
+    assert env.id == env_id
+    check_env(env)
+
+
+def test_task_ids_are_unique_text_and_splits_are_disjoint(env_id):
+    splits = {split: list(gymnasium.make(env_id, split=split).task_ids) for split in ("train", "dev", "test", "all")}
+    assert all(type(task) is str and task for task in splits["all"])
+    assert len(set(splits["all"])) == len(splits["all"])
+    assert sorted(splits["train"] + splits["dev"] + splits["test"]) == sorted(splits["all"])
+    assert list(gymnasium.make(env_id).task_ids) == splits["train"]
+
+
+def test_a_task_is_the_same_in_every_split_that_holds_it(env_id, game, scripts):
+    everything = gymnasium.make(env_id, split="all")
+    assert all(play(everything, *script) == play(game, *script) for script in scripts)
+
+
+def test_the_seed_only_chooses_the_task(game):
+    count = len(game.task_ids)
+    for seed in (0, 3, count + 3, 2**70):
+        assert encode(game.reset(seed=seed)) == encode(game.reset(options={"task": game.task_ids[seed % count]}))
+
+
+@pytest.mark.parametrize("rules", ["upstream", "strict"])
+def test_info_has_one_type_per_key_and_observations_fit_the_space(env_id, scripts, rules):
+    game = gymnasium.make(env_id, split="test", rules=rules)
+    kinds = set()
+    for task, actions in scripts:
+        observation, info = game.reset(options={"task": task if task in game.task_ids else game.task_ids[0]})
+        for turn, action in enumerate([*actions, None]):
+            assert observation in game.observation_space
+            assert {key: type(info[key]) for key in INFO_TYPES} == INFO_TYPES
+            assert (info["turn"], info["valid"]) == (turn, not info["reason"])
+            kinds.add(tuple((key, type(value)) for key, value in info.items()))
+            if action is None or game.snapshot().done:
+                break
+            observation, reward, terminated, truncated, info = game.step(action)
+            assert (type(reward), type(terminated), type(truncated)) == (float, bool, bool)
+    assert len(kinds) == 1
+
+
+def test_snapshot_and_restore_at_every_turn(env_id, game, scripts):
+    other = gymnasium.make(env_id, split="test")
+    for task, actions in scripts:
+        seen, saved, results = [game.reset(options={"task": task})], [game.snapshot()], []
+        for action in actions:
+            results.append(game.step(action))
+            seen.append((results[-1][0], results[-1][4]))
+            saved.append(game.snapshot())
+        for turn in reversed(range(len(saved))):
+            hash(saved[turn])  # It holds nothing mutable.
+            stored = pickle.dumps(saved[turn])
+            assert len(stored) < 16_000
+            assert encode(other.restore(pickle.loads(stored))) == encode(seen[turn])
+            assert encode([other.step(action) for action in actions[turn:]]) == encode(results[turn:])
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_keeps_the_episode_and_goes_its_own_way(game, scripts, clone):
+    task, actions = scripts[0]
+    game.reset(seed=5)
+    game.reset(options={"task": task})
+    game.step(actions[0])
+    twin = clone(game)
+    assert encode([twin.step(action) for action in actions[1:]]) == encode([game.step(a) for a in actions[1:]])
+    assert encode(twin.reset()) == encode(game.reset())
+    assert len(pickle.dumps(game)) < 30_000
+
+
+def test_a_pickle_and_a_snapshot_work_in_another_process(game, scripts, tmp_path):
+    task, actions = scripts[0]
+    game.reset(options={"task": task})
+    start = game.snapshot()
+    game.step(actions[0])
+    (tmp_path / "sent").write_bytes(pickle.dumps((game, start, actions)))
+    expected = digest([game.step(action) for action in actions[1:]], game.restore(start))
+    code = (
+        "import pickle; from agentbench.core.digest import digest;"
+        "game, start, actions = pickle.load(open('sent', 'rb'));"
+        "print(digest([game.step(action) for action in actions[1:]], game.restore(start)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == expected
+
+
+def test_threads_do_not_disturb_each_other(env_id, game, scripts):
+    expected = [play(game, *script) for script in scripts]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            found = list(threads.map(lambda script: play(gymnasium.make(env_id, split="test"), *script), scripts * 3))
+    finally:
+        sys.setswitchinterval(interval)
+    assert found == expected * 3
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_vector_environments_equal_single_ones(env_id, game, mode):
+    text = isinstance(game.action_space, TextSpace)
+    extra = {"shared_memory": False, "context": "spawn"} if mode == "async" else {}
+    vector = gymnasium.make_vec(env_id, 2, vectorization_mode=mode, vector_kwargs=extra, split="test", max_turns=3)
+    singles = [gymnasium.make(env_id, split="test", max_turns=3) for _ in range(2)]
+    try:
+        observations, _ = vector.reset(seed=7)
+        expected = [single.reset(seed=7 + slot)[0] for slot, single in enumerate(singles)]
+        game.action_space.seed(0)
+        for turn in range(9):
+            assert encode(list(gymnasium.vector.utils.iterate(vector.observation_space, observations))) == encode(
+                expected
+            )
+            actions = tuple(NON_ASCII[(turn + slot) % 3] if text else game.action_space.sample() for slot in range(2))
+            observations, rewards, _, _, infos = vector.step(actions)
+            for slot, single in enumerate(singles):
+                result = (*single.reset(), 0.0) if single.snapshot().done else single.step(actions[slot])
+                expected[slot], info = result[0], single.observe(single.snapshot())[1]
+                assert [infos[key][slot] for key in INFO_TYPES] == [info[key] for key in INFO_TYPES]
+                assert rewards[slot] == (result[1] if len(result) == 5 else 0)
+    finally:
+        vector.close()
+
+
+@pytest.mark.parametrize("rules", ["upstream", "strict"])
+def test_any_text_is_a_safe_action(env_id, scripts, rules):
+    game = gymnasium.make(env_id, split="test", rules=rules)
+    text_only(game)
+    real = sorted({action for _, actions in scripts for action in actions})
+    pieces = sorted({piece for action in real for piece in (*action.split(), action[:8], action[-9:])})
+    anything = st.text(st.characters(), max_size=30)
+    mixed = st.lists(st.sampled_from(pieces) | anything | st.sampled_from([" ", "9" * 5000, "-1"]), max_size=6)
+    actions = anything | st.sampled_from(real) | mixed.map("".join) | mixed.map(" ".join)
+
+    @given(st.integers(0, 10_000), st.lists(actions, max_size=8))
+    def run(seed, script):
+        game.reset(seed=seed)
+        for turn, action in enumerate(script, 1):
+            saved = game.snapshot()
+            observation, reward, terminated, truncated, info = result = game.step(action)
+            assert (type(observation), info["turn"]) == (str, turn)
+            assert np.isfinite(reward)
+            assert not (terminated and truncated)
+            game.restore(saved)
+            assert game.step(action) == result
+            if terminated or truncated:
+                break
+
+    run()
+
+
+def test_an_empty_or_huge_text_uses_up_a_turn(game, scripts):
+    text_only(game)
+    task, (good, *_) = scripts[0]
+    for action, reason in (("", ""), (good + " " * 2**20, "1 MiB"), (good + "é" * 2**19, "1 MiB")):
+        game.reset(options={"task": task})
+        _, reward, terminated, _, info = game.step(action)
+        assert (reward, terminated, info["valid"], info["turn"]) == (0, False, False, 1)
+        assert reason in info["reason"]
+
+
+def test_misuse_raises(game, scripts):
+    task, actions = scripts[0]
+    with pytest.raises(ResetNeeded):
+        game.step(actions[0])
+    game.reset(options={"task": task})
+    for wrong in (None, b"look", {"a": 1}):
+        with pytest.raises(TypeError):
+            game.step(wrong)
+    assert game.snapshot().turn == 0
+    for action in actions:
+        game.step(action)
+    with pytest.raises(ResetNeeded):
+        game.step(actions[0])
+    with pytest.raises(agentbench.UsageError, match="no task 'nowhere'"):
+        game.reset(options={"task": "nowhere"})
+
+
+def test_max_turns_truncates(env_id, game):
+    text_only(game)
+    short = gymnasium.make(env_id, max_turns=2)
+    short.reset(seed=0)
+    assert [short.step("nonsense")[2:4] for _ in range(2)] == [(False, False), (False, True)]
+
+
+def test_the_fingerprint_follows_what_decides_episodes(env_id, game):
+    def fingerprint(**arguments):
+        return gymnasium.make(env_id, **{"split": "test", **arguments}).fingerprint
+
+    same = ({"render_mode": game.metadata["render_modes"][0]}, {"max_turns": game.max_turns}, {"data": "builtin"})
+    assert {fingerprint(**arguments) for arguments in same} == {game.fingerprint}
+    others = ({"split": "dev"}, {"max_turns": game.max_turns + 1}, {"rules": "strict"}, {"world_seed": 1})
+    assert len({game.fingerprint, *(fingerprint(**arguments) for arguments in others)}) == 5
+    game.reset(seed=0)
+    with pytest.raises(agentbench.UsageError, match="fingerprint"):
+        gymnasium.make(env_id, split="dev").restore(game.snapshot())
+
+
+def test_wrong_arguments_are_named(env_id):
+    for arguments, message in (
+        ({"max_turn": 3}, "did you mean 'max_turns'"),
+        ({"max_turns": 0}, "max_turns=0"),
+        ({"split": "tset"}, "no split 'tset'"),
+        ({"rules": "loose"}, "'upstream' or 'strict'"),
+        ({"data": "/no/such/file"}, "/no/such/file"),
+    ):
+        with pytest.raises(agentbench.AgentBenchError, match=message):
+            gymnasium.make(env_id, **arguments)
+
+
+def test_every_argument_has_help(game):
+    assert all(game.Options.help(name) for name in game.Options.model_fields)
+
+
+def test_the_global_generators_are_left_alone(env_id, scripts):
+    before = random.getstate(), np.random.get_state()[1].tobytes()  # noqa: NPY002
+    play(gymnasium.make(env_id, split="test"), *scripts[-1])
+    assert (random.getstate(), np.random.get_state()[1].tobytes()) == before  # noqa: NPY002
+
+
+def test_the_oracle_beats_the_heuristic_which_beats_chance(env_id):
+    rates = [
+        agentbench.evaluate(env_id, name, limit=40).summary.success.mean for name in ("random", "heuristic", "oracle")
+    ]
+    assert rates[0] < rates[1] <= rates[2] == 1
+
+
+def test_chat_shows_each_layout_and_reads_its_own_replies(game, scripts):
+    text_only(game)
+    task, actions = scripts[0]
+    for layout in ("turns", "rebuild", "continue"):
+        game.chat = game.chat.replace(layout=layout)
+        batch = agentbench.Batch(game, [task], group_size=1)
+        opening = batch.active[0].observation
+        for action in actions:
+            shown = "".join(message["content"] for message in batch.messages()[0])
+            assert opening.strip() in shown
+            assert batch.active[0].observation.strip() in shown
+            reply = game.chat.text(agentbench.Reply(action)) + " and so on"
+            batch.step([agentbench.Reply(game.chat.action(reply), text=reply)])
+        assert batch.groups[0][0].info["success"]
+    assert game.chat.skill(batch.groups[0][0].info["task_type"])
+
+
+def test_the_determinism_check_passes(env_id):
+    assert agentbench.check(env_id, episodes=4, turns=20)
+
+
+def test_golden_digests(env_id):
+    """If this fails, the environment changed: keep the old behaviour under this id, and register a new version."""
+    assert golden_digests(env_id) == json.loads(GOLDEN.read_text())[env_id]
+
+
+def test_golden_digests_from_a_cold_cache_another_hash_seed_and_no_vector_instructions(env_id, tmp_path):
+    from numpy._core._multiarray_umath import __cpu_dispatch__
+
+    variables = {"PYTHONHASHSEED": "4242", "NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__)}
+    variables |= {"AGENTBENCH_CACHE": str(tmp_path), "LC_ALL": "C", "PYTHONUTF8": "0"}
+    command = [sys.executable, "-m", "tests.golden", "--print", env_id]
+    printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | variables)
+    assert json.loads(printed) == json.loads(GOLDEN.read_text())[env_id]

@@ -1,0 +1,30 @@
+"""The public surface. Names may be added here, and never removed."""
+
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+
+PUBLIC = {
+    "agentbench": """AgentBenchError Batch Chat DataError DeadEndError Env Episode Hit NoOracleError Reply Retriever Run
+        ServerError Snapshot Turn UsageError check evaluate export list_envs""",
+    "agentbench.graders": "GRADERS",
+    "agentbench.integrations.pytest_plugin": "assert_deterministic",
+}
+HEAVY = ("torch", "transformers", "scipy", "pyarrow", "pydantic", "httpx", "openai", "rank_bm25", "rich", "tqdm")
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_exports_are_pinned_and_hide_no_module(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    assert all(getattr(module, export) is not None for export in module.__all__)
+    assert not {each.name for each in pkgutil.iter_modules(getattr(module, "__path__", []))} & set(module.__all__)
+
+
+@pytest.mark.parametrize("module", ["agentbench", "agentbench.cli"])
+def test_importing_loads_nothing_heavy(module):
+    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
+    assert not set(HEAVY) & set(loaded.split())
