@@ -26,16 +26,18 @@ _UNIT = re.compile(rf"[{_CURRENCIES}%]|(?<=[0-9] )per ?cent(?![a-z])")
 _ACCENTS = re.compile(r"(?<=[a-z\u00df-\u024f\u0370-\u03ff])[\u0300-\u036f]+")
 # Decomposing would fuse these with the digit before them: 1½ is not 11/2, and 10² is not 102.
 _FRACTION, _POWER = re.compile(r"(?<=[0-9])(?=[¼-¾⅐-⅞])"), re.compile(r"(?<=[0-9])(?=[²³¹⁰⁴-⁹⁻])")
-_LETTER = r"a-z\x80-\U0010ffff"
+# In folded text all that is not ASCII counts as a letter. Said this way round, the classes compile quickly.
+_LETTER, _LETTER_OR_DIGIT = r"[^\x00-`{-\x7f]", r"[^\x00-/:-`{-\x7f]"
+_APART = rf"(?<!{_LETTER_OR_DIGIT})"
 _TOKEN = re.compile(
     rf"""
-      (?P<sign>(?<![0-9{_LETTER}-])(?<![0-9][ ])-(?=\.?[0-9]))        # not the hyphen of B-52 or of a range
-    | (?P<number>(?:[0-9]{{1,3}}(?:,[0-9]{{3}})+(?![0-9])|[0-9]+)(?:\.[0-9]+)*|(?<![0-9{_LETTER}.])\.[0-9]+)
-    | (?P<article>(?<![0-9{_LETTER}.'-])(?:the(?![0-9{_LETTER}])|an?(?=[ ])))
-    | (?P<word>[{_LETTER}]+)
-    | (?<=[0-9])[/:^](?=-?[0-9])                                      # 1/2, 3:10
-    | (?<=[0-9{_LETTER}])[+\#]+                                       # C++, C#, A+
-    | (?<=[a-z])(?<![a-z]{{3}})-(?=[ .'"*)]{{0,4}}$)                  # A-, AB-
+      {_APART}(?<!-)(?<![0-9][ ])-(?=\.?[0-9])      # a sign, but not the hyphen of B-52 or of a range
+    | (?P<number>(?:[0-9]{{1,3}}(?:,[0-9]{{3}})+(?![0-9])|[0-9]+)(?:\.[0-9]+)*|{_APART}(?<!\.)\.[0-9]+)
+    | (?P<article>{_APART}(?<![.'-])(?:the(?!{_LETTER_OR_DIGIT})|an?(?=[ ])))
+    | {_LETTER}+
+    | (?<=[0-9])[/:^](?=-?[0-9])                    # 1/2, 3:10
+    | (?<={_LETTER_OR_DIGIT})[+\#]+                 # C++, C#, A+
+    | (?<=[a-z])(?<![a-z]{{3}})-(?=[ .'"*)]{{0,4}}$)  # A-, AB-
     | [<>](?=[ ]?[0-9])
     """,
     re.VERBOSE | re.ASCII,

@@ -45,7 +45,7 @@ def _sentences(entity: Entity, world: World, rng: Rng) -> list[tuple[str, str]]:
     """Each sentence of an article, after the relation that it states, if any."""
     facts = [(relation, rng.choice(RELATIONS[relation].sentences)) for relation in entity.facts]
     asides = [("", aside) for aside in rng.sample(ASIDES[entity.kind], len(ASIDES[entity.kind]) - rng.below(2))]
-    written = []
+    written: list[tuple[str, str]] = []
     for relation, form in [("", rng.choice(OPENINGS[entity.kind])), *rng.shuffled(facts + asides)]:
         subject = entity.mention if not written or not rng.below(4) else entity.pronoun
         possessive = _POSSESSIVES[entity.pronoun]

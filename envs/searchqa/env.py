@@ -11,7 +11,7 @@ from agentbench.envs.retrieval import Retriever
 from agentbench.envs.searchqa.judge import make_judge
 from agentbench.envs.searchqa.options import SearchQAOptions
 from agentbench.envs.searchqa.oracle import best_reply
-from agentbench.envs.searchqa.prompts import CHAT, PROMPT
+from agentbench.envs.searchqa.prompts import CHAT, PROMPT, REMINDER
 from agentbench.envs.searchqa.question import Task
 from agentbench.envs.searchqa.rules import Rules, State
 from agentbench.envs.searchqa.tasks import load_tasks, own_corpus, require_own_corpus
@@ -40,7 +40,10 @@ class SearchQA(TextEnv[State]):
         self.retriever = _open_retriever(options)
         self.verifiable = self.retriever.verifiable and judge.verifiable
         self._rules = Rules(
-            judge=judge, strict=strict, reminder=options.reminder, max_observation_chars=options.max_observation_chars
+            judge=judge,
+            strict=strict,
+            reminder=REMINDER if options.reminder is None else options.reminder,
+            max_observation_chars=options.max_observation_chars,
         )
         content = ([split.digest for split in splits], self.retriever.fingerprint, judge.identity)
         super().__init__(options, task_ids=tuple(task.id for task in self.tasks), content=content, chat=CHAT)

@@ -8,7 +8,6 @@ from pydantic import Field, field_validator
 
 from agentbench.core.options import EnvOptions
 from agentbench.envs.retrieval import CORPUS_NAMES, Corpus
-from agentbench.envs.searchqa.prompts import REMINDER
 from agentbench.envs.searchqa.sources import BENCHMARKS
 
 
@@ -34,8 +33,8 @@ class SearchQAOptions(EnvOptions):
     """`em`, `f1`, `sub_em`, `format`, `hardened` or a function. Left out, `em`, or `hardened` under strict rules."""
     prompt: str | None = None
     """The first observation, as a template with `{question}`. Left out, the data's own instruction, or else ours."""
-    reminder: str = REMINDER
-    """The observation after an invalid reply."""
+    reminder: str | None = None
+    """The observation after an invalid reply. Left out, a short note on the two tags."""
     max_observation_chars: int | None = Field(default=None, ge=64)
     """Shortens a search's passages to fit this length. Every tag is kept."""
 
