@@ -46,12 +46,13 @@ def _decode(model: Any, tokenizer: Any, requests: Sequence[Request], options: De
     mask = torch.tensor([[0] * (width - len(r.ids)) + [1] * len(r.ids) for r in requests], device=model.device)
     positions = (mask.cumsum(-1) - 1).clamp(min=0)
     accepted = inspect.signature(model.forward).parameters
+    cache_name = "cache" if "cache" in accepted else "past_key_values"  # Renamed within transformers 5.
     written: list[list[int]] = [[] for _ in requests]
     rows, cache = list(range(len(requests))), None
     for _ in range(options.max_tokens):
         extras = {"position_ids": positions, "logits_to_keep": 1}
         extras = {name: value for name, value in extras.items() if name in accepted}
-        output = model(input_ids=ids, attention_mask=mask, past_key_values=cache, use_cache=True, **extras)
+        output = model(input_ids=ids, attention_mask=mask, use_cache=True, **extras, **{cache_name: cache})
         tokens = _choose(output.logits[:, -1], [streams[row] for row in rows], options)
         going = []
         for place, (row, token) in enumerate(zip(rows, tokens.tolist(), strict=True)):
@@ -60,7 +61,7 @@ def _decode(model: Any, tokenizer: Any, requests: Sequence[Request], options: De
                 going.append(place)
         if not going:
             break
-        cache, positions = output.past_key_values, positions[:, -1:] + 1
+        cache, positions = output[cache_name], positions[:, -1:] + 1
         if len(going) < len(rows):
             kept = torch.tensor(going, device=model.device)
             cache.reorder_cache(kept)

@@ -99,9 +99,9 @@ def test_a_full_context_is_counted_and_never_a_wrong_answer(tiny):
     assert (summary.errors, summary.overflows, summary.score) == (2, 2, None)
 
 
-def test_workers_give_the_same_episodes():
+def test_workers_give_the_same_episodes(tiny):
     options = {"plain": True, "max_tokens": 4, "temperature": 1, "batch_size": 2}
-    runs = [evaluate("searchqa", f"hf:{MODEL}", agent_options=options, limit=4, workers=count) for count in (1, 2)]
+    runs = [evaluate(Count(), f"hf:{tiny}", agent_options=options, limit=4, workers=count) for count in (1, 2)]
     assert runs[0].complete
     assert list(runs[0].episodes()) == list(runs[1].episodes())
 

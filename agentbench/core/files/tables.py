@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import deque
 from collections.abc import Collection, Iterator
 
@@ -43,8 +44,9 @@ class Table:
             # Editors that trim trailing white space take the tabs of empty last cells with it.
             trimmed = delimiter == "\t" and self._taken[-1].endswith("\n")
             if (len(cells) < needed and not trimmed) or "".join(cells[len(names) :]).strip():
+                shown = brief(self._taken[0].strip(), 40)
                 cure = "it may be cut short" if len(cells) < needed else f"quote any text that holds {delimiter!r}"
-                raise self._error(f"has {len(cells)} fields, but the header has {needed}; {cure}")
+                raise self._error(f"has {len(cells)} fields, but the header has {needed}: {shown}; {cure}")
             cells += [""] * (len(names) - len(cells))
             yield self._row, self._line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
             self._row += 1
@@ -54,6 +56,9 @@ class Table:
         for line in self._lines():
             if line.strip():
                 first, tried = first or line.strip(), tried + 1
+                if re.match(r'\s*(\[\s*)?\{\s*"|\s*[\[{]\s*$', line):
+                    cause = f"JSON starts here, after {brief(first)}; remove all that is not JSON"
+                    raise DataError(f"{self._label}, line {self._line}: {cause}")
                 if found := self._as_header(line):
                     return found
             if tried >= limits.MAX_HEADER_LINE:

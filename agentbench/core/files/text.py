@@ -39,7 +39,7 @@ def _encoding(member: Member) -> str:
         if not any(high) and all(low):
             return encoding
     raise DamageError(
-        f"{member.label}, row 1", "is a binary file of an unknown kind; use JSON, JSON Lines, CSV, TSV or parquet"
+        f"{member.label}, row 1", "holds NUL bytes, so it is not text; use JSON, JSON Lines, CSV, TSV or parquet"
     )
 
 
