@@ -98,7 +98,7 @@ class DenseBackend:
         best: list[tuple[NDArray[Any], NDArray[Any]]] = [(np.empty(0, np.int64), np.empty(0))] * len(queries)
         floors = np.full(len(queries), -np.inf)
         for start, block in self._blocks():
-            table = queries.astype(exact) @ block.astype(exact).T
+            table = np.dot(queries.astype(exact), block.astype(exact).T)
             for row in np.flatnonzero(table.max(axis=1) >= floors).tolist():
                 new = np.flatnonzero(table[row] >= floors[row])
                 numbers = np.concatenate((best[row][0], start + new))

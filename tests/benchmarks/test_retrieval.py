@@ -98,6 +98,12 @@ def test_queries_per_second(pool, report, name, rival, stride, target):
         report(f"{what}, {'batched' if batched else 'singly'}", measured, target)
 
 
+def test_building_from_real_passages(pool, empty_cache, report):
+    began = time.process_time()
+    assert len(Retriever(pool[0])) == len(pool[0])
+    report(f"BM25 build, {len(pool[0]):,} real passages", f"{time.process_time() - began:.1f} CPU s")
+
+
 def test_one_batch_of_real_questions(pool, benchmark):
     retriever, questions = Retriever(pool[0]), pool[1][:256]
     rounds = []

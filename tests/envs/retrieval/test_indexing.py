@@ -30,9 +30,12 @@ def pause_in(module, name, call):
     setattr(module, name, pausing)
 
 indexing.RUN_WORDS = indexing.SLICE_POSTINGS = 500
-pause_in(*{"store": (corpus, "_pack", 200), "runs": (indexing, "append_array", 9), "merge": (indexing, "_join_terms", 3)}[
-    sys.argv[2]
-])
+stages = {
+    "store": (corpus, "_pack", 200),
+    "runs": (indexing, "append_array", 9),
+    "merge": (indexing, "_join_terms", 3),
+}
+pause_in(*stages[sys.argv[2]])
 print("started", flush=True)
 print(digest(Retriever(sys.argv[1]).search(generated_queries(10))))
 """
