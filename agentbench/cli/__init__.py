@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import logging
 import os
 import sys
 import warnings
@@ -39,6 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    log, handler = logging.getLogger("agentbench"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
@@ -63,5 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         context = getattr(error, "ctx", None)
         cause = cause if cause.endswith((".", "?", ")")) else cause + "."
         cause += f" See '{context.command_path if context else 'agentbench'} --help'."
+    finally:
+        log.removeHandler(handler)
     print(f"error: {' '.join(cause.splitlines())}", file=sys.stderr)
     return 2

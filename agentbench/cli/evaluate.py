@@ -76,6 +76,8 @@ def print_run(run: "Run") -> None:
         print(f"turns: {summary.turns:,} ({summary.invalid_turns:,} invalid)")
         print(f"tokens: {summary.tokens.prompt:,} prompt, {summary.tokens.completion:,} completion")
         print(f"context overflows: {summary.overflows:,}")
+        cure = " (raise it with --opt max_tokens=N)" if summary.cutoffs else ""
+        print(f"replies cut off at the token limit: {summary.cutoffs:,}{cure}")
         print(f"errors: {summary.errors:,}")
     print(printable(f"run: {run.path}"))
 
@@ -86,4 +88,9 @@ def _warn_incomplete(run: "Run") -> None:
             print(printable(f"{count:,} x {error}"), file=sys.stderr)
         unplayed = f", and {summary.unplayed:,} were not played as the server kept failing" if summary.unplayed else ""
         print(f"{summary.errors:,} episodes ended in an error{unplayed}.", file=sys.stderr)
+        if summary.success:
+            share = summary.episodes / (summary.episodes + summary.errors + summary.unplayed)
+            print(
+                f"If all of them were lost, success would be about {summary.success.mean * share:.3f}.", file=sys.stderr
+            )
     print("They are not in the scores. The same command tries them again.", file=sys.stderr)

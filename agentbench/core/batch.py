@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from agentbench.core.chat import Message
 from agentbench.core.episode import Episode, step_episodes
-from agentbench.core.errors import UsageError
+from agentbench.core.errors import UsageError, require_count
 from agentbench.core.registry import unwrap
 
 
@@ -22,8 +22,7 @@ class Batch:
     def __init__(self, env: gymnasium.Env[Any, Any], tasks: Iterable[str], *, group_size: int = 8) -> None:
         if isinstance(tasks, str):
             raise UsageError("tasks is a list of task ids, not one string")
-        if group_size < 1:
-            raise UsageError(f"group_size must be at least 1, not {group_size}")
+        require_count("group_size", group_size)
         self._game = unwrap(env)
         self._group_size = group_size
         self.groups = [[Episode(self._game, task, repeat) for repeat in range(group_size)] for task in tasks]
@@ -45,9 +44,9 @@ class Batch:
         totals = [np.nan if e.failure else e.total_reward for group in self.groups for e in group]
         return np.array(totals, dtype=np.float64).reshape(len(self.groups), self._group_size)
 
-    def messages(self) -> list[list[Message]]:
+    def messages(self, *, skill: bool = False) -> list[list[Message]]:
         """The chat prompt of each active episode."""
-        return [episode.messages() for episode in self.active]
+        return [episode.messages(skill=skill) for episode in self.active]
 
     def step(self, actions: Sequence[Any]) -> list[float]:
         """Give each active episode an action, or a `Reply`, and return their rewards for this turn."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args
 
-from agentbench.core.errors import UsageError, brief, suggest
+from agentbench.core.errors import UsageError, brief, require_count, suggest
 from agentbench.core.history import Reply, Step
 
 Layout = Literal["turns", "rebuild", "continue"]
@@ -44,8 +44,8 @@ class Chat:
     def __post_init__(self) -> None:
         if self.layout not in get_args(Layout):
             raise UsageError(f"no chat layout {brief(self.layout)}; {suggest(str(self.layout), get_args(Layout))}")
-        if self.window is not None and (type(self.window) is not int or self.window < 1):
-            raise UsageError(f"the chat window must be a whole number from 1, not {brief(self.window)}")
+        if self.window is not None:
+            require_count("the chat window", self.window)
         for name in ("system", "instruction", "template", "rebuild_template"):
             if not isinstance(text := getattr(self, name), str):
                 raise UsageError(f"the chat {name} must be text, not {brief(text)}")
@@ -81,6 +81,10 @@ class Chat:
             elif pairs:
                 body.append(_message("assistant", "".join(said + shown for said, shown in pairs)))
         return [_message("system", self.system), *body] if self.system else body
+
+    def has_stop(self, reply: str) -> bool:
+        """Whether a reply has reached a stop string."""
+        return any(stop in reply for stop in self.stop)
 
     def cut(self, reply: str) -> str:
         """A reply without whatever the model wrote beyond its stop string."""

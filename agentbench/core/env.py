@@ -37,7 +37,10 @@ class Outcome(NamedTuple, Generic[State]):
 
 
 class Snapshot(NamedTuple, Generic[State]):
-    """An episode at one turn: small, immutable and picklable. It holds hidden state, and is not a storage format."""
+    """An episode at one turn: small, immutable and picklable. It holds hidden state, and is not a storage format.
+
+    Outside an environment's own code, read only `turn`, `done`, `score` and `success`; `Env.observe` gives the rest.
+    """
 
     fingerprint: str
     task: int

@@ -51,3 +51,9 @@ def describe(error: BaseException, limit: int = 500) -> str:
 def missing_extra(feature: str, extra: str) -> UsageError:
     """The error for a feature whose optional packages are not installed."""
     return UsageError(f'{feature} needs the {extra} extra: in an agentbench checkout, run pip install ".[{extra}]"')
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    """Refuse anything but a whole number from `least`."""
+    if type(value) is not int or value < least:
+        raise UsageError(f"{name} must be a whole number from {least}, not {brief(value)}")

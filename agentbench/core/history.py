@@ -17,8 +17,16 @@ class Reply:
     completion_tokens: int = 0
     overflow: bool = False
     """The whole history did not fit the model's context."""
+    cut_off: bool = False
+    """The model reached its token limit before it finished."""
     error: Exception | None = None
     """Why there is no action. It ends this episode as an error, and leaves the rest of the batch alone."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.text, str | None) and isinstance(self.error, Exception | None)):
+            raise TypeError("a Reply's text must be a str, and its error an exception")
+        if not (hasattr(self.prompt_tokens, "__index__") and hasattr(self.completion_tokens, "__index__")):
+            raise TypeError("a Reply's token counts must be integers")
 
 
 class Step(NamedTuple):

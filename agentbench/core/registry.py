@@ -27,10 +27,13 @@ _ENTRIES: dict[str, EnvEntry] = {}
 
 
 def register(name: str, *, version: int, family: str, summary: str) -> None:
-    """Register the class `name` of a family's `env.py`. No wrapper is added: they hold state that breaks `restore`."""
+    """Register a class of a family's `env.py`: `Name` for version 0, `NameV1` for version 1, and so on.
+
+    No wrapper is added, since they hold state that breaks `restore`.
+    """
     entry = EnvEntry(f"agentbench/{name}-v{version}", name.lower(), family, summary)
     _ENTRIES[entry.id] = entry
-    entry_point = f"agentbench.envs.{family}.env:{name}"
+    entry_point = f"agentbench.envs.{family}.env:{name}{f'V{version}' if version else ''}"
     gymnasium.register(entry.id, entry_point=entry_point, order_enforce=False, disable_env_checker=True)
 
 

@@ -75,6 +75,7 @@ class Agent(Protocol):
     """Acts in many episodes at once. These attributes are optional:
 
     - `batch_size`: how many episodes it is given at once.
+    - `concurrency`: how many episodes to play side by side on threads, one turn a call, instead of in batches.
     - `privileged`: whether it may read `turn.env`.
     - `layout`: the chat layout that it needs unless the user sets another.
     - `settings`: plain values that tell it from others of its class. A run stores them, and resumes only on equal ones.

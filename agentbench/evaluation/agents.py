@@ -1,15 +1,17 @@
 """How an agent's name, or a user's object, becomes something that acts."""
 
+import contextlib
 import functools
 import inspect
 import marshal
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
-from agentbench.core.errors import UsageError, brief, suggest
+from agentbench.core.errors import UsageError, brief, require_count, suggest
 from agentbench.core.imports import is_import_string, load_object, qualified_name
 from agentbench.evaluation.agent import Agent, Turn
 from agentbench.evaluation.stored import storable
@@ -36,40 +38,63 @@ class Player:
     name: str
     act: Callable[[Sequence[Turn]], Sequence[Any]]
     batch_size: int
+    concurrency: int
     privileged: bool
     layout: str | None
     settings: dict[str, Any]
+    spare: Mapping[str, Any]
+    """The options that it was offered and did not take."""
+    code: str | None = None
+    """A digest of the file that defines a user's agent."""
+    opaque: bool = False
+    """Whether it holds values that neither its name nor its settings show."""
 
 
-def make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any]) -> Player:
-    """Resolve a name, a class, an object with `act`, or a function of (observation, info)."""
+def make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any], optional: Collection[str] = ()) -> Player:
+    """Resolve a name, a class, an object with `act`, or a function of (observation, info).
+
+    The `optional` options go only to a user's agent that has a parameter of their name.
+    """
     if not isinstance(agent, str):
-        return _own(_name_of(agent), agent, options)
+        return _own(_name_of(agent), agent, options, optional)
     kind, colon, argument = agent.partition(":")
     for pattern, builder in _BUILDERS.items():
         if pattern.partition(":")[0] == kind:
-            if bool(argument) != (":" in pattern) or (colon and not argument):
+            if ":" in pattern and not argument:
                 raise UsageError(f"write this agent as {pattern}, not {agent!r}")
-            return _player(agent, load_object(builder)(game, argument, options), {})
+            if colon and ":" not in pattern:
+                raise UsageError(f"{kind!r} is a built-in agent's name, so a module of your own needs another")
+            taken, spare = _divide(options, optional)
+            return _player(agent, load_object(builder)(game, argument, taken), {}, spare)
     if is_import_string(agent):
-        return _own(agent, load_object(agent), options)
+        return _own(agent, load_object(agent), options, optional)
     raise UsageError(f"no agent {brief(agent)}; {suggest(agent, AGENT_NAMES)}")
 
 
-def _own(name: str, agent: Any, options: Mapping[str, Any]) -> Player:
+def _divide(options: Mapping[str, Any], names: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    others = {name: value for name, value in options.items() if name not in names}
+    return others, {name: value for name, value in options.items() if name in names}
+
+
+def _own(name: str, agent: Any, options: Mapping[str, Any], optional: Collection[str]) -> Player:
     """A user's agent. Options go to a class's constructor, or to a function with each call."""
+    with contextlib.suppress(TypeError, ValueError):
+        optional = set(optional).difference(inspect.signature(agent).parameters)
+    options, spare = _divide(options, optional)
+    origin = agent.func if isinstance(agent, functools.partial) else agent
     if inspect.isclass(agent):
         _check_call(name, agent, (), options)
-        return _player(name, agent(**options), options)
-    if hasattr(agent, "act") and options:
+        built = agent(**options)
+    elif options and (hasattr(agent, "act") or not callable(agent)):
         raise UsageError(f"{name} is already built, so it cannot take the option {next(iter(options))!r}")
-    if options and callable(agent):
-        return _player(name, functools.update_wrapper(functools.partial(agent, **options), agent), options)
-    return _player(name, agent, {})
+    else:
+        built = functools.update_wrapper(functools.partial(agent, **options), agent) if options else agent
+    plain = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
+    opaque = not plain and not hasattr(built, "settings")
+    return replace(_player(name, built, options, spare), code=_code_digest(origin), opaque=opaque)
 
 
-def _player(name: str, agent: Any, options: Mapping[str, Any]) -> Player:
-    privileged = bool(getattr(agent, "privileged", False))
+def _player(name: str, agent: Any, options: Mapping[str, Any], spare: Mapping[str, Any]) -> Player:
     if hasattr(agent, "act"):
         _check_call(f"{name}.act", agent.act, ("turns",), {})
         act, batch_size = agent.act, getattr(agent, "batch_size", _DEFAULT_BATCH_SIZE)
@@ -79,17 +104,38 @@ def _player(name: str, agent: Any, options: Mapping[str, Any]) -> Player:
         act, batch_size = (lambda turns: [agent(turn.observation, turn.info) for turn in turns]), 1
     else:
         raise UsageError(f"{name} is no agent: it must be a function of (observation, info), or have act(turns)")
-    if not isinstance(batch_size, int) or batch_size < 1:
-        raise UsageError(f"{name}.batch_size must be a whole number from 1, not {brief(batch_size)}")
+    concurrency = getattr(agent, "concurrency", 1)
+    require_count(f"{name}.batch_size", batch_size)
+    require_count(f"{name}.concurrency", concurrency)
     declared = getattr(agent, "settings", None)
     settings = {**options, **(declared if isinstance(declared, Mapping) else {})}
     if isinstance(agent, functools.partial):
         settings = {**agent.keywords, **({"args": agent.args} if agent.args else {}), **settings}
-    settings.pop("device", None)
-    return Player(name, act, batch_size, privileged, getattr(agent, "layout", None), storable(settings))
+    for operational in ("device", "base_url"):
+        settings.pop(operational, None)
+    return Player(
+        name=name,
+        act=act,
+        batch_size=batch_size if concurrency == 1 else 1,
+        concurrency=concurrency,
+        privileged=bool(getattr(agent, "privileged", False)),
+        layout=getattr(agent, "layout", None),
+        settings=storable(settings),
+        spare=spare,
+    )
+
+
+def _code_digest(agent: Any) -> str | None:
+    try:
+        file = inspect.getfile(agent if inspect.isclass(agent) or inspect.isroutine(agent) else type(agent))
+        return digest(Path(file).read_bytes())[:16]
+    except (OSError, TypeError):
+        return None
 
 
 def _check_call(name: str, function: Any, arguments: tuple[str, ...], options: Mapping[str, Any]) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise UsageError(f"{name} is async; make it a plain function, and set `concurrency` to run many at once")
     try:
         inspect.signature(function, follow_wrapped=False).bind(*arguments, **options)
     except TypeError as error:

@@ -18,11 +18,10 @@ import gymnasium
 
 from agentbench.core import registry
 from agentbench.core.digest import encode
-from agentbench.core.errors import UsageError, brief, describe, suggest
+from agentbench.core.errors import UsageError, brief, describe, require_count, suggest
 from agentbench.core.imports import import_own, is_import_string, load_object, qualified_name
 from agentbench.core.rng import keyed
 from agentbench.evaluation.agents import AgentLike
-from agentbench.evaluation.job import require_count
 from agentbench.evaluation.probe import EXCEPTION, Conditions, Fields, Subject
 
 _DAY = 86400

@@ -44,14 +44,14 @@ def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
 
 
 def default_folder(root: Path, fresh: RunFile) -> Path:
-    """A folder named after the run: that of an equal run which is unfinished, or else a new one."""
+    """A folder named after the run: that of an unfinished run with equal configuration and code, or else a new one."""
     config = fresh.configuration
     names = [
         *(env.id.rpartition("/")[2].rpartition("-v")[0] for env in config.environments.values()),
         config.agent.name,
     ]
     stem = "-".join(re.sub(r"[^\w.]+", "-", name.rpartition("/")[2].lower()).strip("-")[:40] for name in names)
-    stem += "-" + digest(_identity(config, fresh.fingerprints))[:6]
+    stem += "-" + digest(_identity(config, fresh.fingerprints), config.agent.code)[:6]
     candidates = (root / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
     return next(
         path for path in candidates if not (path / RUN_FILE).exists() or read_run_file(path).status != "complete"

@@ -1,6 +1,7 @@
 """What an evaluation is asked to do: an environment, an agent, and the episodes to play."""
 
 import copy
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
-from agentbench.core.errors import ServerError, UsageError, brief
+from agentbench.core.errors import AgentBenchError, ServerError, UsageError, require_count
 from agentbench.evaluation.agents import AgentLike, make_player
 from agentbench.evaluation.rollout import rollout
 from agentbench.evaluation.stored import AgentConfig, Configuration, EnvConfig, Record, storable
@@ -28,6 +29,8 @@ class Played(NamedTuple):
     slot: int
     record: Record
     server_failed: bool
+    trace: str | None
+    """The traceback of an error that nobody raised on purpose."""
 
 
 def make_game(env: EnvLike, arguments: Mapping[str, Any] | None) -> AnyEnv:
@@ -54,12 +57,6 @@ def choose_tasks(game: AnyEnv, tasks: Iterable[str] | None, limit: int | None) -
     return chosen
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
-    """Refuse anything but a whole number from `least`."""
-    if type(value) is not int or value < least:
-        raise UsageError(f"{name} must be a whole number from {least}, not {brief(value)}")
-
-
 class Job:
     """Episode `slot` is repeat `slot % repeats` of task `slot // repeats`. A pickled job builds its agent anew."""
 
@@ -71,25 +68,30 @@ class Job:
         self._arguments = (game, agent, options, tasks, repeats, seed)
         self.game, self.tasks, self.repeats, self.seed = game, tasks, repeats, seed
         self.slots = len(tasks) * repeats
-        own = {name: value for name, value in options.items() if game.chat is None or name not in CHAT_OPTIONS}
-        self.player = make_player(agent, game, own)
+        self.player = make_player(agent, game, options, () if game.chat is None else CHAT_OPTIONS)
         if game.chat is not None:
             needed = {"layout": self.player.layout} if self.player.layout else {}
-            game.chat = game.chat.replace(**needed | {name: options[name] for name in options if name not in own})
+            game.chat = game.chat.replace(**{**needed, **self.player.spare})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Job, self._arguments
+
+    def __copy__(self) -> "Job":
+        twin = object.__new__(Job)
+        twin.__dict__.update(self.__dict__)
+        return twin
 
     def play(self, slots: Sequence[int]) -> list[Played]:
         """Play these episodes."""
         episodes = [Episode(self.game, self.tasks[slot // self.repeats], slot % self.repeats) for slot in slots]
         rollout(self.player, episodes, seed=self.seed)
-        return [
-            Played(
-                slot, Record.of(self.game.id, episode), isinstance(getattr(episode.failure, "error", None), ServerError)
-            )
-            for slot, episode in zip(slots, episodes, strict=True)
-        ]
+        return list(map(self._outcome, slots, episodes))
+
+    def _outcome(self, slot: int, episode: Episode) -> Played:
+        error = episode.failure.error if episode.failure else None
+        expected = error is None or isinstance(error, AgentBenchError) or error.__traceback__ is None
+        trace = None if expected else "".join(traceback.format_exception(error, limit=-8))
+        return Played(slot, Record.of(self.game.id, episode), isinstance(error, ServerError), trace)
 
     def configuration(self) -> Configuration:
         """All that decides the episodes, as a run stores it."""
@@ -104,7 +106,9 @@ class Job:
             verifiable=game.verifiable,
         )
         return Configuration(
-            agent=AgentConfig(name=player.name, settings=player.settings, privileged=player.privileged),
+            agent=AgentConfig(
+                name=player.name, settings=player.settings, privileged=player.privileged, code=player.code
+            ),
             seed=self.seed,
             repeats=self.repeats,
             environments={game.id: environment},

@@ -52,7 +52,7 @@ class Journal:
     def append(self, played: Sequence[Played]) -> None:
         """Hand episodes to the operating system, where they outlive this process."""
         self._file.seek(0, 2)
-        for slot, record, _ in played:
+        for slot, record, *_ in played:
             offset = self._file.tell()
             self._file.write(record.line())
             self._note(slot, offset, record)

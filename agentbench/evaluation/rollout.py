@@ -2,11 +2,12 @@
 
 import copy
 import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from agentbench.core.episode import Episode, step_episodes
-from agentbench.core.errors import ServerError, UsageError
+from agentbench.core.errors import ServerError, UsageError, describe
 from agentbench.core.history import Reply
 from agentbench.evaluation.agent import Turn
 from agentbench.evaluation.agents import Player
@@ -58,5 +59,8 @@ def _failures(work: Callable[[Sequence[Episode]], None], part: Sequence[Episode]
         # A server has had its retries, and would only be asked the same again.
         if len(part) == 1 or isinstance(error, ServerError):
             return [(episode, error) for episode in part]
-        return [failure for episode in part for failure in _failures(work, [episode])]
+        failures = [failure for episode in part for failure in _failures(work, [episode])]
+        if not failures:
+            warnings.warn(f"a batch failed with {describe(error)}, so its turns were taken one by one", stacklevel=1)
+        return failures
     return []

@@ -2,25 +2,30 @@
 
 import contextlib
 import io
+import logging
 import os
 import platform
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import agentbench
 from agentbench.core.atomic import atomic_write
+from agentbench.core.errors import require_count
 from agentbench.core.progress import progress
 from agentbench.evaluation import workers as pool
 from agentbench.evaluation.agents import AgentLike
 from agentbench.evaluation.folders import claim
-from agentbench.evaluation.job import EnvLike, Job, choose_tasks, make_game, require_count
+from agentbench.evaluation.job import EnvLike, Job, choose_tasks, make_game
 from agentbench.evaluation.journal import Journal
 from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
 from agentbench.evaluation.stored import RunFile
 from agentbench.evaluation.summary import Tally
+
+_log = logging.getLogger("agentbench")
 
 GIVE_UP_AFTER = 16
 """A run starts no new episodes once a server has failed this many in a row."""
@@ -89,6 +94,10 @@ def execute(job: Job, *, workers: int, folder: Path | None) -> Run:
         _write(folder, file)
         with episodes.open("a+b") as log:
             journal = Journal(log, str(episodes), job)
+            if earlier and (kept := job.slots - len(journal.missing())):
+                _log.info(f"Resuming {folder}: {kept:,} of {job.slots:,} episodes are kept.")
+                if doubt := _doubt(job, earlier):
+                    warnings.warn(f"{folder}: {kept:,} earlier episodes are kept, although {doubt}", stacklevel=3)
             started = time.perf_counter()
             try:
                 _play(job, journal, workers)
@@ -100,9 +109,18 @@ def execute(job: Job, *, workers: int, folder: Path | None) -> Run:
     return Run(file, episodes)
 
 
+def _doubt(job: Job, earlier: RunFile) -> str | None:
+    """Why the stored episodes may not be this job's, although their configuration is."""
+    if job.player.code != earlier.configuration.agent.code:
+        return "the file that defines the agent has changed since"
+    if job.player.opaque:
+        return "the agent may differ from theirs; give it a `settings` dictionary that tells its versions apart"
+    return None if job.game.verifiable else "the environment's fingerprint cannot show that it is unchanged"
+
+
 def _play(job: Job, journal: Journal, workers: int) -> None:
     slots = journal.missing()
-    streak = 0
+    streak, traced = 0, False
     with (
         progress(job.player.name, total=job.slots, initial=job.slots - len(slots), unit="episode") as bar,
         contextlib.closing(pool.play(job, slots, workers)) as outcomes,
@@ -110,6 +128,9 @@ def _play(job: Job, journal: Journal, workers: int) -> None:
         for played in outcomes:
             journal.append(played)
             bar.update(len(played))
+            if not traced and (trace := next((outcome.trace for outcome in played if outcome.trace), None)):
+                traced = True
+                _log.warning(f"An episode failed, and the run goes on. The first traceback:\n{trace.rstrip()}")
             streak = streak + len(played) if all(outcome.server_failed for outcome in played) else 0
             if streak >= GIVE_UP_AFTER and journal.has_unplayed():
                 return

@@ -17,7 +17,11 @@ FORMAT = 1
 OBJECT = "$object"
 """The key under which a stored option names an object that JSON cannot hold."""
 
-_SECRET = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.IGNORECASE)
+_SECRET = re.compile(
+    r"^(keys?|tokens?)$|(api|access|secret|auth|bearer|hf|hub)[_-]?(key|token)s?$"
+    r"|(secret|password|authorization|cookie|credential)s?$",
+    re.IGNORECASE,
+)
 
 
 class Stored(BaseModel):
@@ -47,6 +51,8 @@ class Record(Stored):
     tokens: Tokens
     overflows: int
     """How many turns' prompts did not fit the model's context."""
+    cutoffs: int
+    """How many replies reached the token limit."""
     error: str | None
     digest: str
     replies: list[str | None] | None
@@ -69,10 +75,11 @@ class Record(Stored):
             score=None if failure else last.score,
             success=None if failure else last.success,
             tokens=Tokens(
-                prompt=sum(reply.prompt_tokens for reply in spent),
-                completion=sum(reply.completion_tokens for reply in spent),
+                prompt=sum(int(reply.prompt_tokens) for reply in spent),
+                completion=sum(int(reply.completion_tokens) for reply in spent),
             ),
-            overflows=sum(reply.overflow for reply in spent),
+            overflows=sum(bool(reply.overflow) for reply in spent),
+            cutoffs=sum(bool(reply.cut_off) for reply in spent),
             error=describe(failure.error) if failure and failure.error is not None else None,
             digest=episode.digest,
             replies=[reply.text for reply in replies] if any(reply.text is not None for reply in replies) else None,
@@ -113,6 +120,7 @@ class Summary(Scores):
     invalid_turns: int
     tokens: Tokens
     overflows: int
+    cutoffs: int
     errors: int
     unplayed: int
     common_errors: dict[str, int]
@@ -127,6 +135,8 @@ class AgentConfig(Stored):
     name: str
     settings: dict[str, Any]
     privileged: bool
+    code: str | None
+    """A digest of the file that defines a user's agent."""
 
 
 class EnvConfig(Stored):
@@ -167,7 +177,7 @@ class RunFile(Stored):
 def storable(value: Any) -> Any:
     """Options as JSON holds them, without secrets: neither an `api_key` nor the password in a URL."""
     if isinstance(value, Mapping):
-        return {str(key): storable(item) for key, item in value.items() if not _SECRET.search(str(key))}
+        return {str(key): "(hidden)" if _SECRET.search(str(key)) else storable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [storable(item) for item in value]
     if isinstance(value, str) and value.startswith(("http://", "https://")):

@@ -36,6 +36,7 @@ class Tally:
         counts["prompt"] += record.tokens.prompt
         counts["completion"] += record.tokens.completion
         counts["overflows"] += record.overflows
+        counts["cutoffs"] += record.cutoffs
         if record.score is None:
             self._errors[str(record.error)] += 1
             return
@@ -60,6 +61,7 @@ class Tally:
             invalid_turns=counts["invalid"],
             tokens=Tokens(prompt=counts["prompt"], completion=counts["completion"]),
             overflows=counts["overflows"],
+            cutoffs=counts["cutoffs"],
             errors=self._errors.total(),
             unplayed=self._planned - overall.episodes - self._errors.total(),
             common_errors=dict(self._errors.most_common(_COMMON_ERRORS)),

@@ -17,6 +17,8 @@ from agentbench.evaluation.replay import replay
 from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
 from agentbench.evaluation.stored import OBJECT
 
+FORMAT = 1
+
 
 def export(
     run: Run | str | os.PathLike[str],
@@ -44,6 +46,10 @@ def export(
     if target.name in (RUN_FILE, EPISODES_FILE) and (target.parent / RUN_FILE).exists():
         raise UsageError(f"{target}: belongs to a run; write the transcripts to another file")
     games = {name: remake(run, name, env_options or {}) for name in run.configuration.environments}
+    for game in games.values():
+        places = [getattr(game.options, name) for name in game.options.locations]
+        if any(isinstance(place, str) and target.resolve().is_relative_to(Path(place).resolve()) for place in places):
+            raise UsageError(f"{target}: is part of the run's own data; write the transcripts elsewhere")
     lines = 0
     total = sum(summary.episodes + summary.errors for summary in run.summaries.values())
     with atomic_write(target) as file, progress("Exporting", total=total, unit="episode") as bar:
@@ -56,7 +62,7 @@ def export(
                 raise UsageError(f"{game.id} is not a text environment, so it has no transcripts")
             facts = record.model_dump(include={"env", "task", "task_type", "repeat", "score", "success"})
             for sample in _samples(game.chat.replace(layout=layout or game.chat.layout), replay(game, record)):
-                file.write(json.dumps(sample | facts).encode() + b"\n")
+                file.write(json.dumps(sample | facts | {"format": FORMAT}).encode() + b"\n")
                 lines += 1
     return lines
 

@@ -12,8 +12,10 @@ import cloudpickle
 
 from agentbench.core.errors import AgentBenchError, UsageError, describe
 from agentbench.evaluation.job import Job, Played
+from agentbench.evaluation.threads import play_side_by_side
 
 _SMALLEST_SHIPMENT = 8
+_ROUNDS = 4
 
 # A worker's job: pickled until its first episodes arrive, so that an error in building it reaches the caller.
 _job: Job | bytes = b""
@@ -21,13 +23,19 @@ _job: Job | bytes = b""
 
 def play(job: Job, slots: Sequence[int], workers: int) -> Generator[list[Played], None, None]:
     """The outcomes of these slots, in groups as they finish."""
-    size = job.player.batch_size
+    # Whole batches, so that each holds the same episodes whatever the number of workers.
+    size = job.player.batch_size if job.player.concurrency == 1 else _ROUNDS * job.player.concurrency
     if workers == 1 or len(slots) <= size:
-        yield from map(job.play, _split(slots, size))
-        return
-    # A whole number of the agent's batches, so that each holds the same episodes whatever the number of workers.
-    batches = max(1, min(_SMALLEST_SHIPMENT // size, len(slots) // (size * workers)))
-    yield from _play_apart(job, _split(slots, size * batches), workers)
+        yield from _play_here(job, slots)
+    else:
+        batches = max(1, min(_SMALLEST_SHIPMENT // size, len(slots) // (size * workers)))
+        yield from _play_apart(job, _split(slots, size * batches), workers)
+
+
+def _play_here(job: Job, slots: Sequence[int]) -> Iterator[list[Played]]:
+    if job.player.concurrency > 1:
+        return play_side_by_side(job, slots)
+    return map(job.play, _split(slots, job.player.batch_size))
 
 
 def _split(slots: Sequence[int], size: int) -> Iterator[Sequence[int]]:
@@ -78,4 +86,4 @@ def _play(slots: Sequence[int]) -> list[Played]:
     global _job
     job: Job = pickle.loads(_job) if isinstance(_job, bytes) else _job
     _job = job
-    return job.play(slots)
+    return [played for group in _play_here(job, slots) for played in group]

@@ -79,8 +79,17 @@ class HfAgent:
                 replies.append(Reply(error=ContextOverflowError(f"{cause}; lower max_tokens"), overflow=True))
                 continue
             text, count = next(written)
-            action = turn.chat.action(text)
-            replies.append(Reply(action, text=text, prompt_tokens=len(ids), completion_tokens=count, overflow=overflow))
+            cut_off = count == self._options.max_tokens and not turn.chat.has_stop(text)
+            replies.append(
+                Reply(
+                    turn.chat.action(text),
+                    text=text,
+                    overflow=overflow,
+                    cut_off=cut_off,
+                    prompt_tokens=len(ids),
+                    completion_tokens=count,
+                )
+            )
         return replies
 
     def _prompt(self, turn: Turn) -> tuple[list[int], bool]:

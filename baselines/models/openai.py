@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -80,15 +79,11 @@ class OpenAIAgent:
         self._client = openai.OpenAI(
             base_url=self._url, api_key=key or "none", timeout=options.timeout, max_retries=options.retries
         )
-        self.batch_size = 2 * options.concurrency
+        self.batch_size, self.concurrency = 1, options.concurrency
         self.settings = options.model_dump(include={*Decoding.model_fields, "extra_body"})
 
     def act(self, turns: Sequence[Turn]) -> list[Reply]:
-        threads = ThreadPoolExecutor(self._options.concurrency)
-        try:
-            return list(threads.map(self._reply, turns))
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+        return list(map(self._reply, turns))
 
     def _reply(self, turn: Turn) -> Reply:
         seed = turn.rng.below(1 << 31)
@@ -108,6 +103,7 @@ class OpenAIAgent:
                 prompt_tokens=usage.prompt_tokens or 0,
                 completion_tokens=usage.completion_tokens or 0,
                 overflow=overflow,
+                cut_off=completion.choices[0].finish_reason == "length" and not turn.chat.has_stop(text),
             )
         cause = "the task and the latest turn do not fit the server's context; enlarge it, or lower max_tokens"
         return Reply(error=ContextOverflowError(cause), overflow=True)
@@ -119,7 +115,8 @@ class OpenAIAgent:
             if error.status_code in (400, 413, 422) and _OVERFLOW.search(error.response.text):
                 raise ContextOverflowError from None
             said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.response.text
-            raise self._failure(f"answered {error.status_code}: {said}") from None
+            hint = f" (the key is read from {self._options.api_key_env})" if error.status_code == 401 else ""
+            raise self._failure(f"answered {error.status_code}{hint}: {said}") from None
         except openai.APITimeoutError:
             raise self._failure(f"gave no answer within {self._options.timeout:g} s") from None
         except openai.APIConnectionError as error:
@@ -127,7 +124,9 @@ class OpenAIAgent:
         except (openai.OpenAIError, ValueError) as error:
             raise self._failure(f"gave an unreadable answer: {error}") from None
         try:
-            completion = _Completion.model_validate(content)
+            completion = (_Completion.model_validate_json if isinstance(content, str) else _Completion.model_validate)(
+                content
+            )
         except ValidationError:
             raise self._failure(f"did not answer with exactly one choice: {content}") from None
         if (ending := completion.choices[0].finish_reason) in _FAILED_ENDINGS:

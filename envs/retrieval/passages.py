@@ -11,7 +11,7 @@ from agentbench.core.files.rows import read_rows
 from agentbench.core.progress import progress
 
 _ID_COLUMNS = ("id", "_id", "docid", "doc_id", "pid")
-_TEXT_COLUMNS = ("contents", "text", "passage", "paragraph_text", "content")
+_TEXT_COLUMNS = ("contents", "text", "passage", "paragraph_text", "content", "page_content")
 
 
 class Passage(NamedTuple):

@@ -1,5 +1,6 @@
 """`agentbench/SearchQA-v0`."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ class SearchQA(TextEnv[State]):
         judge = make_judge(("hardened" if strict else "em") if options.grader is None else options.grader)
         if _searches_own_corpus(options):
             require_own_corpus(options.data)
+        if options.data == "builtin" and options.corpus is not None:
+            warnings.warn("the generated questions ask about their own corpus; set data as well", stacklevel=1)
         splits = load_tasks(options.data, options.split, options.world_seed)
         self.tasks = splits[0].tasks if len(splits) == 1 else tuple(task for split in splits for task in split.tasks)
         self.retriever = _open_retriever(options)

@@ -18,10 +18,10 @@ COLUMNS = ("question", "questions", "query", "prompt", "paragraphs")
 """A row has at least one of these."""
 
 _QUESTIONS = ("question", "questions", "query", "extra_info.question", "env_kwargs.question")
-# The first that holds anything counts. Those that list every alias come first.
+# The first that holds anything counts. Lists of aliases come first, and `answer`, which may be a prediction, late.
 _ANSWERS = (
-    *("golden_answers", "possible_answers", "answers", "answer", "gold_answers", "gold_answer", "ground_truth"),
-    *("reward_model.ground_truth", "env_kwargs.ground_truth", "target"),
+    *("golden_answers", "possible_answers", "gold_answers", "answers", "gold_answer", "ground_truth"),
+    *("reward_model.ground_truth", "env_kwargs.ground_truth", "answer", "target"),
 )
 _ANSWER_PARTS = ("target", "text", "value", "Value", "aliases", "Aliases")
 _IDS = ("id", "_id", "question_id", "questionid", "qid")
@@ -100,7 +100,8 @@ def scalar_text(value: Any) -> str:
         return str(int(value))
     if isinstance(value, int | float | decimal.Decimal | datetime.date):
         return str(value)
-    raise ValueError(f"has {brief(value)} where text should be")
+    cure = '; from pandas, save with orient="records"' if isinstance(value, dict) and "0" in value else ""
+    raise ValueError(f"has {brief(value)} where text should be{cure}")
 
 
 def _first(fields: Fields, paths: tuple[str, ...]) -> str:

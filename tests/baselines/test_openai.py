@@ -80,7 +80,7 @@ def test_retry_after_is_honoured():
     ("respond", "tries", "message"),
     [
         (lambda r: r.send({"error": {"message": "busy"}}, 503, {"Retry-After": "0.01"}), 2, "answered 503: busy"),
-        (lambda r: r.send({"error": {"message": f"wrong key {KEY}"}}, 401), 1, "answered 401: wrong key ***"),
+        (lambda r: r.send({"error": {"message": f"wrong key {KEY}"}}, 401), 1, "from OPENAI_API_KEY): wrong key ***"),
         (lambda r: time.sleep(3), 2, "gave no answer within 1 s"),
         (lambda r: r.send(b"{", headers={"Content-Length": 99}), 2, "could not be reached"),
         (lambda r: r.send(b"<html>proxy</html>"), 1, "exactly one choice"),
@@ -132,3 +132,9 @@ def test_a_missing_key_or_scheme_is_named_before_any_request(monkeypatch):
         evaluate(Count(), "openai:toy")
     with pytest.raises(UsageError, match="must start with http"):
         evaluate(Count(), "openai:toy", agent_options={"base_url": "127.0.0.1:8000"})
+
+
+def test_a_reply_that_ran_out_of_tokens_is_counted_unless_it_had_acted():
+    replies = iter([None, "<do>up</do> and on and on", "<do>stop</do>"])
+    result = run(lambda r: r.send(json.dumps({"choices": [choice(next(replies), "length")]}).encode()), limit=1)
+    assert (result.summary.cutoffs, result.summary.success.mean) == (1, 1)

@@ -34,6 +34,10 @@ class Flaky(Coin):
         return [solve(turn.observation, turn.info) for turn in turns]
 
 
+async def later(observation, info):
+    return "up"
+
+
 def lines(folder):
     return (folder / "episodes.jsonl").read_bytes()
 
@@ -246,14 +250,24 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 def test_any_text_survives_storage_and_secrets_do_not(tmp_path):
-    def agent(observation, info, api_key, url, max_tokens):
+    def agent(observation, info, api_key, eos_token, url, max_tokens):
         return "北京\u2028\ud800\x00\n"
 
-    options = {"api_key": "hunter2", "url": "http://me:hunter2@127.0.0.1/v1?key=hunter2", "max_tokens": 9}
+    options = {
+        "api_key": "hunter2",
+        "eos_token": "x",
+        "url": "http://me:hunter2@127.0.0.1/v1?key=hunter2",
+        "max_tokens": 9,
+    }
     evaluate(Count(), agent, agent_options=options, limit=1, out=tmp_path)
     (record,) = Run.open(tmp_path).episodes()
     assert record.actions == ["北京\u2028\ud800\x00\n"] * 6
-    assert Run.open(tmp_path).configuration.agent.settings == {"url": "http://127.0.0.1/v1", "max_tokens": 9}
+    assert Run.open(tmp_path).configuration.agent.settings == {
+        "api_key": "(hidden)",
+        "eos_token": "x",
+        "url": "http://127.0.0.1/v1",
+        "max_tokens": 9,
+    }
 
 
 def test_workers_take_a_lambda_and_give_the_same_file(tmp_path):
@@ -273,9 +287,10 @@ def test_workers_take_a_lambda_and_give_the_same_file(tmp_path):
     [
         ({"agent": "heurstic"}, "did you mean 'heuristic'"),
         ({"agent": "hf"}, "write this agent as hf:MODEL"),
-        ({"agent": "oracle:x"}, "write this agent as oracle"),
+        ({"agent": "oracle:x"}, "is a built-in agent's name"),
         ({"agent": "no_such_module:agent"}, "cannot import 'no_such_module'"),
         ({"agent": "tests.toy:nothing"}, "has no 'nothing'"),
+        ({"agent": later}, "is async"),
         ({"agent": 3}, "is no agent"),
         ({"agent": lambda observation: "up"}, r"cannot be called with \(observation, info\)"),
         ({"agent": solve, "agent_options": {"speed": 1}}, "speed"),
@@ -348,3 +363,61 @@ def test_replay_notices_a_changed_record(change, message):
     assert replay(Count(), record).observation == "at 2 of 2"
     with pytest.raises(DataError, match=message):
         replay(Count(), record.model_copy(update=change))
+
+
+def test_resuming_an_object_without_settings_warns_and_one_with_them_is_checked(tmp_path):
+    evaluate(Count(), Coin(0.1), out=tmp_path / "a")
+    with pytest.warns(UserWarning, match="12 earlier episodes are kept, although the agent may differ"):
+        evaluate(Count(), Coin(0.9), out=tmp_path / "a")
+    agent = Coin()
+    agent.settings = {"checkpoint": 1}
+    evaluate(Count(), agent, out=tmp_path / "b")
+    agent.settings = {"checkpoint": 2}
+    with pytest.raises(UsageError, match="checkpoint 1, not 2"):
+        evaluate(Count(), agent, out=tmp_path / "b")
+
+
+def test_an_agents_own_parameter_wins_over_the_chat_option_of_its_name():
+    run = evaluate(Count(), lambda text, info, window: str(window), agent_options={"window": 7, "system": "Hi"})
+    chat = run.configuration.environments[Count.id].chat
+    assert (next(run.episodes()).actions[0], chat["window"], chat["system"]) == ("7", None, "Hi")
+
+
+def test_a_batch_that_fails_only_as_a_whole_is_reported():
+    class Single:
+        def act(self, turns):
+            (turn,) = turns
+            return [solve(turn.observation, turn.info)]
+
+    with pytest.warns(UserWarning, match="a batch failed with ValueError"):
+        assert evaluate(Count(), Single).complete
+
+
+def test_a_malformed_reply_is_an_error_with_a_traceback(caplog):
+    summary = evaluate(Count(), lambda observation, info: Reply("up", prompt_tokens=None)).summary
+    assert summary.common_errors == {"TypeError: a Reply's token counts must be integers": 12}
+    assert caplog.text.count("in <lambda>\n    summary =") == 1
+
+
+def test_side_by_side_a_slow_episode_holds_up_no_other_and_an_interrupt_waits_for_none(tmp_path):
+    release = threading.Event()
+
+    def agent(observation, info):
+        if info["task"] == "t0":
+            release.wait(60)
+        if info["task"] == "t9":
+            raise KeyboardInterrupt
+        return solve(observation, info)
+
+    agent.concurrency = 2
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(Count(), agent, out=tmp_path)
+    assert [record.task for record in Run.open(tmp_path).episodes()] == [f"t{n}" for n in range(1, 9)]
+    release.set()
+
+
+def test_threads_and_workers_give_the_same_episodes():
+    agent = Coin()
+    agent.concurrency = 2
+    runs = [evaluate(Count(size=30), each, workers=workers) for each, workers in ((Coin, 1), (agent, 1), (agent, 2))]
+    assert list(runs[0].episodes()) == list(runs[1].episodes()) == list(runs[2].episodes())

@@ -69,3 +69,5 @@ def test_moved_data_is_accepted_and_changed_data_is_not(folder):
 def test_a_run_is_never_overwritten(folder):
     with pytest.raises(UsageError, match="belongs to a run"):
         export(folder / "run", folder / "run" / "episodes.jsonl")
+    with pytest.raises(UsageError, match="the run's own data"):
+        export(folder / "run", folder / "qa.json")
