@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
-	$(PYTEST) -q -n auto --maxprocesses 8 -m "not slow and not bench"
+	$(PYTEST) -q -n auto --maxprocesses 8 -p no:benchmark -m "not slow and not bench"
 
 test-slow: $(VENV)/.slow
 	$(PYTEST) -q -m "slow and not bench"

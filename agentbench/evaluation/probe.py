@@ -9,18 +9,18 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import gymnasium
 import numpy as np
 
 from agentbench.core.digest import encode
-from agentbench.core.env import Env
-from agentbench.core.episode import Episode
 from agentbench.core.errors import AgentBenchError, describe
 from agentbench.core.rng import Rng, keyed
-from agentbench.evaluation.agents import AgentLike, make_player
-from agentbench.evaluation.rollout import rollout
+
+if TYPE_CHECKING:
+    from agentbench.core.env import AnyEnv
+    from agentbench.evaluation.agents import AgentLike
 
 EXCEPTION = "exception"
 _LARGE_ARRAY = 256
@@ -46,7 +46,7 @@ class Subject(NamedTuple):
     """What is checked."""
 
     make: Callable[[], gymnasium.Env[Any, Any]]
-    agent: AgentLike | None
+    agent: "AgentLike | None"
     seeds: tuple[int, ...]
     turns: int
 
@@ -73,9 +73,18 @@ def observe(subject: Subject, conditions: Conditions, scripts: list[list[Any]] |
     return [traces[number] for number in order]
 
 
+def _is_ours(env: object) -> "TypeGuard[AnyEnv]":
+    """Without importing our base class, which would double the start-up of a check on another environment."""
+    return isinstance(env, getattr(sys.modules.get("agentbench.core.env"), "Env", ()))
+
+
 def _plan(env: gymnasium.Env[Any, Any], subject: Subject, number: int) -> list[Any] | Policy:
     seed = subject.seeds[number]
-    if isinstance(env, Env) and (subject.agent is not None or env.spec is not None):
+    if _is_ours(env) and (subject.agent is not None or env.spec is not None):
+        from agentbench.core.episode import Episode
+        from agentbench.evaluation.agents import make_player
+        from agentbench.evaluation.rollout import rollout
+
         game = copy.deepcopy(env)
         episode = Episode(game, game.task_ids[seed % len(game.task_ids)])
         # The oracle reaches the end of a task, and random play the corners.
@@ -113,7 +122,7 @@ def _trace(env: gymnasium.Env[Any, Any], seed: int, plan: list[Any] | Policy, tu
         for turn in range(turns if callable(plan) else min(turns, len(plan))):
             trace.actions.append(copy.deepcopy(plan(observation, info) if callable(plan) else plan[turn]))
             _disturb(at, seed, turn)
-            if at.rewind and isinstance(env, Env):
+            if at.rewind and _is_ours(env):
                 saved = env.snapshot()
                 env.step(copy.deepcopy(trace.actions[-1]))
                 env.restore(saved)
@@ -183,8 +192,12 @@ def _plain(value: Any) -> Any:
 def main(request: Path, answer: Path) -> None:
     """Read what to play from one file, and write the traces, or why there are none, to another."""
     import cloudpickle
+
+    # time_machine imports pytest where it can, which takes as long as all else here.
+    sys.modules["pytest"] = None  # type: ignore[assignment]
     import time_machine
 
+    del sys.modules["pytest"]
     sys.path[:], now, conditions, subject, scripts = pickle.loads(request.read_bytes())
     result: tuple[list[list[Fields]], bytes] | str
     try:

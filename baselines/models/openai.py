@@ -1,5 +1,6 @@
 """The `openai:MODEL` agent, for any server that speaks the chat completions API."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import openai
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from agentbench.baselines.models.prompts import ContextOverflowError, Decoding, require_text, shrinking_prompts
 from agentbench.core.chat import Message
@@ -124,10 +125,9 @@ class OpenAIAgent:
         except (openai.OpenAIError, ValueError) as error:
             raise self._failure(f"gave an unreadable answer: {error}") from None
         try:
-            completion = (_Completion.model_validate_json if isinstance(content, str) else _Completion.model_validate)(
-                content
-            )
-        except ValidationError:
+            # Without a JSON content type, the library hands over the text.
+            completion = _Completion.model_validate(json.loads(content) if isinstance(content, str) else content)
+        except ValueError:
             raise self._failure(f"did not answer with exactly one choice: {content}") from None
         if (ending := completion.choices[0].finish_reason) in _FAILED_ENDINGS:
             raise self._failure(f"ended the reply with {ending!r}")

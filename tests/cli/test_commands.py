@@ -75,7 +75,7 @@ def test_an_edited_agent_starts_a_new_run_or_is_warned_of(cli, tmp_path):
         sys.modules.pop("edited", None)
 
     command = ("eval", "searchqa", "--agent", "edited:act", "--limit", 2, "--json")
-    write("'x' * (1 // (info['task'] == 'test/0000'))")
+    write("'x' * (1 // (info['task'] == 'test-0000'))")
     first = json.loads(cli(*command, status=1).out)["path"]
     write("'<answer>no</answer>'")
     assert json.loads(cli(*command).out)["path"] != first
