@@ -1,14 +1,15 @@
 """`agentbench data`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson
+from agentbench.cli.arguments import AsJson, Settings, parse_pairs
 from agentbench.cli.output import print_json, print_table, printable
 from agentbench.core.errors import UsageError, suggest
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fetch known data and build indexes ahead of time.")
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fetch known data, build indexes and export games.")
 
 
 @app.command("list")
@@ -64,3 +65,25 @@ def index(
         print_json({"passages": len(built), "fingerprint": built.fingerprint})
     else:
         print(f"Indexed {len(built):,} passages; fingerprint {built.fingerprint}")
+
+
+@app.command()
+def export(
+    env: Annotated[str, typer.Argument(metavar="ENV", help="alfworld.")],
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write into.")],
+    settings: Settings = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N games of each split.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write built-in games in the upstream format. --set takes split (by default all) and world_seed."""
+    from agentbench.core.registry import resolve
+    from agentbench.envs.alfworld.export import export as export_games
+
+    if (entry := resolve(env)).family != "alfworld":
+        raise UsageError(f"{entry.id} has no games to export; choose alfworld")
+    counts = export_games(directory, parse_pairs("--set", settings), limit=limit)
+    if as_json:
+        print_json({"path": str(directory), "games": counts})
+    else:
+        shares = ", ".join(f"{count:,} {folder}" for folder, count in counts.items())
+        print(printable(f"Exported games to {directory}: {shares}."))

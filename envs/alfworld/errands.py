@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from agentbench.core.rng import Rng
-from agentbench.envs.alfworld.catalogue import ABILITIES, HAUNTS, HOLD_ONE
+from agentbench.envs.alfworld.furnishings import ABILITIES, HAUNTS, HOLD_ONE
 from agentbench.envs.alfworld.rooms import Room, world
 
 LOOK, TWO = "look_at_obj_in_light", "pick_two_obj_and_place"

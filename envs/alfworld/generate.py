@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.core.rng import Rng
-from agentbench.envs.alfworld.catalogue import ABILITIES, HAUNTS, HOLD_ONE, pddl_id, pddl_type
 from agentbench.envs.alfworld.errands import KINDS, LOOK, TWO, Errand, errand
+from agentbench.envs.alfworld.furnishings import ABILITIES, HAUNTS, HOLD_ONE, pddl_id, pddl_type
 from agentbench.envs.alfworld.problem import Goal, Problem
 from agentbench.envs.alfworld.rooms import Receptacle, Room
 

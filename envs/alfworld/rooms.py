@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from agentbench.core.rng import Rng
-from agentbench.envs.alfworld.catalogue import BUILT_IN, DOORS, FIXTURES, HAUNTS, pddl_id
+from agentbench.envs.alfworld.furnishings import BUILT_IN, DOORS, FIXTURES, HAUNTS, pddl_id
 
 TRAIN_ROOMS, TEST_ROOMS = 27, 5
 """How many rooms of each style a world has."""
@@ -117,10 +117,10 @@ STYLES: Mapping[str, Style] = {
         (9, 22),
         {
             "BathtubBasin": (70, 1, 1),
-            "Cabinet": (55, 2, 5),
+            "Cabinet": (60, 3, 5),
             "Cart": (15, 1, 1),
             "CounterTop": (80, 1, 1),
-            "Drawer": (50, 1, 8),
+            "Drawer": (55, 2, 8),
             "Dresser": (10, 1, 1),
             "GarbageCan": _ONE,
             "HandTowelHolder": (100, 1, 2),

@@ -23,10 +23,11 @@ _POCKET = "CellPhone CreditCard KeyChain"
 _PENS = "Pen Pencil"
 _SPORTS = "BasketBall TennisRacket"
 _CLUTTER = f"{_POCKET} {_PENS} Book Bowl RemoteControl Statue TissueBox Vase"
-_ON_SEATS = f"{_POCKET} Book Box Cloth Laptop Newspaper Pillow RemoteControl"
-_ON_DESKS = f"{_CLUTTER} {_SPORTS} AlarmClock Box CD Cloth Laptop Mug Watch WateringCan"
+_BEDSIDE = "AlarmClock CD Candle Laptop Newspaper Watch"
+_ON_SEATS = f"{_POCKET} BasketBall Book Box Cloth Laptop Newspaper Pillow RemoteControl"
+_ON_DESKS = f"{_CLUTTER} {_SPORTS} {_DISHES} {_BOTTLES} {_BEDSIDE} Box Cloth SprayBottle ToiletPaper WateringCan"
 _FOR_MEALS = f"{_PRODUCE} {_CUTLERY} {_DISHES} {_COOKWARE} {_SHAKERS} {_BOTTLES} Bread Ladle"
-_ON_TABLES = f"{_ON_DESKS} {_FOR_MEALS} {_TOILETRIES} BaseballBat Candle Newspaper"
+_ON_TABLES = f"{_ON_DESKS} {_FOR_MEALS} {_TOILETRIES} BaseballBat"
 
 FITS: Mapping[str, tuple[str, ...]] = {
     "ArmChair": _names(_ON_SEATS),
@@ -35,11 +36,11 @@ FITS: Mapping[str, tuple[str, ...]] = {
     "Cabinet": _names(
         _DISHES, _COOKWARE, _SHAKERS, _BOTTLES, _TOILETRIES, "Book Box CD Candle Ladle Newspaper Vase WateringCan"
     ),
-    "Cart": _names(_TOILETRIES, "Candle"),
+    "Cart": _names(_TOILETRIES, "Candle Mug Statue Vase"),
     "CoffeeMachine": ("Mug",),
-    "CoffeeTable": _names(_CLUTTER, "Box Candle Laptop Newspaper Plate Watch WateringCan"),
+    "CoffeeTable": _names(_ON_TABLES),
     "CounterTop": _names(_ON_TABLES),
-    "Desk": _names(_ON_DESKS, "Candle Newspaper Plate"),
+    "Desk": _names(_ON_DESKS, "SoapBottle"),
     "DiningTable": _names(_ON_TABLES),
     "Drawer": _names(
         _CUTLERY,
@@ -49,7 +50,7 @@ FITS: Mapping[str, tuple[str, ...]] = {
         _PENS,
         "Book CD Candle Ladle Newspaper RemoteControl Watch WateringCan",
     ),
-    "Dresser": _names(_ON_DESKS, "Candle Newspaper Plate SprayBottle ToiletPaper"),
+    "Dresser": _names(_ON_DESKS),
     "Fridge": _names(_PRODUCE, _DISHES, _BOTTLES, "Bread Pan Pot"),
     "GarbageCan": _names(_PRODUCE, _TOILETRIES, _PENS, "Bread CD Newspaper WineBottle"),
     "HandTowelHolder": ("HandTowel",),
@@ -70,7 +71,7 @@ FITS: Mapping[str, tuple[str, ...]] = {
     "Sofa": _names(_ON_SEATS),
     "StoveBurner": _names(_COOKWARE),
     "Toaster": (),
-    "Toilet": _names(_TOILETRIES, "Candle"),
+    "Toilet": _names(_TOILETRIES, "Candle Newspaper"),
     "ToiletPaperHanger": ("ToiletPaper",),
     "TowelHolder": ("Towel",),
     "TVStand": ("TissueBox",),

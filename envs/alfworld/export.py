@@ -1,0 +1,134 @@
+"""Writing the built-in games as an official folder tree, for code that runs on the `alfworld` package."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agentbench.core import registry
+from agentbench.core.atomic import atomic_write
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import DataError, UsageError, missing_extra, require_count
+from agentbench.core.options import Options
+from agentbench.core.progress import progress
+from agentbench.core.splits import canonical_split, select_splits
+from agentbench.envs.alfworld import generate
+from agentbench.envs.alfworld.errands import LOOK, errand
+from agentbench.envs.alfworld.pddl_writer import problem_text
+
+_FOLDERS = {"train": "train", "dev": "valid_seen", "test": "valid_unseen"}
+_TASK_SLOT = "UNKNOWN GOAL."
+_FILES = ("game.tw-pddl", "traj_data.json")
+
+
+class _Selection(Options):
+    """The arguments of the environment that choose among built-in games."""
+
+    split: str = "all"
+    world_seed: int = 0
+
+
+class _Logic(NamedTuple):
+    domain: str
+    grammar: str
+
+
+class _Game(NamedTuple):
+    env: AnyEnv
+    split: str
+    number: int
+    folder: Path
+
+
+def export(directory: Path, settings: Mapping[str, Any], *, limit: int | None = None) -> dict[str, int]:
+    """Write the first `limit` games of each selected split, and return how many each split's folder was given.
+
+    `settings` may hold `split` (by default all) and `world_seed`. A file that is already there must be the very one
+    that would be written, so an interrupted export can be run again; any other stops the export before it starts.
+    """
+    selection = _Selection.parse("the ALFWorld export", settings)
+    if limit is not None:
+        require_count("limit", limit)
+    wanted = canonical_split(selection.split)
+    splits = select_splits({folder: split for split, folder in _FOLDERS.items()}.get(wanted, wanted), generate.SIZES)
+    games: list[_Game] = []
+    for split in splits:
+        env = registry.make("alfworld", {"split": split, "world_seed": selection.world_seed, "dialect": "move"})
+        root = directory / "json_2.1.1" / _FOLDERS[split]
+        games += [_Game(env, split, number, root / task) for number, task in enumerate(list(env.task_ids)[:limit])]
+    logic = _installed_logic()
+    try:
+        _write([game for game in games if not _already_written(game, logic)], logic)
+    except OSError as error:
+        raise UsageError(f"cannot export to {directory}: {error.strerror}; choose another folder") from error
+    return {_FOLDERS[split]: sum(game.split == split for game in games) for split in splits}
+
+
+def _installed_logic() -> _Logic:
+    """The wheel's domain and grammar. It is not imported, since that makes a folder in the user's home."""
+    spec = importlib.util.find_spec("alfworld")
+    if spec is None or spec.origin is None:
+        raise missing_extra("exporting ALFWorld games", "textworld")
+    data = Path(spec.origin).parent / "data"
+    try:
+        logic = _Logic(*((data / name).read_text(encoding="utf-8") for name in ("alfred.pddl", "alfred.twl2")))
+    except (OSError, UnicodeDecodeError) as error:
+        raise DataError(f"{data}: the domain or grammar cannot be read; reinstall the textworld extra") from error
+    if _TASK_SLOT not in logic.grammar or "You move the " not in logic.grammar:
+        raise DataError(f"{data}: this is not the grammar of alfworld 0.4; reinstall the textworld extra")
+    return logic
+
+
+def _already_written(game: _Game, logic: _Logic) -> bool:
+    present = [game.folder / name for name in _FILES if os.path.lexists(game.folder / name)]
+    contents = _contents(game, logic) if present else {}
+    for path in present:
+        if not path.is_file() or path.read_bytes() != contents[path.name]:
+            raise UsageError(f"{path} exists and differs from the exported file; remove it or choose another folder")
+    return len(present) == len(_FILES)
+
+
+def _write(games: list[_Game], logic: _Logic) -> None:
+    with progress("Exporting", total=len(games), unit="game") as bar:
+        for game in games:
+            for name, content in _contents(game, logic).items():
+                with atomic_write(game.folder / name) as file:
+                    file.write(content)
+            bar.update()
+
+
+def _contents(game: _Game, logic: _Logic) -> dict[str, bytes]:
+    key = (game.env.options.world_seed, game.split, game.number)
+    problem, task = generate.problem(*key), errand(*key)
+    playable = {
+        "pddl_domain": logic.domain,
+        "grammar": logic.grammar.replace(_TASK_SLOT, problem.sentence),
+        "pddl_problem": problem_text(game.folder.name, problem),
+        "solvable": True,
+        "walkthrough": _walkthrough(game.env, game.number),
+    }
+    # Upstream's loader lists only folders that have this file, and its hand-coded expert reads the task from it.
+    trajectory = {
+        "task_id": game.folder.name,
+        "task_type": task.kind,
+        "pddl_params": {
+            "object_target": task.thing,
+            "parent_target": "" if task.kind == LOOK else task.target,
+            "toggle_target": task.target if task.kind == LOOK else "",
+            "mrecep_target": "",
+            "object_sliced": False,
+        },
+        "generator": {"name": "agentbench", "version": generate.VERSION, "world_seed": key[0]},
+    }
+    return {name: json.dumps(value).encode() for name, value in zip(_FILES, (playable, trajectory), strict=True)}
+
+
+def _walkthrough(env: AnyEnv, number: int) -> list[str]:
+    env.reset(seed=number)
+    actions: list[str] = []
+    while not env.snapshot().done:
+        actions.append(env.oracle_action())
+        env.step(actions[-1])
+    return actions
