@@ -1,0 +1,1 @@
+"""Crafting Minecraft items from their recipes, with AgentGym's rules."""

@@ -1,0 +1,81 @@
+"""The shortest way to a goal from any inventory, by branch and bound.
+
+A plan takes a turn for each batch, and one for each base item that it lacks. The search settles items from the highest
+down, so all demand for an item is known when its recipes are chosen, and leftovers are shared without further effort.
+"""
+
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
+from typing import NamedTuple
+
+from agentbench.envs.textcraft.book import Book
+from agentbench.envs.textcraft.recipes import Amounts, Recipe
+
+MAX_DRAFTS = 20_000
+"""After this many, the search settles for the best plan so far. Only recipes far richer than Minecraft's get there."""
+
+
+class Plan(NamedTuple):
+    """What to craft, and what is still lacking for it. It is complete once only base items are."""
+
+    turns: int
+    """How many turns it takes, at one batch a turn; for a draft, at least."""
+    lacking: Mapping[str, int]
+    """Demand less supply, for each item that the plan touches."""
+    crafts: tuple[tuple[Recipe, int], ...] = ()
+    """Recipes with their numbers of batches, the last to be made first."""
+    batches: int = 0
+
+
+def shortest_plan(book: Book, goal: str, inventory: Amounts = (), *, enough: int = 0) -> Plan:
+    """A plan with the fewest turns, or the first one found that takes at most `enough`."""
+    held = dict(inventory)
+    best: Plan | None = None
+    drafts = [Plan(1, {goal: 1})]
+    tried = 0
+    while best is None or (drafts and best.turns > enough and tried < MAX_DRAFTS):
+        draft = drafts.pop()
+        if best is not None and draft.turns >= best.turns:
+            continue
+        tried += 1
+        wanted = [(book.height[item], item) for item, count in draft.lacking.items() if count > 0]
+        height, item = max(wanted, default=(0, ""))
+        if height:
+            options = _extensions(book, draft, item, held, mix=tried < MAX_DRAFTS)
+            drafts += sorted(options, key=attrgetter("turns"))[::-1]
+        else:
+            best = draft
+    return best
+
+
+def best_command(book: Book, goal: str, inventory: Amounts, *, in_bulk: bool) -> str:
+    """The first command of a shortest plan: fetch all that it lacks, then craft from the bottom up."""
+    plan = shortest_plan(book, goal, inventory)
+    for item, count in plan.lacking.items():
+        if count > 0:
+            return f"get {count} {item}"
+    recipe = plan.crafts[-1][0]
+    return recipe.command(sum(batches for same, batches in plan.crafts if same == recipe) if in_bulk else 1)
+
+
+def _extensions(book: Book, draft: Plan, item: str, held: Mapping[str, int], *, mix: bool) -> Iterator[Plan]:
+    """The draft with one more batch of the item by each recipe, or with all the rest where no choice remains."""
+    ways = book.variants[item]
+    if draft.crafts and draft.crafts[-1][0].output == item:
+        # Going through an item's recipes in one direction meets each mixture once.
+        ways = ways[ways.index(draft.crafts[-1][0]) :]
+    for recipe in ways:
+        batches = 1 if mix and recipe is not ways[-1] else -(-draft.lacking[item] // recipe.amount)
+        lacking = dict(draft.lacking)
+        lacking[item] -= batches * recipe.amount
+        for name, count in recipe.inputs:
+            lacking[name] = lacking.get(name, -held.get(name, 0)) + batches * count
+        total = draft.batches + batches
+        yield Plan(total + _fewest_turns(book, lacking), lacking, (*draft.crafts, (recipe, batches)), total)
+
+
+def _fewest_turns(book: Book, lacking: Mapping[str, int]) -> int:
+    """A lower bound: each lacking item is fetched, or made by its most generous recipe from inputs that are free."""
+    return sum(
+        1 if item in book.base else -(-count // book.most_made[item]) for item, count in lacking.items() if count > 0
+    )

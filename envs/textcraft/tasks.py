@@ -1,0 +1,63 @@
+"""The goals and their fixed splits."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from agentbench.core.errors import UsageError
+from agentbench.core.rng import keyed
+from agentbench.core.splits import STANDARD, select_splits
+from agentbench.envs.textcraft.book import Book
+from agentbench.envs.textcraft.oracle import shortest_plan
+from agentbench.envs.textcraft.recipes import installed_entries, read_entries
+
+MAX_TURNS = 30
+
+# By depth: of so many goals, so many are for test and for dev. Other data gets the same shares, deeper goals the last.
+_SHARES = {1: (140, 31, 22), 2: (280, 41, 29), 3: (113, 25, 17), 4: (11, 3, 2)}
+
+
+class Task(NamedTuple):
+    """A goal. Its `id` is Minecraft's, such as `oak_planks`, and its `goal` is spelled as in prompts."""
+
+    id: str
+    goal: str
+    depth: int
+    split: str
+
+
+def load_tasks(data: str, split: str | None, depths: Sequence[int] | None) -> tuple[Book, tuple[Task, ...]]:
+    """The recipes, and the chosen goals in an order of which every beginning is a fair sample of their depths."""
+    book, by_depth = _installed() if data == "builtin" else _with_tasks(Book(read_entries(Path(data))))
+    splits = select_splits(split, STANDARD)
+    if absent := [depth for depth in depths or () if depth not in by_depth]:
+        raise UsageError(f"no goal has depth {absent[0]}; choose from {', '.join(map(str, by_depth))}")
+    placed = []
+    for depth in depths or by_depth:
+        chosen = [task for task in by_depth[depth] if task.split in splits]
+        placed += [((place + 0.5) / len(chosen), depth, task) for place, task in enumerate(chosen)]
+    return book, tuple(task for _, _, task in sorted(placed))
+
+
+@functools.cache
+def _installed() -> tuple[Book, Mapping[int, Sequence[Task]]]:
+    return _with_tasks(Book(installed_entries()))
+
+
+def _with_tasks(book: Book) -> tuple[Book, Mapping[int, Sequence[Task]]]:
+    goals: dict[int, list[str]] = {}
+    for goal in sorted(book.recipes, key=lambda goal: (book.depth[goal], keyed("textcraft splits", goal))):
+        goals.setdefault(book.depth[goal], []).append(goal)
+    return book, {depth: _deal(book, depth, names) for depth, names in goals.items()}
+
+
+def _deal(book: Book, depth: int, goals: Sequence[str]) -> list[Task]:
+    """Fill test and then dev with goals that can be won in time. The rest are for training."""
+    whole, test, dev = _SHARES[min(depth, max(_SHARES))]
+    places = ["dev"] * round(len(goals) * dev / whole) + ["test"] * round(len(goals) * test / whole)
+    tasks = []
+    for goal in goals:
+        held_out = places and shortest_plan(book, goal, enough=MAX_TURNS).turns <= MAX_TURNS
+        tasks.append(Task(goal.replace(" ", "_"), goal, depth, places.pop() if held_out else "train"))
+    return sorted(tasks, key=lambda task: keyed("textcraft order", task.goal))
