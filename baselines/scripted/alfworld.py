@@ -33,7 +33,7 @@ _HUNCHES = (
     ("butterknife fork knife spatula spoon", "countertop diningtable", "drawer sinkbasin"),
     ("ladle peppershaker saltshaker", "countertop diningtable", "cabinet drawer shelf"),
     ("bowl cup mug plate", "cabinet countertop desk diningtable", "coffeemachine fridge microwave shelf sinkbasin"),
-    ("kettle pan pot", "countertop stoveburner", "cabinet diningtable fridge"),
+    ("kettle pan pot", "countertop stoveburner", "cabinet diningtable fridge sinkbasin"),
     ("glassbottle winebottle", "cabinet countertop diningtable", "fridge garbagecan shelf sinkbasin"),
     ("cloth dishsponge soapbar", "bathtubbasin countertop sinkbasin toilet", "cabinet cart drawer garbagecan shelf"),
     ("candle soapbottle spraybottle", "cabinet countertop toilet", "cart diningtable drawer garbagecan shelf"),
@@ -90,7 +90,7 @@ def _act(turn: Turn) -> str:
     seen = [(step.observation, step.info) for step in turn.history] + [(turn.observation, turn.info)]
     room, _, _ = seen[0][0].partition("Your task is to: ")
     if not (found := _TASK.search(seen[0][0])):
-        return turn.rng.choice(turn.info["admissible_actions"])
+        return str(turn.rng.choice(turn.info["admissible_actions"]))
     treatment = found["verb"] or {"hot": "heat"}.get(found["state"], found["state"])
     task = _Task(found["thing"], found["target"], treatment, 2 if found["two"] else 1, bool(found["look"]))
     mind = _Mind(task, _NAMES.findall(room))

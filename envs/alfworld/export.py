@@ -17,6 +17,7 @@ from agentbench.core.splits import canonical_split, select_splits
 from agentbench.envs.alfworld import generate
 from agentbench.envs.alfworld.errands import LOOK, errand
 from agentbench.envs.alfworld.pddl_writer import problem_text
+from agentbench.envs.alfworld.problem import Problem
 
 _FOLDERS = {"train": "train", "dev": "valid_seen", "test": "valid_unseen"}
 _TASK_SLOT = "UNKNOWN GOAL."
@@ -66,6 +67,16 @@ def export(directory: Path, settings: Mapping[str, Any], *, limit: int | None = 
     return {_FOLDERS[split]: sum(game.split == split for game in games) for split in splits}
 
 
+def game_file(problem: Problem) -> dict[str, str]:
+    """The three texts of a generated game that upstream plays, under their keys in `game.tw-pddl`."""
+    return _texts(problem, _installed_logic(), "generated")
+
+
+def _texts(problem: Problem, logic: _Logic, name: str) -> dict[str, str]:
+    grammar = logic.grammar.replace(_TASK_SLOT, problem.sentence)
+    return {"pddl_domain": logic.domain, "grammar": grammar, "pddl_problem": problem_text(name, problem)}
+
+
 def _installed_logic() -> _Logic:
     """The wheel's domain and grammar. It is not imported, since that makes a folder in the user's home."""
     spec = importlib.util.find_spec("alfworld")
@@ -103,9 +114,7 @@ def _contents(game: _Game, logic: _Logic) -> dict[str, bytes]:
     key = (game.env.options.world_seed, game.split, game.number)
     problem, task = generate.problem(*key), errand(*key)
     playable = {
-        "pddl_domain": logic.domain,
-        "grammar": logic.grammar.replace(_TASK_SLOT, problem.sentence),
-        "pddl_problem": problem_text(game.folder.name, problem),
+        **_texts(problem, logic, game.folder.name),
         "solvable": True,
         "walkthrough": _walkthrough(game.env, game.number),
     }
