@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from agentbench.evaluation.agent import Turn
 
+_COUNTED = re.compile(r"([0-9]{1,100}) (.+)")
 _GAINED = re.compile(r"(Got|Crafted) ([0-9]+) (?:minecraft:)?(.+)")
 
 
@@ -22,7 +23,7 @@ class _Line(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "_Line":
         made, _, used = text.removeprefix("craft ").partition(" using ")
-        return cls(*_counted(made), tuple(map(_counted, used.split(", "))))
+        return cls(*_counted(made), tuple(map(_counted, used.split(","))))
 
     def __str__(self) -> str:
         return f"craft {self.amount} {self.output} using {', '.join(f'{n} {name}' for name, n in self.inputs)}"
@@ -138,8 +139,9 @@ class _Planner:
 
 
 def _counted(text: str) -> tuple[str, int]:
-    count, _, name = text.partition(" ")
-    return name, int(count)
+    """The name and count in `2 oak logs`. A branched episode may hold another agent's commands, so any text will do."""
+    found = _COUNTED.match(text := text.strip().replace("_", " "))
+    return (found[2], int(found[1])) if found else (text, 1)
 
 
 def _prompt(turn: Turn) -> _Prompt:

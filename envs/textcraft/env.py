@@ -33,6 +33,7 @@ class TextCraft(TextEnv[State]):
         self._apply: Callable[[str, Amounts, str], Outcome[State]] = (
             strict_rules(self._book).apply if self._strict else functools.partial(rules.apply, self._book)
         )
+        self._types = tuple(f"depth{task.depth}" for task in self.tasks)
         task_ids = tuple(task.id for task in self.tasks)
         content = (self._book.digest, task_ids, options.world_seed)
         super().__init__(options, task_ids=task_ids, content=content, chat=CHAT)
@@ -47,7 +48,7 @@ class TextCraft(TextEnv[State]):
         return now.state.shown
 
     def _task_type(self, task: int) -> str:
-        return f"depth{self.tasks[task].depth}"
+        return self._types[task]
 
     def _oracle(self, now: Snapshot[State]) -> str:
         return best_command(self._book, self.tasks[now.task].goal, now.state.inventory, in_bulk=self._strict)

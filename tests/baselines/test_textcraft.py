@@ -1,11 +1,13 @@
 import re
 from types import SimpleNamespace
 
+import gymnasium
 import pytest
 
 import agentbench
 from agentbench.baselines.scripted.textcraft import Heuristic
 from agentbench.core.history import Reply, Step
+from agentbench.evaluation.agent import Turn
 
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
@@ -47,3 +49,13 @@ def test_random_commands_are_well_formed_and_follow_the_seed():
     assert drawn == actions(0) != actions(1)
     assert {action.split()[0] for action in drawn} == {"get", "craft", "inventory"}
     assert all(re.fullmatch(r"inventory|get \d+ [a-z ]+|craft \d+ [a-z ]+ using \d+ [a-z, \d]+", one) for one in drawn)
+
+
+def test_the_heuristic_takes_over_from_another_agent():
+    episode = agentbench.Episode(gymnasium.make("agentbench/TextCraft-v0", split="all"), "chest")
+    for action in ("get logs", "craft it", "get 2 oak_logs", "craft oak planks using 1 oak logs"):
+        episode.step(action)
+    while not episode.done:
+        episode.step(*Heuristic().act([Turn(episode, 0)]))
+    assert episode.info["success"]
+    assert len(episode.steps) == 7

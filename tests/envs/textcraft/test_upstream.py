@@ -126,11 +126,11 @@ def test_adapts_prompts_hold_our_recipes(adapt):
 
 
 def test_adapts_traces_replay(adapt):
-    """A trace may start mid-episode, so each is replayed from the first inventory that it shows."""
+    """A trace leaves out failed attempts, so each of its parts is replayed from the first inventory that it shows."""
     compared = 0
-    for episode in adapt:
+    for episode, part in ((episode, part) for episode in adapt for part in episode["trace"].split("\n>\n")):
         inventory = None
-        for action, reply in re.findall(r"^> (?!think)(.*)\n(.+)", episode["trace"], re.MULTILINE):
+        for action, reply in re.findall(r"^>? (?!think)(.*)\n(.+)", part, re.MULTILINE):
             if re.search("gold (ingot|nugget)", action):
                 inventory = None
             elif inventory is not None and reply != "OK.":
@@ -140,7 +140,7 @@ def test_adapts_traces_replay(adapt):
                 inventory, compared = outcome.state.inventory, compared + 1
             elif reply.startswith("Inventory"):
                 inventory = tuple((name, int(count)) for name, count in re.findall(r"\[(.+?)\] \((\d+)\)", reply))
-    assert compared > 600
+    assert compared > 1200
 
 
 def test_the_goals_are_agentgyms(real_data):
