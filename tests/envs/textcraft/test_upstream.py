@@ -128,7 +128,7 @@ def test_adapts_prompts_hold_our_recipes(adapt):
 def test_adapts_traces_replay(adapt):
     """A trace leaves out failed attempts, so each of its parts is replayed from the first inventory that it shows."""
     compared = 0
-    for episode, part in ((episode, part) for episode in adapt for part in episode["trace"].split("\n>\n")):
+    for episode, part in ((one, part) for one in adapt for part in one["trace"].split("\n>\n")):
         inventory = None
         for action, reply in re.findall(r"^>? (?!think)(.*)\n(.+)", part, re.MULTILINE):
             if re.search("gold (ingot|nugget)", action):
