@@ -1,8 +1,18 @@
 """Pure scoring functions, usable without an environment. Each name starts with the kind of task that it scores."""
 
 from agentbench.graders.crafting import crafting_success
+from agentbench.graders.household import household_success
 from agentbench.graders.qa import qa_em, qa_f1, qa_normalize, qa_sub_em
 from agentbench.graders.qa_hardened import qa_hardened_em
 from agentbench.graders.qa_replies import qa_format_reward
 
-__all__ = ["crafting_success", "qa_em", "qa_f1", "qa_format_reward", "qa_hardened_em", "qa_normalize", "qa_sub_em"]
+__all__ = [
+    "crafting_success",
+    "household_success",
+    "qa_em",
+    "qa_f1",
+    "qa_format_reward",
+    "qa_hardened_em",
+    "qa_normalize",
+    "qa_sub_em",
+]

@@ -1,0 +1,198 @@
+"""A problem compiled for play: numbered things, their names, and the tables that the rules read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agentbench.envs.alfworld.dialects import PLACING, Variant
+from agentbench.envs.alfworld.problem import COOL, HEAT, TREATMENTS, Problem
+
+NOTHING = -1
+"""What an empty hand holds."""
+
+
+class State(NamedTuple):
+    """All that play can change. A mask has bit `n` set for thing number `n`."""
+
+    at: int
+    held: int
+    opened: int
+    """A mask of receptacles."""
+    inside: tuple[tuple[int, ...], ...]
+    """The objects in each receptacle, in order. One object may be in several."""
+    lying: tuple[int, ...]
+    """A mask of locations for each object. It need not agree with `inside`."""
+    taken: tuple[tuple[int, int], ...]
+    """Each (object, receptacle) that was taken out and not put back, in order. Only `look` tells."""
+    clean: int
+    """This and those below are masks of objects."""
+    hot: int
+    cool: int
+    used: int
+    sliced: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class House:
+    """What play cannot change. Objects, receptacles and locations are each numbered in the order of their raw ids."""
+
+    kind: str
+    sentence: str
+    variant: Variant
+    verb: str
+    """With `preposition`, how this dialect puts an object down."""
+    preposition: str
+    objects: tuple[str, ...]
+    receptacles: tuple[str, ...]
+    locations: tuple[str, ...]
+    object_numbers: Mapping[str, int]
+    receptacle_numbers: Mapping[str, int]
+    place: tuple[int, ...]
+    """The location of each receptacle."""
+    around: tuple[tuple[int, ...], ...]
+    """The receptacles at each location."""
+    ways: tuple[tuple[str, ...], ...]
+    """The sorted `go to` commands from each location."""
+    accepts: tuple[int, ...]
+    """A mask of objects for each receptacle."""
+    openable: int
+    pickupable: int
+    toggleable: int
+    sliceable: int
+    knives: int
+    containers: Mapping[int, tuple[int, ...]]
+    """The fixed contents of each object that is a container."""
+    treats: tuple[str, ...]
+    """For each receptacle, the verb of its treatment, or ""."""
+    able: Mapping[str, int]
+    """For each treatment, the mask of objects that it works on."""
+    treatment: str
+    """The verb of the treatment that the goal asks for, or ""."""
+    wanted: int
+    """The mask of objects that the goal can be met with."""
+    targets: tuple[int, ...]
+    """The receptacles of the goal's type."""
+    lamps: int
+    """The mask of the goal's lamps."""
+    start: State
+
+
+def display_names(problem: Problem) -> dict[str, str]:
+    """The name of each object, receptacle and location, in the order of raw ids. Within a kind, numbers descend."""
+    ids = sorted(raw for raw in {raw for fact in problem.facts for raw in fact[1:]} if "_bar_" in raw)
+    bases = [raw.partition("_bar_")[0] + ("basin" if "basin" in raw else "") for raw in ids]
+    left = Counter(bases)
+    names = {}
+    for raw, base in zip(ids, bases, strict=True):
+        names[raw] = f"{base} {left[base]}"
+        left[base] -= 1
+    return names
+
+
+def build_house(problem: Problem, variant: Variant, *, strict: bool = False) -> House:
+    """Compile a problem. With `strict`, no move can make it unwinnable."""
+    facts: defaultdict[str, list[tuple[str, ...]]] = defaultdict(list)
+    for fact in problem.facts:
+        facts[fact[0]].append(fact)
+    names = display_names(problem)
+    object_type = {raw: kind for _, raw, kind in facts["objecttype"]}
+    receptacle_type = {raw: kind for _, raw, kind in facts["receptacletype"]}
+    receptacle_place = {raw: location for _, raw, location in facts["receptacleatlocation"]}
+    first_place = facts["atlocation"][0][2]
+    receptacles = _numbered(receptacle_place)
+    locations = _numbered({first_place, *receptacle_place.values(), *(fact[2] for fact in facts["objectatlocation"])})
+    objects = _numbered(names.keys() - receptacles.keys() - locations.keys())
+
+    def having(predicate: str, numbers: Mapping[str, int] = objects) -> int:
+        return sum({1 << numbers[raw] for _, raw in facts[predicate]})
+
+    def grouped(predicate: str, outer: Mapping[str, int]) -> list[tuple[int, ...]]:
+        groups: list[set[int]] = [set() for _ in outer]
+        for _, inner, raw in facts[predicate]:
+            groups[outer[raw]].add(objects[inner])
+        return [tuple(sorted(group)) for group in groups]
+
+    of_type: defaultdict[str, int] = defaultdict(int)
+    for raw, kind in object_type.items():
+        of_type[kind] |= 1 << objects[raw]
+    fits: defaultdict[str, int] = defaultdict(int)
+    for _, outer_type, kind in facts["cancontain"]:
+        fits[outer_type] |= of_type[kind]
+    lying = [0] * len(objects)
+    for _, raw, location in facts["objectatlocation"]:
+        lying[objects[raw]] |= 1 << locations[location]
+
+    types = [receptacle_type.get(raw, "") for raw in receptacles]
+    place = tuple(locations[receptacle_place[raw]] for raw in receptacles)
+    around: list[tuple[int, ...]] = [()] * len(locations)
+    for number, location_number in enumerate(place):
+        around[location_number] += (number,)
+    ways = sorted((f"go to {names[raw]}", place[number]) for raw, number in receptacles.items())
+
+    appliances = {treatment.appliance: verb for verb, treatment in TREATMENTS.items()}
+    if variant.sinks_clean:
+        appliances["sinktype"] = "clean"
+    treats = tuple(appliances.get(kind, "") for kind in types)
+    able = {verb: having(treatment.able) for verb, treatment in TREATMENTS.items()}
+    goal = problem.goal
+    asked = next((verb for verb, treatment in TREATMENTS.items() if treatment.kind == goal.kind), "")
+    wanted = of_type[goal.object] & able[asked] if asked else of_type[goal.object]
+
+    accepts = [fits[kind] for kind in types]
+    if strict:
+        # Whatever is taken can be put back, and a temperature that the room cannot restore cannot be lost.
+        for _, raw, outer in facts["inreceptacle"]:
+            accepts[receptacles[outer]] |= 1 << objects[raw]
+        if goal.kind in (HEAT, COOL) and asked not in treats:
+            able["cool" if goal.kind == HEAT else "heat"] &= ~wanted
+
+    nested = grouped("inreceptacleobject", objects)
+    at = locations[first_place]
+    return House(
+        goal.kind,
+        problem.sentence,
+        variant,
+        *PLACING[variant.dialect],
+        objects=tuple(names[raw] for raw in objects),
+        receptacles=tuple(names[raw] for raw in receptacles),
+        locations=tuple(names.get(raw, raw) for raw in locations),
+        object_numbers={names[raw]: number for raw, number in objects.items()},
+        receptacle_numbers={names[raw]: number for raw, number in receptacles.items()},
+        place=place,
+        around=tuple(around),
+        ways=tuple(
+            tuple([way for way, end in ways if end != here]) if near or here == at else ()
+            for here, near in enumerate(around)
+        ),
+        accepts=tuple(accepts),
+        openable=having("openable", receptacles),
+        pickupable=having("pickupable"),
+        toggleable=having("toggleable"),
+        sliceable=having("sliceable"),
+        knives=of_type["knifetype"] | of_type["butterknifetype"],
+        containers={objects[raw]: nested[objects[raw]] for _, raw in facts["isreceptacleobject"]},
+        treats=treats,
+        able=able,
+        treatment=asked,
+        wanted=wanted,
+        targets=tuple(number for number, kind in enumerate(types) if kind == goal.target),
+        lamps=of_type[goal.target] & having("toggleable"),
+        start=State(
+            at=at,
+            held=NOTHING,
+            opened=having("opened", receptacles),
+            inside=tuple(grouped("inreceptacle", receptacles)),
+            lying=tuple(lying),
+            taken=(),
+            clean=having("isclean"),
+            hot=having("ishot"),
+            cool=having("iscool"),
+            used=having("istoggled"),
+            sliced=having("issliced"),
+        ),
+    )
+
+
+def _numbered(ids: Iterable[str]) -> dict[str, int]:
+    return {raw: number for number, raw in enumerate(sorted(ids))}

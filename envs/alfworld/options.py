@@ -1,0 +1,27 @@
+"""The arguments of ALFWorld."""
+
+from collections.abc import Collection, Mapping
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from agentbench.core.options import EnvOptions
+from agentbench.envs.alfworld.dialects import Dialect
+
+
+class ALFWorldOptions(EnvOptions):
+    """The defaults are ALFWorld's."""
+
+    locations: ClassVar[Mapping[str, Collection[str]]] = {"data": ("builtin", "official")}
+    by_content: ClassVar[Collection[str]] = ("dialect",)
+
+    dialect: Dialect | None = None
+    """`put` (`put X in/on Y`) or `move` (`move X to Y`). Left out, the game file's; `move` for built-in games."""
+    backend: Literal["native", "textworld"] = "native"
+    """`native`, or `textworld` to play on upstream's own packages, which need the `textworld` extra."""
+
+    @model_validator(mode="after")
+    def _strict_is_native(self) -> Self:
+        if self.backend == "textworld" and self.rules == "strict":
+            raise ValueError('backend="textworld" has only upstream\'s rules; leave out rules or backend')
+        return self

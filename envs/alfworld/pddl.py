@@ -1,0 +1,187 @@
+"""Reading a PDDL problem. Text that is no problem is a `DataError`; one beyond the engine, an `UnsupportedError`."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from agentbench.core.errors import DataError, brief
+from agentbench.envs.alfworld.problem import LIGHT, SIMPLE, TREATMENTS, TWO, Goal, Problem, UnsupportedError
+
+Fact = tuple[str, ...]
+Tree = list[Any]
+
+_QUALITIES = "pickupable moveable toggleable sliceable isreceptacleobject ison istoggled issliced"
+SIGNATURES: dict[str, tuple[str, ...]] = {
+    "atlocation": ("agent", "location"),
+    "receptacleatlocation": ("receptacle", "location"),
+    "objectatlocation": ("object", "location"),
+    "inreceptacle": ("object", "receptacle"),
+    "inreceptacleobject": ("object", "object"),
+    "receptacletype": ("receptacle", "rtype"),
+    "objecttype": ("object", "otype"),
+    "cancontain": ("rtype", "otype"),
+    **dict.fromkeys(("openable", "opened"), ("receptacle",)),
+    **dict.fromkeys(_QUALITIES.split(), ("object",)),
+    **{predicate: ("object",) for each in TREATMENTS.values() for predicate in (each.able, each.done)},
+}
+"""The predicates that `:init` may state, with the types of their arguments."""
+
+_DEEPEST = 64
+_NAMEABLE = re.compile(r"(?:(?!_(?:bar|minus|plus|dot|comma)_)[a-z0-9_-]){1,50}_bar_[!-~]*")
+_VARIABLES = {"agent": ("?a",), "location": ("?l",), "receptacle": ("?r",), "object": ("?o", "?p")}
+
+
+def tokens(text: str) -> list[str]:
+    """PDDL's tokens in lower case, without comments."""
+    text = re.sub(r";[^\r\n]*", "", text.lstrip("\ufeff"))
+    lower = text.lower() if text.isascii() else re.sub("[A-Z]+", lambda found: found[0].lower(), text)
+    return lower.replace("(", " ( ").replace(")", " ) ").split()
+
+
+def parse(words: Iterable[str], what: str) -> Tree:
+    """The parts of a `(define ...)`, as nested lists."""
+    stack: list[Tree] = []
+    current: Tree = []
+    for word in words:
+        if word == "(":
+            if len(stack) == _DEEPEST:
+                raise DataError(f"{what} nests over {_DEEPEST} levels deep")
+            stack.append(current)
+            current.append(current := [])
+        elif word != ")":
+            current.append(word)
+        elif stack:
+            current = stack.pop()
+        else:
+            raise DataError(f"{what} has a ) that closes nothing")
+    if stack:
+        raise DataError(f"{what} ends inside a parenthesis")
+    if len(current) != 1 or current[0][:1] != ["define"] or not all(_has_head(part) for part in current[0][1:]):
+        raise DataError(f"{what} is not one PDDL (define ...)")
+    return list(current[0][1:])
+
+
+def read_problem(text: str, sentence: str) -> Problem:
+    """The problem in a game file. Its facts are sorted and unique."""
+    parts = parse(tokens(text), "pddl_problem")
+    counts = Counter(part[0] for part in parts)
+    for name in (":objects", ":init", ":goal"):
+        if counts[name] != 1:
+            raise DataError(f"pddl_problem has {counts[name] or 'no'} {name} sections")
+    sections = {part[0]: part[1:] for part in parts}
+    if unknown := sorted(set(sections) - {"problem", ":domain", ":objects", ":init", ":goal", ":metric"}):
+        raise UnsupportedError(f"the problem's section {brief(unknown[0])}")
+    declared = set(_typed(sections[":objects"]))
+    facts = _read_facts(sections[":init"], declared)
+    _require_plain_room(facts, declared)
+    goal = _read_goal(sections[":goal"])
+    if missing := sorted({goal.object, goal.target} - {name for name, _ in declared}):
+        raise DataError(f"the goal names {brief(missing[0])}, which :objects does not declare")
+    return Problem(facts, goal, sentence)
+
+
+def _has_head(node: object) -> bool:
+    return isinstance(node, list) and bool(node) and isinstance(node[0], str)
+
+
+def _typed(words: Tree) -> list[tuple[str, str]]:
+    """The pairs in a list such as `a b - type c - other`."""
+    if not all(isinstance(word, str) for word in words):
+        raise UnsupportedError("a compound type")
+    pairs, names, rest = [], [], iter(words)
+    for word in rest:
+        if word == "-":
+            kind = next(rest, "object")
+            pairs += [(name, kind) for name in names]
+            names.clear()
+        else:
+            names.append(word)
+    return pairs + [(name, "object") for name in names]
+
+
+def _read_facts(nodes: Tree, declared: set[tuple[str, str]]) -> tuple[Fact, ...]:
+    if not all(map(_has_head, nodes)):
+        raise DataError(f":init holds {brief(next(n for n in nodes if not _has_head(n)))}, which is not a fact")
+    try:
+        # Costs and distances only guide upstream's planner.
+        facts = sorted({tuple(node) for node in nodes if node[0] != "="})
+    except TypeError:
+        raise UnsupportedError("a compound fact in :init") from None
+    for fact in facts:
+        signature = SIGNATURES.get(fact[0])
+        if signature is None:
+            raise UnsupportedError(f"the predicate {brief(fact[0])} in :init")
+        if len(signature) != len(fact) - 1:
+            raise DataError(f"the fact {brief(' '.join(fact), 200)} needs {len(signature)} arguments")
+        if not declared.issuperset(pairs := list(zip(fact[1:], signature, strict=True))):
+            name, kind = next(pair for pair in pairs if pair not in declared)
+            if all(name != known for known, _ in declared):
+                raise DataError(f":init names {brief(name, 200)}, which :objects does not declare")
+            raise UnsupportedError(f"{brief(name, 200)} in the place of a {kind}")
+    return tuple(facts)
+
+
+def _require_plain_room(facts: tuple[Fact, ...], declared: set[tuple[str, str]]) -> None:
+    """The engine takes one agent, one name and at most one type for each thing, and one place for a receptacle."""
+    stated = Counter(fact[:2] for fact in facts)
+    agents = [name for name, kind in declared if kind == "agent"]
+    if len(agents) != 1 or stated["atlocation", agents[0]] != 1:
+        raise UnsupportedError("anything but one agent at one location")
+    needs = {"object": ("objecttype",), "receptacle": ("receptacletype", "receptacleatlocation"), "location": ()}
+    used = {name for fact in facts for name in fact[1:]}
+    things = sorted(pair for pair in declared if pair[1] in needs and pair[0] in used)
+    for (name, kind), (following, _) in itertools.pairwise([*things, ("", "")]):
+        if name == following or not _NAMEABLE.fullmatch(name):
+            raise UnsupportedError(f"the id {brief(name, 200)}, which is not one thing's NAME_bar_...")
+        for predicate in needs[kind]:
+            # A few official games have a thing without a type, such as the cracked form of an egg.
+            if stated[predicate, name] != 1 and (stated[predicate, name] or not predicate.endswith("type")):
+                raise UnsupportedError(f"{stated[predicate, name]} {predicate} facts for {brief(name, 200)}")
+
+
+def goal_conditions(goal: Goal) -> set[Fact]:
+    """What must hold of some objects `?o` and `?p`, receptacle `?r`, location `?l` and the agent `?a`."""
+    if goal.kind == LIGHT:
+        lamp = {("objecttype", "?p", goal.target), ("toggleable", "?p"), ("istoggled", "?p")}
+        near = {("inreceptacle", "?p", "?r"), ("receptacleatlocation", "?r", "?l"), ("atlocation", "?a", "?l")}
+        return {("objecttype", "?o", goal.object), ("holds", "?a", "?o"), *lamp, *near}
+    conditions: set[Fact] = {("receptacletype", "?r", goal.target)}
+    for thing in ("?o", "?p") if goal.kind == TWO else ("?o",):
+        conditions |= {("objecttype", thing, goal.object), ("inreceptacle", thing, "?r")}
+    for treatment in TREATMENTS.values():
+        if treatment.kind == goal.kind:
+            conditions |= {(treatment.able, "?o"), (treatment.done, "?o")}
+    return conditions | {("distinct", "?o", "?p")} if goal.kind == TWO else conditions
+
+
+def _read_goal(nodes: Tree) -> Goal:
+    """Recognise a goal by its meaning: nesting, order and the names of variables do not count."""
+    for objects in itertools.permutations(_VARIABLES["object"]):
+        free = {kind: list(objects if kind == "object" else names) for kind, names in _VARIABLES.items()}
+        found = set(_conjuncts(["and", *nodes], {}, free))
+        types = {fact[1]: fact[2] for fact in sorted(found) if len(fact) == 3 and fact[0].endswith("type")}
+        for kind in (SIMPLE, LIGHT, TWO, *(treatment.kind for treatment in TREATMENTS.values())):
+            goal = Goal(kind, types.get("?o", ""), types.get("?p" if kind == LIGHT else "?r", ""))
+            if found == goal_conditions(goal):
+                return goal
+    raise UnsupportedError("a goal that is none of the six task types")
+
+
+def _conjuncts(node: Any, bound: dict[str, str], free: dict[str, list[str]]) -> list[Fact]:
+    match node:
+        case ["and", *parts]:
+            return [fact for part in parts for fact in _conjuncts(part, bound, free)]
+        case ["exists", list(variables), body]:
+            bound = dict(bound)
+            for name, kind in _typed(variables):
+                if not free.get(kind):
+                    return [("unknown",)]
+                bound[name] = free[kind][0] if kind == "agent" else free[kind].pop()
+            return _conjuncts(body, bound, free)
+        case ["not", ["=", str(left), str(right)]]:
+            return [("distinct", *sorted((bound.get(left, ""), bound.get(right, ""))))]
+        case [str(predicate), *names] if all(isinstance(name, str) for name in names):
+            return [(predicate, *(bound.get(name, "") if name.startswith("?") else name for name in names))]
+    return [("unknown",)]

@@ -1,0 +1,179 @@
+"""The rules of the house: which commands are admissible, what they do, and when the game is won."""
+
+from typing import NamedTuple, TypeVar
+
+from agentbench.envs.alfworld import narration
+from agentbench.envs.alfworld.house import NOTHING, House, State
+from agentbench.envs.alfworld.problem import LIGHT, TWO
+
+Item = TypeVar("Item")
+
+NOTHING_HAPPENS = "Nothing happens."
+
+
+class Frame(NamedTuple):
+    """A state with what the agent is shown of it, so that restoring a snapshot computes nothing."""
+
+    text: str
+    commands: tuple[str, ...]
+    won: bool
+    state: State
+
+
+def first_frame(house: House) -> Frame:
+    """The start of a game."""
+    return Frame(narration.opening(house), admissible(house, house.start), is_won(house, house.start), house.start)
+
+
+def next_frame(house: House, frame: Frame, command: str) -> Frame:
+    """The frame after one of `frame.commands`."""
+    state, text = apply(house, frame.state, command)
+    if state is frame.state:
+        return Frame(text, frame.commands, frame.won, state)
+    return Frame(text, admissible(house, state), is_won(house, state), state)
+
+
+def admissible(house: House, state: State) -> tuple[str, ...]:
+    """Every command that does something, sorted."""
+    at, held, objects = state.at, state.held, house.objects
+    # Those that sort before the long run of `go to` commands, which is sorted already, and those that sort after it.
+    before: list[str] = []
+    after = ["help", "inventory", "look"] if house.variant.help else ["inventory", "look"]
+    for receptacle in house.around[at]:
+        name = house.receptacles[receptacle]
+        before.append(f"examine {name}")
+        reachable = True
+        if house.openable >> receptacle & 1:
+            if state.opened >> receptacle & 1:
+                before.append(f"close {name}")
+            else:
+                after.append(f"open {name}")
+                reachable = False
+        takeable = house.pickupable if reachable and held == NOTHING else 0
+        for thing in state.inside[receptacle]:
+            if takeable >> thing & 1:
+                after.append(f"take {objects[thing]} from {name}")
+            if house.toggleable >> thing & 1 and (use := f"use {objects[thing]}") not in after:
+                after.append(use)
+        if held != NOTHING:
+            if reachable and house.accepts[receptacle] >> held & 1:
+                after.append(f"{house.verb} {objects[held]} {house.preposition} {name}")
+            if (verb := house.treats[receptacle]) and house.able[verb] >> held & 1:
+                (after if verb == "heat" else before).append(f"{verb} {objects[held]} with {name}")
+    if held != NOTHING:
+        before.append(f"examine {objects[held]}")
+        if house.knives >> held & 1:
+            after += [
+                f"slice {objects[thing]} with {objects[held]}"
+                for thing, places in enumerate(state.lying)
+                if places >> at & 1 and house.sliceable >> thing & 1
+            ]
+    before.sort()
+    after.sort()
+    return (*before, *house.ways[at], *after)
+
+
+def apply(house: House, state: State, command: str) -> tuple[State, str]:
+    """The state after an admissible command, and the reply. Every name is two words."""
+    if command.startswith("go to "):
+        receptacle = house.receptacle_numbers[command[6:]]
+        at = house.place[receptacle]
+        where = house.locations[at] if house.variant.dialect == "put" else command[6:]
+        return State._make((at, *state[1:])), f"You arrive at {where}. {narration.contents(house, state, receptacle)}"
+    verb, *words = command.split(" ")
+    if not words:
+        if verb == "help":
+            return state, house.variant.help
+        return state, narration.surroundings(house, state) if verb == "look" else narration.inventory(house, state)
+    first = f"{words[0]} {words[1]}"
+    if len(words) == 2:
+        return _apply_to_one(house, state, verb, first)
+    return _apply_to_two(house, state, verb, first, f"{words[3]} {words[4]}")
+
+
+def is_won(house: House, state: State) -> bool:
+    """Whether the goal holds."""
+    if house.kind == LIGHT:
+        if state.held == NOTHING or not house.wanted >> state.held & 1:
+            return False
+        lit = house.lamps & state.used
+        return any(lit >> thing & 1 for near in house.around[state.at] for thing in state.inside[near])
+    fit = ready(house, state)
+    needed = 2 if house.kind == TWO else 1
+    for target in house.targets if fit else ():
+        found = 0
+        for thing in state.inside[target]:
+            found += fit >> thing & 1
+        if found >= needed:
+            return True
+    return False
+
+
+def ready(house: House, state: State) -> int:
+    """The mask of objects that are of the goal's type and in the condition that it asks for."""
+    verb = house.treatment
+    if not verb:
+        return house.wanted
+    return house.wanted & (state.clean if verb == "clean" else state.hot if verb == "heat" else state.cool)
+
+
+def closed(house: House, state: State) -> int:
+    """The mask of receptacles whose door is shut."""
+    return house.openable & ~state.opened
+
+
+def _apply_to_one(house: House, state: State, verb: str, name: str) -> tuple[State, str]:
+    if verb == "use":
+        return state._replace(used=state.used | 1 << house.object_numbers[name]), f"You turn on the {name}."
+    if name not in house.receptacle_numbers:
+        return state, narration.appearance(house, state, state.held)
+    receptacle = house.receptacle_numbers[name]
+    if verb == "examine":
+        return state, narration.contents(house, state, receptacle)
+    state = state._replace(opened=state.opened ^ 1 << receptacle)
+    if verb == "close":
+        return state, f"You close the {name}."
+    return state, f"You open the {name}. {narration.contents(house, state, receptacle)}"
+
+
+def _apply_to_two(house: House, state: State, verb: str, name: str, other: str) -> tuple[State, str]:
+    thing = house.object_numbers[name]
+    bit = 1 << thing
+    if verb == "take":
+        return _take(state, thing, house.receptacle_numbers[other]), f"You pick up the {name} from the {other}."
+    if verb == house.verb:
+        return _put(state, house.receptacle_numbers[other]), f"You {verb} the {name} {house.preposition} the {other}."
+    if verb == "slice":
+        return state._replace(sliced=state.sliced | bit), f"You sliced the {name} with the {other}."
+    if verb == "clean":
+        state = state._replace(clean=state.clean | bit)
+    elif verb == "heat":
+        state = state._replace(hot=state.hot | bit, cool=state.cool & ~bit)
+    else:
+        state = state._replace(cool=state.cool | bit, hot=state.hot & ~bit)
+    return state, f"You {verb} the {name} using the {other}."
+
+
+def _take(state: State, thing: int, receptacle: int) -> State:
+    return state._replace(
+        held=thing,
+        inside=_with(state.inside, receptacle, tuple([each for each in state.inside[receptacle] if each != thing])),
+        lying=_with(state.lying, thing, state.lying[thing] & ~(1 << state.at)),
+        taken=tuple(sorted([*state.taken, (thing, receptacle)])),
+    )
+
+
+def _put(state: State, receptacle: int) -> State:
+    thing = state.held
+    return state._replace(
+        held=NOTHING,
+        inside=_with(state.inside, receptacle, tuple(sorted({*state.inside[receptacle], thing}))),
+        lying=_with(state.lying, thing, state.lying[thing] | 1 << state.at),
+        taken=tuple([pair for pair in state.taken if pair != (thing, receptacle)]),
+    )
+
+
+def _with(items: tuple[Item, ...], position: int, item: Item) -> tuple[Item, ...]:
+    changed = list(items)
+    changed[position] = item
+    return tuple(changed)

@@ -1,0 +1,90 @@
+"""Keeping parsed games by the content of their files: in the cache if there are many, and once in a process."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from agentbench.core.cache import cached_folder, path_digest
+from agentbench.core.digest import digest
+from agentbench.core.errors import DataError
+from agentbench.envs.alfworld.discovery import Entry, data_files, outer_folders, read_entries
+from agentbench.envs.alfworld.gamefile import Game
+
+_STORE_FROM_BYTES = 256 << 10
+_SETTLED_SECONDS = 2
+_KEPT_IN_MEMORY = 8
+
+_loaded: dict[str, list[Entry]] = {}
+_lock = threading.Lock()
+
+
+def load_entries(path: Path, *, keep_scripts: bool) -> tuple[str, Sequence[Entry]]:
+    """A key that changes whenever the files do, and their games."""
+    files = data_files(path)
+    stats = [_stat(file) for _, file in files]
+    large = sum(stat.st_size for stat in stats) >= _STORE_FROM_BYTES
+    content = _folder_digest(files, stats, large) if path.is_dir() else (path.name, path_digest(path))
+    key = digest(_code_digest(), content, outer_folders(path), keep_scripts)
+    with _lock:
+        if key not in _loaded:
+            read = functools.partial(read_entries, path, files, keep_scripts=keep_scripts)
+            _loaded[key] = _read(cached_folder("alfworld", key, lambda to: _write(read(), to))) if large else read()
+            if len(_loaded) > _KEPT_IN_MEMORY:
+                del _loaded[next(iter(_loaded))]
+        return key, _loaded[key]
+
+
+@functools.cache
+def _code_digest() -> str:
+    """Part of each key, so that an upgrade never meets games that older code parsed."""
+    here = Path(__file__)
+    readers = ("dialects", "discovery", "gamefile", "logic", "pddl", "problem", "store")
+    return digest([path_digest(here.with_stem(name)) for name in readers])
+
+
+def _stat(file: str) -> os.stat_result:
+    try:
+        return os.stat(file)  # noqa: PTH116 (making thousands of Paths takes longer than the calls)
+    except FileNotFoundError:
+        raise DataError(f"{file}: no such file or folder") from None
+    except OSError as error:
+        raise DataError(f"{file}: cannot be read: {error.strerror}") from error
+
+
+def _folder_digest(files: Sequence[tuple[str, str]], stats: Sequence[os.stat_result], large: bool) -> str:
+    """A digest of the files' names and bytes. It is remembered while their sizes, times and inodes stay the same."""
+
+    def content() -> str:
+        return digest([(name, path_digest(Path(file))) for name, file in files])
+
+    def write_note(folder: Path) -> None:
+        (folder / "digest").write_text(content(), "ascii")
+
+    # A file written within the clock's resolution could change again and keep its stamp.
+    if large and time.time() - max(stat.st_ctime for stat in stats) > _SETTLED_SECONDS:
+        stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino) for stat in stats]
+        stamp = hashlib.sha256(json.dumps([files, stamps]).encode()).hexdigest()
+        with contextlib.suppress(OSError):
+            return (cached_folder("alfworld", f"folder-{stamp}", write_note) / "digest").read_text("ascii")
+    return content()
+
+
+def _write(entries: Sequence[Entry], folder: Path) -> None:
+    rows = [[*entry[:3], *entry.game[:4], len(entry.game.packed), len(entry.game.script)] for entry in entries]
+    (folder / "index.json").write_text(json.dumps(rows), "ascii")
+    (folder / "games.bin").write_bytes(b"".join(entry.game.packed + entry.game.script for entry in entries))
+
+
+def _read(folder: Path) -> list[Entry]:
+    rows = json.loads((folder / "index.json").read_bytes())
+    with (folder / "games.bin").open("rb") as games:
+        return [
+            Entry(split, task, name, Game(kind, dialect, unsupported, content, games.read(packed), games.read(script)))
+            for split, task, name, kind, dialect, unsupported, content, packed, script in rows
+        ]
