@@ -90,7 +90,9 @@ def _typed(words: Tree) -> list[tuple[str, str]]:
     """The pairs in a list such as `a b - type c - other`."""
     if not all(isinstance(word, str) for word in words):
         raise UnsupportedError("a compound type")
-    pairs, names, rest = [], [], iter(words)
+    pairs: list[tuple[str, str]] = []
+    names: list[str] = []
+    rest = iter(words)
     for word in rest:
         if word == "-":
             kind = next(rest, "object")

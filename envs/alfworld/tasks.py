@@ -3,7 +3,7 @@
 import functools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from agentbench.core.digest import digest
@@ -108,7 +108,7 @@ def load_tasks(options: ALFWorldOptions) -> Tasks:
     """The selected games: split by split, and in files by task id."""
     split = options.split and SPLITS.get(options.split.strip().lower(), options.split)
     source: object
-    make: functools.partial[Tasks]
+    make: Callable[[ALFWorldOptions], Tasks]
     if options.data == "builtin":
         source, make = options.world_seed, functools.partial(_Generated, select_splits(split, generate.SIZES))
     else:
