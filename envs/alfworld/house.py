@@ -103,6 +103,9 @@ def build_house(problem: Problem, variant: Variant, *, strict: bool = False) -> 
     receptacles = _numbered(receptacle_place)
     locations = _numbered({first_place, *receptacle_place.values(), *(fact[2] for fact in facts["objectatlocation"])})
     objects = _numbered(names.keys() - receptacles.keys() - locations.keys())
+    # A receptacle without a location uses up a name, but is never seen or reached.
+    for predicate in ("openable", "opened", "inreceptacle"):
+        facts[predicate] = [fact for fact in facts[predicate] if fact[-1] in receptacles]
 
     def having(predicate: str, numbers: Mapping[str, int] = objects) -> int:
         return sum({1 << numbers[raw] for _, raw in facts[predicate]})

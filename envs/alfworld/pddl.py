@@ -79,6 +79,10 @@ def read_problem(text: str, sentence: str) -> Problem:
     goal = _read_goal(sections[":goal"])
     if missing := sorted({goal.object, goal.target} - {name for name, _ in declared}):
         raise DataError(f"the goal names {brief(missing[0])}, which :objects does not declare")
+    unplaced = {fact[1] for fact in facts if fact[0] == "receptacletype" and fact[2] == goal.target}
+    unplaced -= {fact[1] for fact in facts if fact[0] == "receptacleatlocation"}
+    if unplaced and any(fact[0] == "inreceptacle" and fact[2] in unplaced for fact in facts):
+        raise UnsupportedError("a goal receptacle that holds something but has no location")
     return Problem(facts, goal, sentence)
 
 
@@ -126,7 +130,7 @@ def _read_facts(nodes: Tree, declared: set[tuple[str, str]]) -> tuple[Fact, ...]
 
 
 def _require_plain_room(facts: tuple[Fact, ...], declared: set[tuple[str, str]]) -> None:
-    """The engine takes one agent, one name and at most one type for each thing, and one place for a receptacle."""
+    """One agent, one name and at most one type for each thing, and at most one place for a receptacle."""
     stated = Counter(fact[:2] for fact in facts)
     agents = [name for name, kind in declared if kind == "agent"]
     if len(agents) != 1 or stated["atlocation", agents[0]] != 1:
@@ -139,7 +143,7 @@ def _require_plain_room(facts: tuple[Fact, ...], declared: set[tuple[str, str]])
             raise UnsupportedError(f"the id {brief(name, 200)}, which is not one thing's NAME_bar_...")
         for predicate in needs[kind]:
             # A few official games have a thing without a type, such as the cracked form of an egg.
-            if stated[predicate, name] != 1 and (stated[predicate, name] or not predicate.endswith("type")):
+            if stated[predicate, name] > 1:
                 raise UnsupportedError(f"{stated[predicate, name]} {predicate} facts for {brief(name, 200)}")
 
 

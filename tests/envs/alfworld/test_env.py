@@ -153,7 +153,7 @@ def test_parsed_games_are_cached_until_a_file_changes(tree, games, empty_cache, 
     monkeypatch.setattr(store, "_loaded", {})
     env = make(data=tree)
     with monkeypatch.context() as patch:
-        for name, value in (("_loaded", {}), ("read_entries", None), ("path_digest", None)):
+        for name, value in (("_loaded", {}), ("read_entries", pytest.fail), ("path_digest", pytest.fail)):
             patch.setattr(store, name, value)
         assert make(data=tree).fingerprint == env.fingerprint
     task, game = next(iter(games.items()))

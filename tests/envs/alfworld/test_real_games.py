@@ -30,7 +30,8 @@ def test_recorded_train_episodes_replay(real_data):
 
 @pytest.mark.filterwarnings("ignore:.*dialect")
 def test_upstream_traces_replay(real_data):
-    traces = [json.loads(line) for line in lzma.open(real_data / "alfworld/upstream_traces.jsonl.xz")]
+    with lzma.open(real_data / "alfworld/upstream_traces.jsonl.xz") as lines:
+        traces = [json.loads(line) for line in lines]
     envs = {d: make(data=real_data / "alfworld", split="all", dialect=d, max_turns=99) for d in ("put", "move")}
     assert len(traces) == 34
     for trace in traces:

@@ -49,12 +49,25 @@ def test_an_unknown_grammar_plays_and_branches(real_data, tmp_path, monkeypatch)
     assert len(upstream._interpreters) == limit
 
 
+def test_an_unknown_domain_predicate_and_goal_are_won(tmp_path):
+    facts = (("atlocation", "agent1", "loc_bar_1"), ("receptacleatlocation", "bin_bar_1", "loc_bar_2"))
+    facts += (("receptacletype", "bin_bar_1", "bintype"), ("full", "bin_bar_1"))
+    game = game_file(Problem(facts, Goal(SIMPLE, "eggtype", "bintype"), "reach the bin."))
+    game["pddl_domain"] = game["pddl_domain"].replace("(not (isHot ?o))", "")
+    game["pddl_problem"] = game["pddl_problem"].partition("(:goal")[0] + "(:goal (atLocation agent1 loc_bar_2)))"
+    env = make(data=write(tmp_path / "game.tw-pddl", game | {"solvable": True}), backend="textworld", dialect="put")
+    env.reset()
+    assert env.step("dance")[4]["reason"] == "the command is not admissible here"
+    assert env.step("go to bin 1")[:3] == ("You arrive at loc 1. On the bin 1, you see nothing.", 1.0, True)
+
+
 def test_odd_corners_agree(tmp_path):
-    """A start at a receptacle, things in two places, a sink that cleans, a slice, and an indented help text."""
+    """A start at a receptacle, things in two places, a table that is nowhere, a sink that cleans, indented help."""
     egg, knife, sink, table, here = "egg_bar_1", "knife_bar_1", "sink_bar_1", "table_bar_1", "loc_bar_1"
     facts = [("atlocation", "agent1", here), ("objectatlocation", egg, here), ("iscool", egg), ("sliceable", egg)]
     facts += [("cleanable", egg), ("cleanable", knife), ("receptacletype", "bin_bar_1", "bintype")]
     facts += [("receptacleatlocation", "bin_bar_1", "loc_bar_2"), ("cancontain", "bintype", "eggtype")]
+    facts += [("receptacletype", "table_bar_2", "tabletype"), ("inreceptacle", egg, "table_bar_2")]
     for place in (sink, table):
         facts += [("receptacletype", place, f"{place[:-6]}type"), ("receptacleatlocation", place, here)]
     for thing in (egg, knife):
@@ -67,9 +80,9 @@ def test_odd_corners_agree(tmp_path):
     path = write(tmp_path / "game.tw-pddl", game | {"solvable": True})
     ours, theirs = (make(data=path, backend=backend) for backend in ("native", "textworld"))
     assert ours.reset() == theirs.reset()
-    script = """help, take knife 1 from sink 1, slice egg 1 with knife 1, move knife 1 to table 1, look,
-        take egg 1 from sink 1, examine egg 1, clean egg 1 with sink 1, examine egg 1, move egg 1 to table 1, look,
-        take egg 1 from table 1, look, go to bin 1, move egg 1 to bin 1"""
+    script = """help, take knife 1 from sink 1, slice egg 1 with knife 1, move knife 1 to table 2, look,
+        take egg 1 from sink 1, examine egg 1, clean egg 1 with sink 1, examine egg 1, move egg 1 to table 2, look,
+        take egg 1 from table 2, look, go to bin 1, move egg 1 to bin 1"""
     for action in script.split(","):
         assert (result := ours.step(action)) == theirs.step(action)
         assert result[4]["valid"]
