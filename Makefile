@@ -26,7 +26,7 @@ format: $(VENV)/.lint
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/.test
+bench: $(VENV)/.bench
 	$(PYTEST) -q tests/benchmarks --benchmark-columns=median,iqr,rounds
 
 $(BIN)/python:
@@ -41,7 +41,11 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: setup.cfg constraints.txt | $(BIN)/pyth
 	$(INSTALL) -e ".[$*]"
 	@touch $@
 
+$(VENV)/.bench: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[test,textworld]"
+	@touch $@
+
 # The slow tests also start a real model server.
 $(VENV)/.slow: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[test,train]" "transformers[serving]"
+	$(INSTALL) -e ".[test,train,textworld]" "transformers[serving]"
 	@touch $@

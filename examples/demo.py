@@ -4,7 +4,8 @@ import agentbench
 
 TASKS = 200
 
-print(f"Built-in, generated data: the first {TASKS} test tasks, with 95% intervals. The oracle is privileged.\n")
+print(f"Built-in data (generated, but for TextCraft's recipes): at most {TASKS} test tasks.")
+print("Means with 95% intervals. The oracle is privileged.\n")
 print(f"{'environment':<14}{'agent':<11}{'tasks':>5}  {'score':<24}success")
 for env in agentbench.list_envs():
     for agent in ("random", "heuristic", "oracle"):

@@ -61,7 +61,7 @@ def print_run(run: "Run") -> None:
     config = run.configuration
     for name, summary in run.summaries.items():
         notes = [
-            *(["generated data"] if config.environments[name].arguments.get("data", "builtin") == "builtin" else []),
+            *(["generated data"] if config.environments[name].generated else []),
             *(["privileged agent"] if config.agent.privileged else []),
             *([] if config.environments[name].higher_is_better else ["lower is better"]),
             *([] if summary.complete else ["INCOMPLETE"]),

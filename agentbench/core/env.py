@@ -68,6 +68,7 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
     id: ClassVar[str]
     Options: ClassVar[type[EnvOptions]]
     higher_is_better: ClassVar[bool] = True
+    builtin_is_generated: ClassVar[bool] = True
 
     chat: Chat | None = None
     """How a language model sees this environment; `None` where it is not text. Assign another to change it."""
@@ -167,7 +168,7 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
 
     def step(self, action: Act) -> tuple[Obs, float, bool, bool, dict[str, Any]]:
         """Take one turn. A wrong action uses it up and sets `info["valid"]` to False."""
-        now = self._live(self.snapshot())
+        now = self._live(self._now or self.snapshot())
         action, refusal = self._admit(action)
         outcome = self._advance(now, action)
         self._now = now = self._after(now, outcome, refusal)
@@ -251,9 +252,10 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         state, reason, _, score, success, terminated = outcome
         turn = now.turn + 1
         truncated = not terminated and turn >= self.max_turns
-        return Snapshot(
-            self.fingerprint, now.task, turn, state, refusal or reason, float(score), success, terminated, truncated
-        )
+        reason = refusal or reason
+        fields = (self.fingerprint, now.task, turn, state, reason, float(score), success, terminated, truncated)
+        # Twice as quick as calling the class, which shows in steps that take microseconds.
+        return tuple.__new__(Snapshot, fields)
 
     def _info(self, now: Snapshot[State]) -> dict[str, Any]:
         return {

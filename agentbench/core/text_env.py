@@ -8,6 +8,7 @@ from agentbench.core.options import EnvOptions
 from agentbench.core.spaces import TextSpace
 
 MAX_ACTION_BYTES = 1 << 20
+_SURELY_SHORT = MAX_ACTION_BYTES // 4
 
 
 class TextEnv(Env[State, str, str]):
@@ -23,9 +24,11 @@ class TextEnv(Env[State, str, str]):
         self.chat = chat
 
     def _admit(self, action: object) -> tuple[str, str]:
+        if type(action) is str and len(action) <= _SURELY_SHORT:
+            return action, ""
         if not isinstance(action, str):
             raise TypeError(f"an action of {self.id} is a str, not {type(action).__name__}")
-        if len(action) > MAX_ACTION_BYTES // 4 and len(action.encode("utf-8", "surrogatepass")) > MAX_ACTION_BYTES:
+        if len(action.encode("utf-8", "surrogatepass")) > MAX_ACTION_BYTES:
             return "", "the action is longer than 1 MiB"
         return str(action), ""
 

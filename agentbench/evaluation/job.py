@@ -104,6 +104,7 @@ class Job:
             tasks_digest=digest(list(self.tasks)),
             higher_is_better=game.higher_is_better,
             verifiable=game.verifiable,
+            generated=game.builtin_is_generated and game.options.data == "builtin",
         )
         return Configuration(
             agent=AgentConfig(

@@ -148,6 +148,7 @@ class EnvConfig(Stored):
     tasks_digest: str
     higher_is_better: bool
     verifiable: bool
+    generated: bool
 
 
 class Configuration(Stored):

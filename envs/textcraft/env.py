@@ -20,6 +20,7 @@ class TextCraft(TextEnv[State]):
     """Craft a Minecraft item. The first observation lists recipes and the goal; an action is one command."""
 
     id = "agentbench/TextCraft-v0"
+    builtin_is_generated = False
     Options = TextCraftOptions
     options: TextCraftOptions
 
