@@ -1,5 +1,6 @@
 """Which splits of a data set the `split` argument selects."""
 
+import logging
 from collections.abc import Collection
 
 from agentbench.core.errors import UsageError
@@ -27,5 +28,6 @@ def select_splits(requested: str | None, present: Collection[str]) -> tuple[str,
     if name == "all" or (requested is None and len(ordered) == 1) or (not ordered and name in STANDARD):
         return ordered
     if name == "test" and "dev" in present:
+        logging.getLogger("agentbench").info("The data has no test split, so its dev split is taken.")
         return ("dev",)
     raise UsageError(f"the data has no split {name!r}; set split to one of {', '.join((*ordered, 'all'))}")

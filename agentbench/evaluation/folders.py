@@ -53,9 +53,14 @@ def default_folder(root: Path, fresh: RunFile) -> Path:
     stem = "-".join(re.sub(r"[^\w.]+", "-", name.rpartition("/")[2].lower()).strip("-")[:40] for name in names)
     stem += "-" + digest(_identity(config, fresh.fingerprints), config.agent.code)[:6]
     candidates = (root / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
-    return next(
-        path for path in candidates if not (path / RUN_FILE).exists() or read_run_file(path).status != "complete"
-    )
+    return next(filter(_is_free, candidates))
+
+
+def _is_free(folder: Path) -> bool:
+    try:
+        return not (folder / RUN_FILE).exists() or read_run_file(folder).status != "complete"
+    except DataError:
+        return False
 
 
 def _identity(config: Configuration, fingerprints: Mapping[str, str]) -> dict[str, Any]:

@@ -38,11 +38,11 @@ NOT_ADMISSIBLE = "the command is not admissible here"
 
 
 def lenient(action: str, dialect: Dialect) -> str:
-    """A command in its exact spelling, whatever its case, spacing, articles, full stop and way to put things down."""
+    """A command in its exact spelling, whatever its case, spacing, articles, punctuation and way to put things down."""
     text = " ".join(action.split())
     if len(text) > _LONGEST or not text.isascii():
         return text
-    words = text.lower().removesuffix(".").split()
+    words = text.lower().strip(" >`'\".").split()
     text = " ".join(word for word in words if word not in ("the", "a", "an"))
     if found := _PLACING.fullmatch(text):
         verb, preposition = PLACING[dialect]
@@ -52,7 +52,8 @@ def lenient(action: str, dialect: Dialect) -> str:
 
 def in_other_dialect(command: str, dialect: Dialect) -> bool:
     """Whether a command puts something down with the verb that this dialect lacks."""
-    return command.startswith("put " if dialect == "move" else "move ") and bool(_PLACING.fullmatch(command))
+    start = command[:8].lower()
+    return start.startswith("put " if dialect == "move" else "move ") and start != "move to "
 
 
 def why_not(house: House, state: State, command: str) -> str:

@@ -1,5 +1,6 @@
 """Finding the games in a file, folder or archive, and telling each one's split and task id from its name."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,8 @@ SPLITS = {
     **dict.fromkeys(("valid_unseen", "eval_out_of_distribution"), "test"),
 }
 """Our name for each split that a folder or the `split` argument can name."""
+
+_log = logging.getLogger("agentbench")
 
 _GAME = re.compile(r"(.*)\.tw-pddl(?:\.(?:gz|xz|bz2))?", re.IGNORECASE)
 _ARCHIVE = re.compile(r".*\.(?:zip|tar|tgz|txz|tbz2|tar\.(?:gz|xz|bz2))", re.IGNORECASE)
@@ -40,8 +43,10 @@ def data_files(path: Path) -> list[tuple[str, str]]:
 
 
 def outer_folders(path: Path) -> tuple[str, ...]:
-    """The task and trial folder, where the path itself leads into them: they are part of a game's id."""
+    """The split, or the task and trial folder, where the path itself leads into them: they tell what a game is."""
     whole = Path(os.path.normpath(path))
+    if path.is_dir() and whole.name.lower() in SPLITS:
+        return (whole.name,)
     folders = (whole if path.is_dir() else whole.parent).parts
     return next((folders[-n:] for n in (1, 2) if len(folders) >= n and _TASK_FOLDER.fullmatch(folders[-n])), ())
 
@@ -63,6 +68,8 @@ def read_entries(path: Path, files: Sequence[tuple[str, str]], *, keep_scripts: 
         raise DataError(f"{path}: holds only games that upstream leaves out: unsolvable, movable or Sliced ones")
     if not entries:
         raise DataError(f"{path}: holds no game.tw-pddl file; official games are in the *_tw-pddl.zip archives")
+    if left_out:
+        _log.info(f"{path}: {len(entries):,} games; {left_out:,} unsolvable, movable or Sliced ones are left out.")
     entries.sort()
     if not entries[0].split and entries[-1].split:
         raise DataError(f"{path}: {entries[0].name} lies outside the split folders; move it into one")

@@ -46,7 +46,7 @@ class ALFWorld(TextEnv[Frame | Replay]):
             require_packages()
         self._tasks = tasks = load_tasks(options)
         self._backend: _Backend = Native(tasks, strict=options.rules == "strict") if native else Upstream(tasks)
-        self._warned = False
+        self._warned = options.rules == "strict"  # They take either verb.
         self.dialect = tasks.spoken[0] if len(tasks.spoken) == 1 else None
         super().__init__(options, task_ids=tasks.ids, content=tasks.digest, chat=make_chat(tasks.spoken))
 

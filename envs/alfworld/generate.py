@@ -39,7 +39,9 @@ def problem(world_seed: int, split: str, number: int) -> Problem:
     rng = Rng("alfworld", world_seed, "game", split, number)
     sentence = rng.choice(KINDS[task.kind].sentences).format(task.thing.lower(), task.target.lower())
     things = [_Thing(name, pddl_id(name, 0), place) for name, place in task.room.fixtures.items()]
-    facts = (*_room_facts(task.room), *_thing_facts([*things, *_scatter(rng, task)]))
+    # A thing that started cool would let a cooling task be won without cooling, which no official game allows.
+    warm = task.thing if KINDS[task.kind].ability == "coolable" else None
+    facts = (*_room_facts(task.room), *_thing_facts([*things, *_scatter(rng, task)], warm))
     return Problem(facts, Goal(task.kind, pddl_type(task.thing), pddl_type(task.target)), sentence)
 
 
@@ -89,7 +91,7 @@ def _room_facts(room: Room) -> Iterator[tuple[str, ...]]:
                 yield "cancontain", pddl_type(place), pddl_type(thing)
 
 
-def _thing_facts(things: list[_Thing]) -> Iterator[tuple[str, ...]]:
+def _thing_facts(things: list[_Thing], warm: str | None) -> Iterator[tuple[str, ...]]:
     for name, thing, place in things:
         yield "objecttype", thing, pddl_type(name)
         yield "inreceptacle", thing, place.id
@@ -97,5 +99,5 @@ def _thing_facts(things: list[_Thing]) -> Iterator[tuple[str, ...]]:
         if name in HAUNTS:
             yield "pickupable", thing
         yield from ((ability, thing) for ability, able in ABILITIES.items() if name in able)
-        if place.type == "Fridge":
+        if place.type == "Fridge" and name != warm:
             yield "iscool", thing

@@ -105,7 +105,7 @@ _lock = threading.Lock()
 
 
 def load_tasks(options: ALFWorldOptions) -> Tasks:
-    """The selected games: split by split, and in files by task id."""
+    """The selected games: split by split, with the task types interleaved."""
     split = options.split and SPLITS.get(options.split.strip().lower(), options.split)
     source: object
     make: Callable[[ALFWorldOptions], Tasks]
@@ -130,15 +130,24 @@ def _select(path: Path, entries: Sequence[Entry], split: str | None, options: AL
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     chosen: dict[str, Entry] = {}
-    for entry in (entry for name in splits for entry in entries if entry.split == name):
+    for entry in (entry for name in splits for entry in _interleaved([e for e in entries if e.split == name])):
         first = chosen.setdefault(entry.id, entry)
         if first.game.digest != entry.game.digest:
             raise DataError(f"{path}: {first.name} and {entry.name} are different games with one id; keep one of them")
         if entry.game.unsupported and options.backend == "native":
             where = f"{path}: {entry.name}" if entry.name else path
             cause = f"the native engine does not implement {entry.game.unsupported}"
-            raise DataError(f'{where}: {cause}; play it with backend="textworld"')
+            raise DataError(f'{where}: {cause}; unless the file is damaged, play it with backend="textworld"')
     return _Loaded(list(chosen.values()), options)
+
+
+def _interleaved(entries: Sequence[Entry]) -> list[Entry]:
+    """The games with each type spread evenly, so that the first so many are a fair sample of the types."""
+    by_kind: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_kind.setdefault(entry.game.kind or _folder_prefix(entry.id), []).append(entry)
+    placed = [((rank + 0.5) / len(group), entry) for group in by_kind.values() for rank, entry in enumerate(group)]
+    return [entry for _, entry in sorted(placed, key=lambda pair: (pair[0], pair[1].id))]
 
 
 def _folder_prefix(task: str) -> str:

@@ -125,7 +125,8 @@ class StrictRules:
         spent: Counter[str] = Counter()
         for name in sorted(given, key=self._stand_ins.__contains__):
             owed = given[name]
-            for source in (name, *(one for one in held if one in self._stand_ins.get(name, ()))):
+            plural = [name + "s"] if name in self._book.base and name + "s" in self._book.bare_tags else []
+            for source in (name, *plural, *(one for one in held if one in self._stand_ins.get(name, ()))):
                 if taken := min(owed, held.get(source, 0) - spent[source]):
                     spent[source] += taken
                     owed -= taken

@@ -35,7 +35,9 @@ def about_to_put(**arguments):
     return env, " ".join(action.split()[1:3]), " ".join(action.split()[4:])
 
 
-@pytest.mark.parametrize(("dialect", "wrong"), [("move", "put {} in/on {}"), ("put", "move {} to {}")])
+@pytest.mark.parametrize(
+    ("dialect", "wrong"), [("move", "put {} in/on {}"), ("move", "put the {} in/on the {}"), ("put", "move {} to {}")]
+)
 def test_reports_96_106_agentgym_41_expel_8_the_other_verb_warns_once(dialect, wrong):
     env, *names = about_to_put(dialect=dialect)
     with pytest.warns(UserWarning, match="set dialect=") as caught:
@@ -113,7 +115,7 @@ def test_copies_agree_and_left_out_games_do_not_count(tree, games, tmp_path):
     (split / task / "game.tw-pddl").write_text(json.dumps(game | respelled, indent=1), "utf-8-sig")
     copies = [shutil.make_archive(tmp_path / "copy", kind, tree) for kind in ("zip", "gztar")]
     assert {make(data=data, split="test").fingerprint for data in (tree, split, *copies)} == {env.fingerprint}
-    assert (list(env.task_ids), make(data=split / task / "game.tw-pddl").task_ids) == (list(games), (task,))
+    assert (sorted(env.task_ids), make(data=split / task / "game.tw-pddl").task_ids) == (list(games), (task,))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +161,7 @@ def test_parsed_games_are_cached_until_a_file_changes(tree, games, empty_cache, 
     task, game = next(iter(games.items()))
     grammar = game["grammar"].replace("Your task is to: ", "Your task is to: please ")
     write(tree / "json_2.1.1/valid_unseen" / task / "game.tw-pddl", game | {"grammar": grammar})
-    assert "to: please " in make(data=tree).reset(seed=0)[0]
+    assert "to: please " in make(data=tree).reset(options={"task": task})[0]
     assert make(data=tree).fingerprint != env.fingerprint
 
 
@@ -171,3 +173,19 @@ def test_help_is_the_files_own_and_dialects_can_mix(games, tmp_path):
     env = make(data=tmp_path)
     replies = [(env.reset(seed=seed), env.step("help")[0][:13])[1] for seed in range(2)]
     assert (replies, env.dialect) == (["Our commands:", "Nothing happe"], None)
+
+
+def test_a_splits_own_folder_is_never_taken_for_another_split(tree):
+    with pytest.raises(UsageError, match="no split 'train'"):
+        make(data=tree / "json_2.1.1/valid_unseen", split="train")
+
+
+def test_the_first_real_games_are_of_every_type(real_data):
+    tasks = make(data=real_data / "alfworld/valid_unseen.tar.xz").task_ids
+    assert len({task.partition("-")[0] for task in tasks[:6]}) == 6
+
+
+def test_strict_rules_take_a_prompt_sign_and_quotes():
+    env = make(split="test", rules="strict")
+    env.reset(seed=0)
+    assert [env.step(action)[4]["valid"] for action in ("> look", '"Inventory".')] == [True, True]

@@ -142,9 +142,12 @@ def test_the_oracle_wins_the_whole_train_split(seed):
 
 def oracle_wins(env, task):
     env.reset(options={"task": task})
+    verbs = []
     while not env.snapshot().done:
-        env.step(env.oracle_action())
-    return env.snapshot().success and env.snapshot().turn >= 3
+        verbs.append((action := env.oracle_action()).split()[0])
+        env.step(action)
+    treated = all(verb in verbs for verb in ("clean", "heat", "cool") if task.startswith(f"pick_{verb}"))
+    return env.snapshot().success and env.snapshot().turn >= 3 and treated
 
 
 def test_rooms_are_of_official_size(official):

@@ -66,6 +66,15 @@ def test_the_oracle_wins_from_the_start_and_after_random_moves(real_data, kind):
     assert set(stuck) <= {"papertowelroll", "teddybear"}
 
 
+def test_235_real_games_have_a_thing_that_nothing_accepts(real_data):
+    tasks = make(data=real_data / "alfworld", split="all")._tasks
+    traps = []
+    for house in map(tasks.house, range(774)):
+        loose = {thing for things in house.start.inside for thing in things if house.pickupable >> thing & 1}
+        traps.append({house.objects[n].split()[0] for n in loose if not any(fits >> n & 1 for fits in house.accepts)})
+    assert (sum(map(bool, traps)), set().union(*traps)) == (235, {"papertowelroll", "teddybear"})
+
+
 def odd_house(rng, kind, strict):
     """A tiny room in which things may be in two places, fit nowhere, or lack their appliance."""
     treatment = next((each for each in TREATMENTS.values() if each.kind == kind), TREATMENTS["heat"])

@@ -17,8 +17,11 @@ from tests.envs.alfworld.support import archived, finish, make, wander, write
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("dialect", "seed", "real"), [("put", 3, True), ("move", 70, True), ("put", 1, False)])
+@pytest.mark.parametrize(
+    ("dialect", "seed", "real"), [*((("put", "move")[seed % 2], seed, True) for seed in range(6)), ("put", 1, False)]
+)
 def test_random_play_agrees(real_data, dialect, seed, real):
+    """The first six real games are one of each type."""
     data, rng, argv = real_data / "alfworld/valid_unseen.tar.xz" if real else "builtin", random.Random(0), sys.argv[:]
     ours, theirs = (make(data=data, dialect=dialect, backend=backend) for backend in ("native", "textworld"))
     _, info = start = ours.reset(seed=seed)

@@ -109,3 +109,10 @@ def test_parsing_is_linear(rules):
     for head, piece in [("craft ", " using "), ("craft ", "9"), ("get ", "9"), ("craft stick using ", "1 sand,")]:
         assert not play(game, "stick", head + piece * (400_000 // len(piece)))[1]["valid"]
     assert time.process_time() - start < 5
+
+
+def test_strict_rules_let_fetched_oak_logs_pay_for_an_oak_log():
+    game = make(split="all", rules="strict")
+    game.reset(options={"task": "oak_planks"})
+    game.step("get 2 oak logs")
+    assert game.step("craft 4 oak planks using 1 oak log")[1] == 1
