@@ -48,6 +48,7 @@ __all__ = [
 _registry.register("SearchQA", version=0, family="searchqa", summary="Answer questions by searching a corpus")
 _registry.register("TextCraft", version=0, family="textcraft", summary="Craft a Minecraft item from its recipes")
 _registry.register("ALFWorld", version=0, family="alfworld", summary="Do a household task in a room of text")
+_registry.register("WebShop", version=0, family="webshop", summary="Find and buy the product that a shopper asks for")
 
 _LAZY = {
     "Batch": "core.batch",
