@@ -5,6 +5,7 @@ from agentbench.graders.household import household_success
 from agentbench.graders.qa import qa_em, qa_f1, qa_normalize, qa_sub_em
 from agentbench.graders.qa_hardened import qa_hardened_em
 from agentbench.graders.qa_replies import qa_format_reward
+from agentbench.graders.shopping import shopping_reward
 
 __all__ = [
     "crafting_success",
@@ -15,4 +16,5 @@ __all__ = [
     "qa_hardened_em",
     "qa_normalize",
     "qa_sub_em",
+    "shopping_reward",
 ]

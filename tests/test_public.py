@@ -11,7 +11,7 @@ PUBLIC = {
     "agentbench": """AgentBenchError Batch Chat DataError DeadEndError Env Episode Hit NoOracleError Reply Retriever Run
         ServerError Snapshot Turn UsageError check evaluate export list_envs""",
     "agentbench.graders": """crafting_success household_success qa_em qa_f1 qa_format_reward qa_hardened_em
-        qa_normalize qa_sub_em""",
+        qa_normalize qa_sub_em shopping_reward""",
     "agentbench.integrations.pytest_plugin": "assert_deterministic",
 }
 HEAVY = ("torch", "transformers", "scipy", "pyarrow", "pydantic", "httpx", "openai", "rank_bm25", "rich", "tqdm")
