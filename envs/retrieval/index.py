@@ -13,7 +13,6 @@ from agentbench.core.cache import cached_folder
 from agentbench.core.digest import digest
 from agentbench.envs.retrieval import indexing
 from agentbench.envs.retrieval.analysis import Analyser
-from agentbench.envs.retrieval.corpus import Corpus
 from agentbench.envs.retrieval.records import Records, map_array, map_bytes
 from agentbench.envs.retrieval.scoring import ScoringRule, Totals
 from agentbench.envs.retrieval.sharing import shared
@@ -47,7 +46,7 @@ class Index:
         self._words: dict[str, Postings | tuple[()]] = {}
 
     @classmethod
-    def open(cls, corpus: Corpus, analyser: Analyser, rule: ScoringRule) -> "Index":
+    def open(cls, corpus: indexing.Indexable, analyser: Analyser, rule: ScoringRule) -> "Index":
         """The corpus's index, which is built if the cache lacks it."""
         key = digest(indexing.FORMAT, corpus.digest, analyser.name, rule.name)[:32]
         folder = cached_folder("indexes", key, lambda draft: indexing.build_index(draft, corpus, analyser, rule))

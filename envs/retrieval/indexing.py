@@ -12,7 +12,7 @@ import zlib
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from agentbench.core.errors import DataError
 from agentbench.core.progress import progress
 from agentbench.envs.retrieval.analysis import Analyser
-from agentbench.envs.retrieval.corpus import Corpus
+from agentbench.envs.retrieval.passages import Passage
 from agentbench.envs.retrieval.records import Records, append_array, append_records, read_array
 from agentbench.envs.retrieval.scoring import ScoringRule, Totals, idf
 
@@ -33,6 +33,18 @@ REMEMBERED_WORDS = 1_000_000
 MAX_PASSAGES = 2**32 - 1
 
 _SLOT_BITS = 12
+
+
+class Indexable(Protocol):
+    """What an index is built from: a `Corpus`, or a view of some other store as passages."""
+
+    @property
+    def digest(self) -> str:
+        """A hash of the passages, in order."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Passage]: ...
 
 
 class _Run(NamedTuple):
@@ -55,7 +67,7 @@ class _Vocabulary(dict[str, int]):
         return number
 
 
-def build_index(folder: Path, corpus: Corpus, analyser: Analyser, rule: ScoringRule) -> None:
+def build_index(folder: Path, corpus: Indexable, analyser: Analyser, rule: ScoringRule) -> None:
     """Write the files that `Index` maps."""
     if len(corpus) > MAX_PASSAGES:
         raise DataError(f"the corpus has {len(corpus):,} passages, over the limit of {MAX_PASSAGES:,}; split it")
@@ -63,7 +75,7 @@ def build_index(folder: Path, corpus: Corpus, analyser: Analyser, rule: ScoringR
     scratch.mkdir()
     runs = _write_runs(scratch, corpus, analyser)
     lengths = np.fromfile(scratch / "lengths", np.uint32)
-    totals = Totals(len(corpus), int(lengths.sum(dtype=np.uint64)))
+    totals = Totals(len(corpus), int(lengths.sum(dtype=np.uint64)), len(corpus) - int(np.count_nonzero(lengths)))
     _merge(folder, scratch, runs, lengths, totals, rule)
     shutil.rmtree(scratch)
     about = {"format": FORMAT, "corpus": corpus.digest, "analyser": analyser.name, "rule": rule.name}
@@ -79,7 +91,7 @@ def _starts(counts: NDArray[Any]) -> NDArray[np.int64]:
     return np.concatenate(([0], np.cumsum(counts, dtype=np.int64)))
 
 
-def _chunks(corpus: Corpus, analyser: Analyser) -> Iterator[tuple[_Vocabulary, NDArray[Any], NDArray[Any]]]:
+def _chunks(corpus: Indexable, analyser: Analyser) -> Iterator[tuple[_Vocabulary, NDArray[Any], NDArray[Any]]]:
     """For each run: a vocabulary, the term numbers of its words, and how many words each passage has."""
     vocabulary, words, sizes = _Vocabulary(analyser), array("I"), array("I")
     with progress("Indexing", total=len(corpus), unit=" passages") as bar:
@@ -95,7 +107,7 @@ def _chunks(corpus: Corpus, analyser: Analyser) -> Iterator[tuple[_Vocabulary, N
                     vocabulary = _Vocabulary(analyser)
 
 
-def _write_runs(scratch: Path, corpus: Corpus, analyser: Analyser) -> list[_Run]:
+def _write_runs(scratch: Path, corpus: Indexable, analyser: Analyser) -> list[_Run]:
     runs: list[_Run] = []
     first_passage = first_term = first_posting = 0
     for vocabulary, words, sizes in _chunks(corpus, analyser):

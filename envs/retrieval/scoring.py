@@ -16,6 +16,8 @@ class Totals(NamedTuple):
     passages: int
     terms: int
     """The sum of the passages' lengths."""
+    empty: int = 0
+    """How many passages have no term."""
 
 
 class ScoringRule(Protocol):

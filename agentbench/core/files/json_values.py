@@ -37,6 +37,30 @@ class JsonValues:
                     raise self._error("a comma is missing before this row" if after else "the file is cut short")
             self._at += 1
 
+    def entries(self) -> Iterator[tuple[int, int, str, Any]]:
+        """Instead of iterating: (row, line, key, value) for each entry of a file that is one object, of any size."""
+        if self._peek() != "{":
+            start = self._text[self._at : self._at + 30].partition("\n")[0]
+            raise self._error(f"expected one JSON object, not {start!r}" if start else "the file is empty")
+        self._at += 1
+        while (first := self._peek()) != "}":
+            if first != '"':
+                raise self._error("a key must be in double quotes" if first else "the file is cut short")
+            row, line, key = self._value()
+            self._row = row
+            if (after := self._peek()) != ":":
+                raise self._error("a colon is missing after the key" if after else "the file is cut short")
+            self._at += 1
+            self._peek()
+            yield row, line, key, self._value()[2]
+            if (after := self._peek()) == ",":
+                self._at += 1
+            elif after != "}":
+                raise self._error("a comma is missing before this row" if after else "the file is cut short")
+        self._at += 1
+        if self._peek():
+            raise self._error("more follows the object's end; the file must be one JSON object")
+
     def _value(self) -> tuple[int, int, Any]:
         while True:
             try:

@@ -1,0 +1,172 @@
+"""Reading upstream's files into products and instructions, one product at a time."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from agentbench.core.errors import DataError, brief
+from agentbench.core.files.json_values import JsonValues, place
+from agentbench.core.files.rows import member_rows
+from agentbench.core.files.text import read_text
+from agentbench.core.unicode import apply_pinned
+from agentbench.envs.webshop.locating import File, Files
+from agentbench.envs.webshop.product import Product
+
+DEFAULT_PRICE = 100.0
+NO_ATTRIBUTES = ("DUMMY_ATTR",)
+LONGEST_ASIN = 10
+
+Request = tuple[str, list[str], list[str]]
+"""An instruction's text, attributes and options."""
+
+_NOT_NUMBER = re.compile("[^0-9.]+")
+
+
+class Listing(NamedTuple):
+    """A product, and what is asked for about it."""
+
+    product: Product
+    synthetic: list[Request]
+    human: list[Request]
+
+
+class _FieldError(Exception):
+    """What is wrong with a row. The reader adds the file and the place."""
+
+
+def read_listings(files: Files) -> Iterator[Listing]:
+    """The listings in file order, without those that upstream drops: a repeated, overlong or `nan` asin."""
+    human = _read_entries(files.human, _human_requests) if files.human else {}
+    entries = _read_entries(files.attributes, _attributes_and_requests)
+    seen: set[str] = set()
+    unknown, first_unknown = 0, ""
+    with files.products.open() as member:
+        for row in member_rows(member, ("asin",)):
+            try:
+                asin = _asin(row.fields)
+                if asin == "nan" or len(asin) > LONGEST_ASIN or asin in seen:
+                    continue
+                attributes, synthetic = json.loads(entries[asin]) if asin in entries else (NO_ATTRIBUTES, [])
+                product = _product(asin, row.fields, attributes)
+            except _FieldError as error:
+                raise row.error(str(error)) from None
+            seen.add(asin)
+            if asin not in entries:
+                unknown += 1
+                first_unknown = first_unknown or f"{place(row.label, row.number, row.line)}: {brief(asin)}"
+                if unknown > len(entries):
+                    break
+            yield Listing(product, synthetic, json.loads(human[asin]) if asin in human else [])
+        if 2 * unknown > len(seen):
+            cause = f"has no entry in {files.attributes.name}, nor have most products"
+            raise DataError(f"{first_unknown} {cause}; the two files must be of the same catalogue")
+        if not seen:
+            raise DataError(f"{member.label}, row 1: no row has a usable asin, of at most {LONGEST_ASIN} characters")
+
+
+def _read_entries(file: File, keep: Callable[[Any], object]) -> dict[str, str]:
+    """What is kept of each asin's entry, as JSON: a million of those take a fraction of the memory of their lists."""
+    entries = {}
+    with file.open() as member:
+        for row, line, asin, entry in JsonValues(read_text(member), member.label).entries():
+            try:
+                entries[asin] = json.dumps(keep(entry))
+            except _FieldError as error:
+                raise DataError(f"{place(member.label, row, line)}: in the entry {brief(asin)}, {error}") from None
+    return entries
+
+
+def _attributes_and_requests(entry: Any) -> object:
+    if not isinstance(entry, dict):
+        raise _FieldError(f"expected an object with 'attributes', not {brief(entry)}")
+    attributes = _texts(entry, "attributes") if "attributes" in entry else NO_ATTRIBUTES
+    if entry.get("instruction") is None:
+        return attributes, []
+    wanted = _texts(entry, "instruction_attributes")
+    return attributes, [(_text(entry, "instruction"), wanted, [])] if wanted else []
+
+
+def _human_requests(entry: Any) -> list[Request]:
+    if not isinstance(entry, list) or not all(isinstance(each, dict) for each in entry):
+        raise _FieldError(f"expected a list of objects with 'instruction', not {brief(entry)}")
+    return [
+        (_text(each, "instruction"), wanted, _texts(each, "instruction_options"))
+        for each in entry
+        if (wanted := _texts(each, "instruction_attributes"))
+    ]
+
+
+def _asin(fields: dict[str, Any]) -> str:
+    asin = fields.get("asin", "")
+    return "nan" if asin is None or asin != asin else _text(fields, "asin") or "nan"
+
+
+def _product(asin: str, fields: dict[str, Any], attributes: list[str]) -> Product:
+    lone = not isinstance(fields.get("small_description"), list)
+    return Product(
+        asin,
+        _text(fields, "name"),
+        _text(fields, "full_description"),
+        (_text(fields, "small_description"),) if lone else tuple(_texts(fields, "small_description")),
+        _pricing(fields.get("pricing")),
+        _options(_field(fields, "customization_options")),
+        tuple(attributes),
+        _text(fields, "category"),
+        _lower(_text(fields, "query")).strip(),
+        _text(fields, "product_category"),
+    )
+
+
+def _pricing(label: Any) -> tuple[float, ...]:
+    if label is None or label == "":
+        return (DEFAULT_PRICE,)
+    try:
+        prices = tuple(float(_NOT_NUMBER.sub("", part)) for part in label.split("$", 3)[1:3])
+    except (AttributeError, ValueError):
+        prices = ()
+    if not prices or not all(map(math.isfinite, prices)):
+        raise _FieldError(f"'pricing' must be like '$12.50' or '$3.00 - $9.00', or empty, not {brief(label)}")
+    return prices
+
+
+def _options(groups: Any) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    try:
+        options = {
+            _lower(name): tuple(_lower(choice["value"].strip().replace("/", " | ")) for choice in choices)
+            for name, choices in (groups or {}).items()
+            if choices is not None
+        }
+    except (AttributeError, KeyError, TypeError):
+        shape = '{"Size": [{"value": "Small"}]}'
+        raise _FieldError(f"'customization_options' must be like {shape}, or empty, not {brief(groups)}") from None
+    return tuple(options.items())
+
+
+def _field(fields: dict[str, Any], name: str) -> Any:
+    if name not in fields:
+        raise _FieldError(f"the field {name!r} is missing")
+    return fields[name]
+
+
+def _text(fields: dict[str, Any], name: str) -> str:
+    value = _field(fields, name)
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:
+        return ""
+    raise _FieldError(f"{name!r} must be text, not {brief(value)}")
+
+
+def _texts(fields: dict[str, Any], name: str) -> list[str]:
+    values = _field(fields, name)
+    if values is None:
+        return []
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise _FieldError(f"{name!r} must be a list of texts, not {brief(values)}")
+    return values
+
+
+def _lower(text: str) -> str:
+    return apply_pinned(str.lower, text)
