@@ -1,0 +1,37 @@
+"""The arguments of WebShop."""
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+from agentbench.core.options import EnvOptions
+from agentbench.envs.webshop import sources
+
+
+class WebShopOptions(EnvOptions):
+    """The defaults are verl-agent's."""
+
+    locations: ClassVar[Mapping[str, Collection[str]]] = {"data": ("builtin", *sources.NAMES), "nouns": ()}
+
+    data: str = "builtin"
+    """`builtin` (generated, offline), `small`, `full`, or a folder of upstream's files, plain or compressed."""
+    world_seed: int = Field(default=0, ge=0)
+    """Fixes the built-in shop. In a real catalogue it draws the true prices and the price caps."""
+    max_turns: int = Field(default=15, ge=1)
+    goals: Literal["synthetic", "human"] = "synthetic"
+    """`synthetic` goals name each option with its group; `human` ones are free text."""
+    observation: Literal["text", "text_rich"] = "text"
+    """`text` joins a page's pieces with `[SEP]`; `text_rich` gives each a line, and marks the buttons."""
+    nouns: str | Mapping[Any, Any] | None = None
+    """The nouns of each title by asin, as a mapping or a JSON file. Left out, a rule stands in for upstream's tagger."""
+    show_attrs: bool = False
+    """Whether a product has a page that lists its attributes."""
+
+    @field_validator("nouns", mode="before")
+    @classmethod
+    def _require_table(cls, value: Any) -> Any:
+        if value is not None and not isinstance(value, str | os.PathLike | Mapping):
+            raise ValueError("it must be the path of a JSON file, or a mapping from asins to lists of words")
+        return value
