@@ -25,7 +25,7 @@ class WebShopOptions(EnvOptions):
     observation: Literal["text", "text_rich"] = "text"
     """`text` joins a page's pieces with `[SEP]`; `text_rich` gives each a line, and marks the buttons."""
     nouns: str | Mapping[Any, Any] | None = None
-    """The nouns of each title by asin, as a mapping or a JSON file. Left out, a rule stands in for upstream's tagger."""
+    """The nouns of each title by asin, as a mapping or a JSON file. Left out, a rule stands in for the tagger."""
     show_attrs: bool = False
     """Whether a product has a page that lists its attributes."""
 

@@ -24,6 +24,10 @@ BRACKET_INSIDE = "there can be no [ between the brackets"
 NOTHING_INSIDE = "there is nothing between the brackets"
 NOT_ON_PAGE = "nothing on this page has that label"
 SEARCH_BUTTON = "clicking search does nothing; use search[words]"
+FIRST_PAGE = "this is the first page of results"
+LAST_PAGE = "this is the last page of results"
+NOTHING_TO_BUY = "buy now is only on a product's main page"
+SPACED_LABEL = "there can be no space around the label"
 NO_ATTRIBUTE_SEARCH = "there is no search by attribute with <a>"
 NO_CATEGORY = "<c> must be followed by a category"
 
@@ -65,7 +69,8 @@ class Rules:
             return Outcome(state._replace(selected=tuple(sorted(dict((*state.selected, choice)).items()))))
         return Outcome(state, self.refusal(state, argument))
 
-    def parse(self, action: str) -> tuple[str, str, str]:
+    @staticmethod
+    def parse(action: str) -> tuple[str, str, str]:
         """An action's verb and argument, or else why it has none.
 
         This reads what upstream's greedy `(.+)\\[(.+)\\]` matches, in linear time.
@@ -134,12 +139,10 @@ class Rules:
     def refusal(self, state: State, label: str) -> str:
         """Why a label that is not on the page cannot be clicked."""
         if state.page == "results" and label in (PREVIOUS.lower(), NEXT.lower()):
-            return f"this is the {'first' if label == PREVIOUS.lower() else 'last'} page of results"
+            return FIRST_PAGE if label == PREVIOUS.lower() else LAST_PAGE
         if label == BUY.lower():
-            return "buy now is only on a product's main page"
-        if label.strip() in self.clickables(state):
-            return "there can be no space around the label"
-        return NOT_ON_PAGE
+            return NOTHING_TO_BUY
+        return SPACED_LABEL if label.strip() in self.clickables(state) else NOT_ON_PAGE
 
     def revisit(self, results: Results, chance: Hashable) -> Results:
         """The results as they are when one of their pages is shown again."""

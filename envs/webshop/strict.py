@@ -15,7 +15,8 @@ _LONGEST_ASIN = 10
 class StrictRules(Rules):
     """Every product can be found, every option can be selected, and every listed click does something."""
 
-    def parse(self, action: str) -> tuple[str, str, str]:
+    @staticmethod
+    def parse(action: str) -> tuple[str, str, str]:
         """Case and spacing do not matter, and the argument may hold brackets."""
         before, opened, rest = action.strip().partition("\n")[0].partition("[")
         inside, closed, _ = rest.rpartition("]")
