@@ -13,7 +13,7 @@ MAX_TOKEN_UNITS = 255
 _MARKS = "[XsZCTV]*+"
 _CONNECTORS = f"(?:U{_MARKS})"
 _LETTERS_AND_DIGITS = (
-    f"(?:H{_MARKS}(?:q{_MARKS}(?![AHL])|d{_MARKS}H{_MARKS})"
+    f"(?:H{_MARKS}(?:q{_MARKS}|d{_MARKS}H{_MARKS})"
     f"|[AHL]{_MARKS}(?:[mbq]{_MARKS}[AHL]{_MARKS})*+"
     f"|[DN]{_MARKS}(?:[nbq]{_MARKS}[DN]{_MARKS})*+)++"
 )
@@ -55,12 +55,14 @@ def scan(text: str) -> Iterator[str]:
     classes, at = classify(text), 0
     while start := _START.search(classes, at):
         at = start.start()
-        end = _token_end(classes, at, at + MAX_TOKEN_UNITS)
+        end = reach = _token_end(classes, at, at + MAX_TOKEN_UNITS)
         if end - at > MAX_TOKEN_UNITS // 2:
             end = _token_end(classes, at, at + _characters_in_sight(text[at:end]))
         if end > at:
             yield text[at:end]
             at = end
+        elif reach > at:
+            at += 1
         elif run := _LEAD_IN.match(classes, at):
             # Of connectors or joiners that lead nowhere, only the last of a very long run may yet start a token.
             at = run.end() if run.end() - at < MAX_TOKEN_UNITS else run.end() - MAX_TOKEN_UNITS + 1

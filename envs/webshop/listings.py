@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agentbench.core.errors import DataError, brief
@@ -70,6 +70,8 @@ def _read_entries(file: File, keep: Callable[[Any], object]) -> dict[str, str]:
     """What is kept of each asin's entry, as JSON: a million of those take a fraction of the memory of their lists."""
     entries = {}
     with file.open() as member:
+        if member.head.startswith(b"version https://git-lfs"):
+            raise DataError(f"{member.label}, row 1: is a Git LFS pointer, not the data; run git lfs pull")
         for row, line, asin, entry in JsonValues(read_text(member), member.label).entries():
             try:
                 entries[asin] = json.dumps(keep(entry))
@@ -82,10 +84,9 @@ def _attributes_and_requests(entry: Any) -> object:
     if not isinstance(entry, dict):
         raise _FieldError(f"expected an object with 'attributes', not {brief(entry)}")
     attributes = _texts(entry, "attributes") if "attributes" in entry else NO_ATTRIBUTES
-    if entry.get("instruction") is None:
+    if entry.get("instruction") is None or not entry.get("instruction_attributes"):
         return attributes, []
-    wanted = _texts(entry, "instruction_attributes")
-    return attributes, [(_text(entry, "instruction"), wanted, [])] if wanted else []
+    return attributes, [(_text(entry, "instruction"), _texts(entry, "instruction_attributes"), [])]
 
 
 def _human_requests(entry: Any) -> list[Request]:
@@ -99,11 +100,10 @@ def _human_requests(entry: Any) -> list[Request]:
 
 
 def _asin(fields: dict[str, Any]) -> str:
-    asin = fields.get("asin", "")
-    return "nan" if asin is None or asin != asin else _text(fields, "asin") or "nan"
+    return _text(fields, "asin") or "nan"
 
 
-def _product(asin: str, fields: dict[str, Any], attributes: list[str]) -> Product:
+def _product(asin: str, fields: dict[str, Any], attributes: Sequence[str]) -> Product:
     lone = not isinstance(fields.get("small_description"), list)
     return Product(
         asin,
@@ -120,7 +120,7 @@ def _product(asin: str, fields: dict[str, Any], attributes: list[str]) -> Produc
 
 
 def _pricing(label: Any) -> tuple[float, ...]:
-    if label is None or label == "":
+    if not label:
         return (DEFAULT_PRICE,)
     try:
         prices = tuple(float(_NOT_NUMBER.sub("", part)) for part in label.split("$", 3)[1:3])

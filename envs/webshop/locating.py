@@ -76,8 +76,12 @@ def locate(data: str | os.PathLike[str]) -> Files | Path:
 
 def in_archive(path: Path) -> Files:
     """The files of the one catalogue in an archive."""
-    members = sorted(member.name for member in read_members(path))
-    return _choose([File(path, member) for member in members], path, "unpack it and pass the path of the one to use")
+    members = []
+    for member in read_members(path):
+        if member.label == str(path):
+            raise DataError(f"{path}: is not an archive; if it holds the products, name it {PRODUCTS}.json")
+        members.append(member.name)
+    return _choose([File(path, member) for member in sorted(members)], path, "unpack it and pass one's path")
 
 
 def content_key(found: Files | Path) -> object:
