@@ -37,8 +37,14 @@ def count_upstream(wanted: Wanted, selected: Mapping[str, str]) -> int:
 
 def count_strict(wanted: Wanted, selected: Mapping[str, str], offered: Groups, *, is_target: bool) -> int:
     """The strict count: the wanted value itself, or another spelling of it where the product does not offer that."""
-    pairs = wanted.items() if isinstance(wanted, Mapping) else [("", value) for value in wanted]
-    accepted = [_accepted(group, value, offered, selected) for group, value in pairs]
+    listed = [*offered, *((group, (value,)) for group, value in selected.items())]
+    if isinstance(wanted, Mapping):
+        accepted = [
+            _accepted(value, [entry for entry in listed if entry[0] == group] or listed)
+            for group, value in wanted.items()
+        ]
+    else:
+        accepted = [_accepted(value, listed) for value in wanted]
     count = sum(any(choice in each for choice in selected.items()) for each in accepted)
     if count < len(accepted) and is_target and not isinstance(wanted, Mapping) and not _can_meet(accepted):
         # People sometimes named what the target lists in other words. Such a goal stays as winnable as it was.
@@ -62,10 +68,8 @@ def _pair_text(group: str, value: str) -> str:
     return "".join((repr(each) if drop_newer(each, "") else ascii(each))[1:-1] for each in text)
 
 
-def _accepted(group: str, value: str, offered: Groups, selected: Mapping[str, str]) -> list[tuple[str, str]]:
+def _accepted(value: str, groups: Groups) -> list[tuple[str, str]]:
     """The (group, value) choices that meet one wanted option: those of the closest kind that the product has."""
-    listed = [*offered, *((name, (each,)) for name, each in selected.items())]
-    groups = [entry for entry in listed if entry[0] == group] or listed
     if exact := [(name, value) for name, values in groups if value in values]:
         return exact
     for key in (_spelling, _shade):
