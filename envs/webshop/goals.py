@@ -4,6 +4,7 @@ import array
 import bisect
 import json
 import math
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Protocol
 
@@ -31,7 +32,7 @@ _CAPS = tuple(float(cap) for cap in range(10, 1000, 10))
 _MAX_GOALS = 1 << 28
 
 
-class Goals(Protocol):
+class Goals(Hashable, Protocol):
     """All goals of one kind, by their position in upstream's list: test goals, then dev goals, then the rest."""
 
     digest: str

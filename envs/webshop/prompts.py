@@ -45,6 +45,14 @@ CHAT = Chat(
             "numbers and their order, and look for shape or the number of pieces as a further option. Material and "
             "assembly are usually under features."
         ),
+        "outdoors": (
+            "Gear comes in near copies that differ in one property, such as weight or how it stands up to weather. "
+            "Check each property that is asked for under description and features before you select a size."
+        ),
+        "pets": (
+            "Check which animal a product is for, and of what size or age. Ingredients, material and cleaning are "
+            "usually under features or description; size and flavour are options."
+        ),
         "grocery": (
             "Flavour and pack size are options, and the title names just one of each, so open a product even if its "
             "title has another. Claims about diet and ingredients are under features or description."

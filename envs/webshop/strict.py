@@ -47,12 +47,25 @@ class StrictRules(Rules):
         }
 
     def labels(self, product: Product) -> list[list[str]]:
-        """A value that is blank, or is also a button or in another group, is shown as `group: value`."""
+        """A value that is blank, or is also a button or in another group, is shown as `group: value`.
+
+        Values that would still read the same, as those that differ only in spacing do, are numbered.
+        """
         tidied = [[_tidy(value) for value in values] for _, values in product.options]
         uses = Counter(["", *_BUTTONS, *(label for labels in tidied for label in dict.fromkeys(labels))])
+        owners: dict[str, tuple[str, str]] = {}
+
+        def distinct(group: str, value: str, plain: str) -> str:
+            label = stem = plain if uses[plain] == 1 else _tidy(f"{group}: {plain}")
+            count = 1
+            while owners.setdefault(label, (group, value)) != (group, value):
+                count += 1
+                label = f"{stem} ({count})"
+            return label
+
         return [
-            [label if uses[label] == 1 else _tidy(f"{group}: {label}") for label in labels]
-            for (group, _), labels in zip(product.options, tidied, strict=True)
+            [distinct(group, value, plain) for value, plain in zip(values, labels, strict=True)]
+            for (group, values), labels in zip(product.options, tidied, strict=True)
         ]
 
     def has_next(self, state: State) -> bool:

@@ -12,7 +12,7 @@ _Choice = tuple[str, str]
 
 def suits(shop: Shop, goal: Goal, product: int) -> bool:
     """Whether a product has the goal's type, attributes and price, whatever its options."""
-    return shop.price(product) <= goal.price_upper and _wins(shop, goal._replace(options=()), product, ())
+    return shop.price(product) <= goal.price_upper and _wins(shop, goal._replace(text="", options=()), product, ())
 
 
 def clicks_to_win(rules: Rules, goal: Goal, product: int, held: Selection, spare: int) -> list[str] | None:
@@ -34,6 +34,7 @@ def clicks_to_win(rules: Rules, goal: Goal, product: int, held: Selection, spare
     return None
 
 
+@lru_cache(4096)
 def _wins(shop: Shop, goal: Goal, product: int, selected: Selection) -> bool:
     return bool(shop.grade(goal, product, selected)["reward"] == 1)
 

@@ -1,6 +1,7 @@
 """WebShop on the real 1,000 products. Each figure comes from fresh processes, so that no cache in memory helps it."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -8,7 +9,6 @@ import sys
 import pytest
 
 from tests.conftest import ROOT
-from tests.envs.webshop.support import make_real
 
 ROUNDS = 5
 STATED_UPSTREAM_STEP = 37e-3
@@ -51,14 +51,23 @@ print(json.dumps(found))
 """
 
 
+@pytest.fixture(scope="module")
+def bytecode(tmp_path_factory):
+    """Variables under which Python keeps compiled modules, as it has them after `pip install`."""
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path_factory.mktemp("bytecode"))}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
 @pytest.mark.parametrize("mode", ["text", "text_rich"])
-def test_recorded_episodes(benchmark, report, real_data, mode):
-    for kind in ("synthetic", "human"):
-        make_real(real_data, goals=kind)  # The index on disk is warm.
+def test_recorded_episodes(benchmark, report, real_data, mode, bytecode):
     runs, command = [], [sys.executable, "-c", PROCESS, str(real_data), mode]
-    benchmark.pedantic(lambda: runs.append(json.loads(subprocess.check_output(command, cwd=ROOT))), rounds=ROUNDS)
-    median = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+
+    def run():
+        return json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | bytecode))
+
+    run()  # It builds the index on disk.
+    benchmark.pedantic(lambda: runs.append(run()), rounds=ROUNDS)
+    median = {name: statistics.median(each[name] for each in runs) for name in runs[0]}
 
     ratio = f"{STATED_UPSTREAM_STEP / median['cold']:,.0f}x the stated upstream 37 ms"
     report(f"WebShop: {mode} step, cold query cache", f"{median['cold'] * 1e3:.3f} ms ({ratio})", "0.37 ms")

@@ -96,6 +96,16 @@ def test_awkward_options_are_dead_ends_only_under_upstreams_rules(data):
         finish(strict)
 
 
+def test_every_value_can_be_asked_for_under_strict_rules(tmp_path):
+    options = {"shade": ["a b", "a  b", "a b (2)", "a b", "★", "", "search", "two\nlines"], "size": ["★", "buy now"]}
+    folder = write_shop(tmp_path / "shop", [item("A", "Oak Desk", options=options, wish="Find me a desk")])
+    game = make(data=folder, rules="strict")
+    assert len(game.task_ids) == 16
+    for task in game.task_ids:
+        play(game, task)
+        finish(game)
+
+
 def test_it_mends_a_selection_and_keeps_what_is_right(data):
     game = make(data=data)
     task = task_of(game, "red", "small")

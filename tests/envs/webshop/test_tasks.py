@@ -77,6 +77,11 @@ def test_the_start_does_not_give_the_target_away():
         assert target.title.lower() not in shown
 
 
+def test_every_built_in_department_has_advice():
+    game = make()
+    assert {product.category for product in game.catalogue} == set(game.chat.skills) - {""}
+
+
 def test_goals_take_no_memory_until_they_are_asked_for(tmp_path):
     options = {group: [f"{group}{number}" for number in range(50)] for group in "abc"}
     folder = write_shop(tmp_path / "shop", [item("DESK", "Oak Desk", options=options, wish="Find me a desk")])
