@@ -21,6 +21,8 @@ MAX_PRUNED_TERMS = 32
 
 _FEW = 8
 _PROBES = 32
+_MAX_PRUNED_WORK = 192
+_SPARSE = 4
 # Sums this close to the k-th are kept, because a rule may round them to the same score.
 _MARGIN = 1 - 2.0**-20
 
@@ -115,17 +117,24 @@ def _search_blocks(terms: list[_Term], k: int, count: int) -> _Sums:
         high = min(low + BLOCK_PASSAGES, count)
         parts = terms if count <= BLOCK_PASSAGES else [term.within(low, high) for term in terms]
         parts = [part for part in parts if len(part.passages)]
-        found = _sum_all(parts, low, high) if len(terms) > MAX_PRUNED_TERMS else _max_score(parts, k, _floor(sums, k))
+        prune = len(terms) <= MAX_PRUNED_TERMS and _pruning_pays(parts, k, high - low)
+        found = _max_score(parts, k, _floor(sums, k)) if prune else _sum_all(parts, k, low, high)
         passages, sums = _keep_best(np.concatenate((passages, found[0])), np.concatenate((sums, found[1])), k)
     return passages, sums
 
 
-def _sum_all(terms: list[_Term], low: int, high: int) -> _Sums:
+def _pruning_pays(terms: list[_Term], k: int, passages: int) -> bool:
+    """With many hits wanted and many common terms, the floor stays too low to drop much. Both ways give one result."""
+    return k * len(terms) <= _MAX_PRUNED_WORK or _SPARSE * sum(len(term.passages) for term in terms) < passages
+
+
+def _sum_all(terms: list[_Term], k: int, low: int, high: int) -> _Sums:
     every = np.zeros(high - low)
     for term in terms:
-        every[term.passages - np.uint32(low)] += term.weigh(term.impacts)
-    passages, sums = _nonzero(every)
-    return passages + low, sums
+        np.add.at(every, term.passages - np.uint32(low), term.weigh(term.impacts).astype(np.float64))
+    floor = _floor(every, k)
+    passages = np.flatnonzero(every >= floor if floor else every > 0)
+    return passages + low, every[passages]
 
 
 def _sum_some(terms: list[_Term], passages: NDArray[np.uint32], sums: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -34,7 +34,7 @@ def test_the_real_catalogue(real_data, empty_cache, report):
     folder, what = real_data / "webshop", "WebShop, 1,000 real products"
     built, catalogue = step("build", folder), Catalogue.open(folder)
     report(f"{what}: build", f"{built['seconds']:.2f} CPU s, {terms_a_product(catalogue):.0f} terms a product")
-    report(f"{what}: open in a new process", f"{step('search', folder)['open'] * 1000:.0f} ms")
+    report(f"{what}: open in a new process", step("search", folder)["open"])
     every = recorded(real_data, "search.jsonl")
     long = [row for row in every if 18 <= len(row["query"].split()) <= 22]
     for name, rows in (("recorded queries", every), ("queries of 18 to 22 words", long)):
@@ -50,7 +50,7 @@ def test_the_real_catalogue(real_data, empty_cache, report):
 
 
 def test_large_catalogues(tmp_path, empty_cache, report, request):
-    """AGENTBENCH_BENCH_PRODUCTS sets other sizes, with commas between. A product takes about 11 kB of disk."""
+    """AGENTBENCH_BENCH_PRODUCTS sets other sizes, with commas between. A product takes about 8 kB of disk."""
     request.addfinalizer(lambda: shutil.rmtree(tmp_path))
     folder = tmp_path / "shop"
     folder.mkdir()
@@ -66,6 +66,6 @@ def test_large_catalogues(tmp_path, empty_cache, report, request):
         report(f"{what}: size", f"{size / 1000:.1f} kB and {terms:.0f} terms each; cache {disk / 1e6:,.0f} MB")
         report(f"{what}: build time", f"{seconds:.0f} CPU s, {seconds / count * 1000:.3f} ms a product", "linear")
         report(f"{what}: build memory", f"{built['peak'] / 1e6:,.0f} MB peak", "< 2 GB")
-        report(f"{what}: open in a new process", f"{used['open'] * 1000:.0f} ms")
+        report(f"{what}: open in a new process", used["open"])
         report(f"{what}: search for an 18-word title", f"{used['search'] * 1000:.1f} CPU ms")
         shutil.rmtree(empty_cache)

@@ -67,9 +67,10 @@ def build(folder):
 
 
 def search(folder):
-    start = time.perf_counter()
+    start, clock = time.process_time(), time.perf_counter()
     catalogue = Catalogue.open(folder)
-    opened, numbers = time.perf_counter() - start, range(0, len(catalogue), len(catalogue) // 200 or 1)
+    opened = f"{(time.process_time() - start) * 1000:.0f} CPU ms, {(time.perf_counter() - clock) * 1000:.0f} ms in all"
+    numbers = range(0, len(catalogue), len(catalogue) // 200 or 1)
     titles = [catalogue[number].title for number in numbers]
     start = time.process_time()
     found = [catalogue.search(title)[0] for title in titles]

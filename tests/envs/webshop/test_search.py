@@ -41,10 +41,12 @@ def test_every_recorded_ranking(real, searches):
         assert np.allclose(real.scores(row["query"]), row["scores"], rtol=0, atol=1e-3)
 
 
-def test_the_search_of_large_catalogues_gives_the_same_bits(real, searches, monkeypatch):
+@pytest.mark.parametrize("prune", [False, True])
+def test_the_search_of_large_catalogues_gives_the_same_bits(real, searches, monkeypatch, prune):
     scores = [real.scores(row["query"]) for row in searches[::8]]
     monkeypatch.setattr(topk, "FULL_SCAN_PASSAGES", 0)
     monkeypatch.setattr(topk, "BLOCK_PASSAGES", 600)
+    monkeypatch.setattr(topk, "_pruning_pays", lambda *_: prune)
     for row, expected in zip(searches[::8], scores, strict=True):
         assert (found(real, row["query"]), real.scores(row["query"])) == (row["asins"], expected)
 
