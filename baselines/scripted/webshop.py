@@ -29,6 +29,8 @@ _MOST_UNCONFIRMED = 1.5
 _UNOPENED = 0.5
 _TITLE_WORD = 0.3
 """Each wanted word by which its title falls short of the best title on the page."""
+_FREE_TITLE_WORD = 1.0
+"""What each such word adds if the instruction is free text."""
 _RANK = 0.05
 
 
@@ -115,7 +117,7 @@ class _Visit:
         return self._on_item()
 
     def _on_item(self) -> str:
-        chosen, lacking = choose_options(self.request, self.page.groups)
+        chosen, _ = choose_options(self.request, self.page.groups)
         to_click = [value for value in chosen if value not in self.clicked]
         if self.current and len(to_click) == len(chosen):
             here, rival = self.current, self._best(self.left - 1, but=self.current)
@@ -124,7 +126,7 @@ class _Visit:
             unread = [page for page in _PAGES[: 1 if described else 2] if page not in here.read]
             # Reading is worth its two turns only if there will still be time to act on what it shows.
             has_time = len(chosen) + 3 <= self.left and self._best(self.left - 3, but=here) is not None
-            if unread and has_time and lacking < NEAR_MISS and self._unconfirmed(here):
+            if unread and has_time and self._lacking(here) < NEAR_MISS and self._unconfirmed(here):
                 return f"click[{unread[0]}]"
             if rival and self._doubt(rival) < self._doubt(here):
                 return _BACK
@@ -157,6 +159,10 @@ class _Visit:
     def _doubt(self, notes: _Notes) -> float:
         """About how far the product is from what was asked for, in unconfirmed words."""
         doubt = _FLAW * (notes.listing.price > self.request.cap)
+        # In free text the title is the best sign of the right product. Elsewhere it only guides where to look.
+        shortfall = max(map(self._title_fit, self.shown)) - self._title_fit(notes)
+        if self.request.options is None:
+            doubt += _FREE_TITLE_WORD * shortfall
         if notes.groups is None:
             # The more of the opened products lacked an option, the likelier it is that this one does.
             misses = [self._lacking(each) for each in self.shown if each.groups is not None]
@@ -168,11 +174,14 @@ class _Visit:
             # Where products differ, the words that all of them lack are likely no feature at all.
             noise = frozenset.intersection(*gaps) if len(set(gaps)) > 1 else frozenset()
             return doubt + min(len(self._unconfirmed(notes) - noise), _MOST_UNCONFIRMED)
-        shortfall = max(map(self._title_fit, self.shown)) - self._title_fit(notes)
         return doubt + _TITLE_WORD * shortfall + _RANK * self.shown.index(notes)
 
     def _lacking(self, notes: _Notes) -> float:
-        return choose_options(self.request, notes.groups or ())[1]
+        chosen, lacking = choose_options(self.request, notes.groups or ())
+        if self.request.options is not None:
+            return lacking
+        # Free text shows that it names an option only when some product offers that.
+        return max(self._clicks(each) for each in self.shown if each.groups is not None) - len(chosen)
 
     def _title_fit(self, notes: _Notes) -> int:
         return len(self.request.words & stems(notes.listing.title))

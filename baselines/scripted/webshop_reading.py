@@ -12,8 +12,6 @@ Groups = tuple[tuple[str, tuple[str, ...]], ...]
 
 NEAR_MISS = 0.75
 """How much of an option is lacking if the item only has something like it."""
-_UNNAMED = 0.5
-"""The same for a group of which free text names no value: the shopper may not care, or it may be sold out."""
 
 _BUTTON = re.compile(r"\[(?:clicked )?button_?\]")
 _AMOUNT = re.compile(r"\$([0-9]+(?:\.[0-9]+)?)")
@@ -128,10 +126,10 @@ def read_request(instruction: str) -> Request:
 
 @functools.lru_cache(maxsize=1024)
 def choose_options(request: Request, groups: Groups) -> tuple[tuple[str, ...], float]:
-    """The values to click on an item page, and about how many wanted options the item lacks."""
+    """The values to click on an item page, and about how many of the named groups' values the item lacks."""
     if request.options is None:
         found = [_mentioned(request.text, values) for _, values in groups]
-        return tuple(value for value in found if value), _UNNAMED * found.count(None)
+        return tuple(value for value in found if value), 0.0
     chosen: list[str] = []
     lacking = 0.0
     for group, wanted in request.options:

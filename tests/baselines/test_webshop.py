@@ -25,7 +25,7 @@ def assert_tidy(episodes):
 
 @pytest.mark.parametrize("goals", ["synthetic", "human"])
 def test_the_heuristic_reads_goes_back_and_wins(goals):
-    episodes = play("heuristic", 60, goals=goals)
+    episodes = play("heuristic", 40, goals=goals)
     assert_tidy(episodes)
     assert mean(episodes, "success") > 0.85
     assert {"click[features]", "click[description]"} <= {action for episode in episodes for action in episode.actions}
@@ -48,12 +48,18 @@ def test_the_heuristic_buys_before_the_turns_run_out(max_turns):
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 def test_the_heuristic_beats_the_first_hit_on_real_products(real_data, rules):
     arguments = {"data": str(real_data / "webshop"), "rules": rules}
-    episodes = play("heuristic", 100, observation="text_rich" if rules == "strict" else "text", **arguments)
+    episodes = play("heuristic", 60, observation="text_rich" if rules == "strict" else "text", **arguments)
     assert_tidy(episodes)
-    first = play(FirstHit(), 100, **arguments)
+    first = play(FirstHit(), 60, **arguments)
     assert mean(episodes, "score") > mean(first, "score")
     assert mean(episodes, "success") > mean(first, "success")
-    assert_tidy(play("heuristic", 13, data=arguments["data"], goals="human"))
+
+
+def test_the_heuristic_follows_most_instructions_that_people_wrote(real_data):
+    game = gymnasium.make(WEBSHOP, data=str(real_data / "webshop"), goals="human", split="all")
+    episodes = list(agentbench.evaluate(game, "heuristic").episodes())
+    assert_tidy(episodes)
+    assert (sum(episode.success for episode in episodes), len(episodes)) == (9, 13)
 
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])

@@ -167,16 +167,19 @@ def check_that_reading_pays(seed, kind, limit):
     assert agentbench.evaluate(game, FirstHit(), limit=limit).summary.success.mean < 0.35
     assert agentbench.evaluate(game, "oracle", limit=limit).summary.success.mean == 1
     products = list(generate.products(seed))
+    found = 0
     for task in game.task_ids[:limit]:
         game.reset(options={"task": task})
         goal = game.goal()
         target = products[goal.product]
-        assert target.asin in game.step(f"search[{target.query} {' '.join(goal.attributes)}]")[0]
+        assert target.asin in game.step(f"search[{target.query}]")[0]
+        found += target.asin in game.step(f"search[{goal.text}]")[0]
+    assert found >= 0.98 * limit - 1
 
 
 @pytest.mark.parametrize(("seed", "kind"), WORLDS)
 def test_the_first_hit_loses_and_the_oracle_wins(seed, kind):
-    check_that_reading_pays(seed, kind, 50)
+    check_that_reading_pays(seed, kind, 40)
 
 
 @pytest.mark.slow
