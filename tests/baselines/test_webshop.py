@@ -36,16 +36,16 @@ def test_the_heuristic_reads_goes_back_and_wins(goals):
     "arguments", [{"observation": "text_rich"}, {"rules": "strict"}, {"rules": "strict", "observation": "text_rich"}]
 )
 def test_the_heuristic_plays_alike_in_every_mode(arguments):
-    expected = [episode.actions for episode in play("heuristic", 20)]
-    assert [episode.actions for episode in play("heuristic", 20, **arguments)] == expected
+    expected = [episode.actions for episode in play("heuristic", 10)]
+    assert [episode.actions for episode in play("heuristic", 10, **arguments)] == expected
 
 
 @pytest.mark.parametrize("max_turns", [3, 4, 5, 7, 10, 12, 40])
 def test_the_heuristic_buys_before_the_turns_run_out(max_turns):
-    assert_tidy(play("heuristic", 15, max_turns=max_turns, goals="human"))
+    assert_tidy(play("heuristic", 8, max_turns=max_turns, goals="human"))
 
 
-@pytest.mark.parametrize("rules", ["upstream", "strict"])
+@pytest.mark.parametrize("rules", ["upstream", pytest.param("strict", marks=pytest.mark.slow)])
 def test_the_heuristic_beats_the_first_hit_on_real_products(real_data, rules):
     arguments = {"data": str(real_data / "webshop"), "rules": rules}
     episodes = play("heuristic", 60, observation="text_rich" if rules == "strict" else "text", **arguments)

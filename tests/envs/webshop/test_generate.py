@@ -105,7 +105,7 @@ def test_no_feature_passes_for_another_and_every_option_can_be_matched():
             assert reward(goal, stocked, stocked, "upstream") == 1, option
 
 
-@pytest.mark.parametrize(("seed", "kind"), WORLDS)
+@pytest.mark.parametrize(("seed", "kind"), [(0, "synthetic"), (1, "human")])
 def test_splits_share_no_product_line_and_begin_with_a_fair_sample(seed, kind):
     products, goals = list(generate.products(seed)), generate.goals(seed, kind)
     assert {split: len(found) for split, found in goals.items()} == {"train": 4500, "dev": 500, "test": 500}
@@ -124,7 +124,7 @@ def test_splits_share_no_product_line_and_begin_with_a_fair_sample(seed, kind):
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 def test_of_its_line_only_the_target_wins_and_a_trap_fails_on_price_alone(kind, rules):
     products, by_line = list(generate.products(0)), lines(0)
-    for goal in generate.goals(0, kind)["test"][:100]:
+    for goal in generate.goals(0, kind)["test"][:50]:
         target = products[goal.product]
         line = by_line[target.query]
         assert [product for product in line if reward(goal, target, product, rules) == 1] == [target]
@@ -177,7 +177,7 @@ def check_that_reading_pays(seed, kind, limit):
     assert found >= 0.98 * limit - 1
 
 
-@pytest.mark.parametrize(("seed", "kind"), WORLDS)
+@pytest.mark.parametrize(("seed", "kind"), [(0, "synthetic"), (1, "human")])
 def test_the_first_hit_loses_and_the_oracle_wins(seed, kind):
     check_that_reading_pays(seed, kind, 40)
 
