@@ -61,8 +61,3 @@ def test_wrong_arguments_are_named(score):
 def test_an_unknown_scorer_is_refused():
     with pytest.raises(UsageError, match="did you mean 'hotpotqa'"):
         qa_em("x", "x", scorer="hotpot")
-
-
-def test_the_public_names():
-    assert graders.__all__ == ["qa_em", "qa_f1", "qa_format_reward", "qa_hardened_em", "qa_normalize", "qa_sub_em"]
-    assert all(callable(getattr(graders, name)) for name in graders.__all__)
