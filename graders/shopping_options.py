@@ -37,7 +37,8 @@ def count_upstream(wanted: Wanted, selected: Mapping[str, str]) -> int:
 
 def count_strict(wanted: Wanted, selected: Mapping[str, str], offered: Groups, *, is_target: bool) -> int:
     """The strict count: the wanted value itself, or another spelling of it where the product does not offer that."""
-    listed = [*offered, *((group, (value,)) for group, value in selected.items())]
+    listed = list(offered)
+    selected = {group: selected[group] for group, values in listed if selected.get(group) in values}
     if isinstance(wanted, Mapping):
         accepted = [
             _accepted(value, [entry for entry in listed if entry[0] == group] or listed)

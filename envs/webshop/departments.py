@@ -57,8 +57,8 @@ _WOOD = "walnut, oak, espresso, maple, cherry, birch, white, black"
 _METAL = "brass, chrome, nickel, bronze, copper, pewter, black, white"
 _SIZES = "x-small, small, medium, large, x-large, xx-large, 3x-large"
 _SHOES = "6, 7, 8, 9, 10, 11, 12, 13"
-_PACKS = "pack of 2, pack of 4, pack of 6, pack of 12, pack of 18, pack of 24"
-_BOTTLES = "2 fl oz, 4 fl oz, 6 fl oz, 8 fl oz, 12 fl oz, 16 fl oz"
+_PACKS = "3-pack, 4-pack, 6-pack, 8-pack, 12-pack, 50-pack"
+_BOTTLES = "2 oz, 3 oz, 4 oz, 6 oz, 8 oz, 10 oz"
 _SCENTS = "lavender, coconut, eucalyptus, jasmine, citrus, vanilla, cedar, chamomile, bergamot"
 
 AISLES = (
@@ -183,7 +183,7 @@ AISLES = (
         "scratch resistant, fully assembled, sustainably sourced;"
         "soft close drawers, cable cutout, leveling feet, wall anchor, adjustable shelf; small spaces, home office",
         finish=_WOOD,
-        width="24 inch, 30 inch, 36 inch, 42 inch, 48 inch, 60 inch",
+        width="24in, 30in, 36in, 42in, 48in, 60in",
     ),
     _aisle(
         "garden: Seating",
@@ -269,7 +269,7 @@ AISLES = (
         "leak proof, bpa free, dishwasher safe, vacuum insulated, dent resistant;"
         "straw lid, carry loop, tea infuser, wide mouth; road trips",
         color=_GEAR,
-        capacity="12 ounce, 16 ounce, 20 ounce, 24 ounce, 32 ounce, 40 ounce",
+        capacity="12 oz, 16 oz, 20 oz, 24 oz, 32 oz, 40 oz",
     ),
     _aisle(
         "pets: Pet Gear",

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 from agentbench.core.env import Outcome, Snapshot
-from agentbench.core.errors import UsageError
+from agentbench.core.errors import UsageError, brief
 from agentbench.core.text_env import TextEnv
 from agentbench.envs.webshop import pages
 from agentbench.envs.webshop.catalogue import Catalogue
@@ -41,6 +42,8 @@ class WebShop(TextEnv[State]):
 
     def price(self, product: int) -> float:
         """The true price of the product with a number. Upstream's rules hide it where the page shows a range."""
+        if not isinstance(product, Integral) or not 0 <= product < len(self.catalogue):
+            raise UsageError(f"no product has the number {brief(product)}; catalogue.number(asin) gives an asin's")
         return self._shop.price(product)
 
     def reward_parts(self, snapshot: Snapshot[State] | None = None) -> dict[str, Any]:

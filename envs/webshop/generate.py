@@ -16,6 +16,7 @@ from agentbench.core.rng import Rng
 from agentbench.envs.webshop import wording
 from agentbench.envs.webshop.departments import AISLES, Aisle, Feature
 from agentbench.envs.webshop.product import Goal, Product
+from agentbench.graders.shopping_options import count_upstream
 
 VERSION = "1"
 """Names what a seed generates. Caches are keyed by it."""
@@ -27,6 +28,7 @@ _LINE_SPLITS = ("train", "train", "train", "dev", "test")
 _GOALS_A_LINE = {"train": 15, "dev": 5, "test": 5}
 _SHAPES = ((2, 3), (2, 3), (2, 3), (1, 3), (2, 2))
 """How many description features and bullet features a line varies. Three members can be read through in 15 turns."""
+_REDRAWS = 60
 _ASIN_CHARACTERS = "0123456789ABCDEFGHJKLMNPQRSTUVWXYZ"
 
 _Groups = tuple[tuple[str, tuple[str, ...]], ...]
@@ -61,10 +63,14 @@ def goals(world_seed: int, kind: str) -> dict[str, tuple[Goal, ...]]:
         raise UsageError(f"no goals {brief(kind)}; {suggest(str(kind), KINDS)}")
     shop = _shop(world_seed)
     numbers = {product.asin: number for number, product in enumerate(shop.products)}
+    having: dict[str, list[Product]] = {}
+    for product in shop.products:
+        for attribute in product.attributes:
+            having.setdefault(attribute, []).append(product)
     found = {}
     for split, rounds in _GOALS_A_LINE.items():
         rng = Rng("webshop", world_seed, "goals", kind, split)
-        streams = [_line_goals(rng, line, kind, numbers) for line in shop.lines if line.split == split]
+        streams = [_line_goals(rng, line, kind, numbers, having) for line in shop.lines if line.split == split]
         found[split] = tuple(next(stream) for _ in range(rounds) for stream in rng.shuffled(streams))
     return found
 
@@ -101,7 +107,7 @@ def _line(
     rows, columns = rng.choice(_SHAPES)
     always_described, *described = rng.sample(shown, 1 + rows)
     always_listed, *listed = rng.sample(hidden, 1 + columns)
-    groups = tuple((group, _some(rng, values, rng.between(5, 6))) for group, values in aisle.options)
+    groups = _stock(rng, aisle.options)
     makers = [wording.brand(rng) for _ in range(3)]
     name, query = f"{style} {kind}", f"{style} {wording.plural(kind)}"
 
@@ -151,19 +157,54 @@ def _some(rng: Rng, values: Sequence[str], count: int) -> tuple[str, ...]:
     return tuple(values[place] for place in sorted(rng.sample(range(len(values)), count)))
 
 
+def _stock(rng: Rng, options: _Groups) -> _Groups:
+    """Up to six values of each group, of which upstream's loose matching takes none for another."""
+    kept: list[tuple[str, str]] = []
+    for group, values in options:
+        room = len(kept) + rng.between(5, 6)
+        for value in rng.shuffled(values):
+            new = (group, value)
+            if len(kept) < room and not any(_passes_for(new, old) or _passes_for(old, new) for old in kept):
+                kept.append(new)
+    return tuple((group, tuple(value for value in values if (group, value) in kept)) for group, values in options)
+
+
+@functools.cache
+def _passes_for(chosen: tuple[str, str], wanted: tuple[str, str]) -> bool:
+    return any(count_upstream(goal, dict([chosen])) for goal in (dict([wanted]), [wanted[1]]))
+
+
 def _in_stock(rng: Rng, groups: _Groups) -> _Groups:
     """The line's options, now and then with a value sold out."""
     return tuple((group, values if rng.below(4) else _some(rng, values, len(values) - 1)) for group, values in groups)
 
 
-def _line_goals(rng: Rng, line: _Line, kind: str, numbers: dict[str, int]) -> Iterator[Goal]:
-    """Different goals on the line's affordable members, each member in turn."""
+def _line_goals(
+    rng: Rng, line: _Line, kind: str, numbers: dict[str, int], having: dict[str, list[Product]]
+) -> Iterator[Goal]:
+    """Different goals on the line's affordable members, each member in turn.
+
+    The reward barely checks a product's type, so a goal that another line meets is drawn again, `_REDRAWS` times.
+    """
     asked = set()
-    for product, marks in itertools.cycle(rng.shuffled(member for member in line.members if member.marks)):
-        while True:
+    members = rng.shuffled(member for member in line.members if member.marks)
+    rivals = [
+        [
+            ({*other.attributes}, {value for _, values in other.options for value in values})
+            for other in having[marks[0].text]
+            if marks[1].text in other.attributes and other.pricing[0] <= line.cap and other is not product
+        ]
+        for product, marks in members
+    ]
+    for (product, marks), others in itertools.cycle(zip(members, rivals, strict=True)):
+        for attempt in itertools.count():
             extra = tuple(feature for feature in line.common if not rng.below(3))
             options = tuple(sorted((group, rng.choice(values)) for group, values in product.options))
-            if (marks, extra, options) not in asked:
+            contested = attempt < _REDRAWS and any(
+                all(feature.text in features for feature in extra) and all(value in values for _, value in options)
+                for features, values in others
+            )
+            if not contested and (marks, extra, options) not in asked:
                 break
         asked.add((marks, extra, options))
         features = rng.shuffled((*marks, *extra))

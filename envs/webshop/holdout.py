@@ -28,15 +28,15 @@ def strict_positions(rules: Rules, goals: DrawnGoals, split: str) -> NDArray[np.
 
 def _divide(folder: Path, rules: Rules, goals: DrawnGoals) -> None:
     targets = np.repeat(_winnable_targets(rules, goals), np.diff(goals.starts))[goals.order]
-    products = np.unique(targets[targets >= 0]).tolist()
-    products.sort(key=lambda product: keyed("webshop splits", rules.shop.product(product).asin))
-    share = max(1, len(products) * _HELD_OUT_PERCENT // 100)
+    products = np.unique(targets[targets >= 0])
+    # By the asin alone, so that a product is in the same split for both kinds of goals and in every catalogue.
+    lots = [keyed("webshop splits", rules.shop.product(product).asin) % 100 for product in products.tolist()]
+    shares = np.array(lots, np.int64) // _HELD_OUT_PERCENT
     splits = {}
-    for name, size in (("test", TEST_GOALS), ("dev", DEV_GOALS)):
-        count = min(share, size)
-        positions = np.flatnonzero(np.isin(targets, products[:count]))
-        splits[name], products = _evenly(positions, targets[positions], size), products[count:]
-    splits["train"] = np.flatnonzero(np.isin(targets, products))
+    for share, (name, size) in enumerate((("test", TEST_GOALS), ("dev", DEV_GOALS))):
+        positions = np.flatnonzero(np.isin(targets, products[shares == share]))
+        splits[name] = _evenly(positions, targets[positions], size)
+    splits["train"] = np.flatnonzero(np.isin(targets, products[shares > 1]))
     splits["all"] = np.sort(np.concatenate([splits[name] for name in STANDARD]))
     for name, positions in splits.items():
         append_array(folder / f"{name}.bin", positions, np.uint32)

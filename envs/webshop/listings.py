@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -64,6 +65,18 @@ def read_listings(files: Files) -> Iterator[Listing]:
             raise DataError(f"{first_unknown} {cause}; the two files must be of the same catalogue")
         if not seen:
             raise DataError(f"{member.label}, row 1: no row has a usable asin, of at most {LONGEST_ASIN} characters")
+    _warn_of_gaps(files, products=len(seen), without_entry=unknown, spare=len(entries) - len(seen) + unknown)
+
+
+def _warn_of_gaps(files: Files, *, products: int, without_entry: int, spare: int) -> None:
+    """Upstream loads such files too, but with other goals under the same numbers."""
+    ours, theirs = files.products.name, files.attributes.name
+    same_set = ours.partition("items_shuffle")[2].split(".")[0] == theirs.partition("items_ins_v2")[2].split(".")[0]
+    effect = "if a file is cut short, the goals and their ids are not upstream's"
+    if without_entry:
+        warnings.warn(f"{ours}: {without_entry:,} of {products:,} products are not in {theirs}; {effect}", stacklevel=1)
+    if spare and same_set:
+        warnings.warn(f"{theirs}: {spare:,} entries are for products that {ours} lacks; {effect}", stacklevel=1)
 
 
 def _read_entries(file: File, keep: Callable[[Any], object]) -> dict[str, str]:

@@ -236,3 +236,10 @@ def test_strict_rules_make_every_real_goal_winnable(recorded):
         if isinstance(own, list):
             own = {group: value for group, values in product["options"].items() for value in values if value in own}
         assert shopping_reward(goal, product, own, price=0, rules="strict")["reward"] == 1
+
+
+def test_strict_rules_give_nothing_for_a_value_that_the_product_does_not_offer():
+    parts = grade(
+        {"goal_options": {"color": "red"}}, {"options": {"color": ["blue"]}}, {"color": "red"}, rules="strict"
+    )
+    assert parts["r_option"] == 0

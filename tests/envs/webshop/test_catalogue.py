@@ -71,7 +71,8 @@ def test_a_row_becomes_a_product(tmp_path):
     fields = {"small_description": "One", "pricing": "$1,200.50 - $3.00$7", "customization_options": options}
     rows = [listing("B1", query=" Big MUGS ", **fields), listing("B2", pricing=None), listing("B3", name="\ud83d")]
     entries = {"B1": {"attributes": []}, "B2": {}}
-    catalogue = Catalogue.open(save(tmp_path, {PRODUCTS: rows, ATTRIBUTES: entries}))
+    with pytest.warns(UserWarning, match="1 of 3 products are not in items_ins_v2"):
+        catalogue = Catalogue.open(save(tmp_path, {PRODUCTS: rows, ATTRIBUTES: entries}))
     groups = (("size", ("s | m", "xl")), ("color", ()))
     assert catalogue[0] == Product(
         "B1", "Café mug B1", "Holds tea.", ("One",), (1200.5, 3.0), groups, (), "kitchen", "big mugs", "Home › Mugs"
@@ -349,3 +350,9 @@ def test_the_second_mirror_stands_in_and_wrong_bytes_are_never_used(hub):
     assert "has SHA-256" in refusal("small")
     served[other] = right
     assert Catalogue.open("small")[0].pricing == (9.5,)
+
+
+def test_products_cut_off_between_two_rows_are_warned_of(tmp_path):
+    entries = {asin: {"attributes": []} for asin in ("C1", "C2", "C3")}
+    with pytest.warns(UserWarning, match="2 entries are for products that items_shuffle.json lacks"):
+        Catalogue.open(save(tmp_path, {PRODUCTS: [listing("C1")], ATTRIBUTES: entries}))

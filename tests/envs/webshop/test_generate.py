@@ -13,6 +13,7 @@ from agentbench.envs.webshop import generate
 from agentbench.envs.webshop.departments import AISLES
 from agentbench.graders import shopping_reward
 from agentbench.graders.shopping_fuzzy import similar
+from agentbench.graders.shopping_options import count_upstream
 
 WEBSHOP = "agentbench/WebShop-v0"
 WORLDS = [(seed, kind) for seed in (0, 1) for kind in generate.KINDS]
@@ -69,7 +70,7 @@ def test_a_seed_always_gives_the_same_shop():
         [list(generate.products(0)), *(generate.goals(0, kind)[split] for split in ("test", "dev", "train"))]
         for kind in generate.KINDS
     ]
-    assert (generate.VERSION, digest(repr(made))[:16]) == ("1", "1df605d6f0d7da88")
+    assert (generate.VERSION, digest(repr(made))[:16]) == ("1", "de019967ba2ec8a7")
     assert not {product.asin for product in generate.products(0)} & {product.asin for product in generate.products(1)}
 
 
@@ -141,6 +142,28 @@ def test_every_goal_is_winnable_under_both_rules(seed, kind):
         assert reward(goal, target, target, "upstream") == reward(goal, target, target, "strict") == 1
 
 
+@pytest.mark.parametrize("kind", generate.KINDS)
+def test_no_wrong_option_passes_for_the_right_one(kind):
+    products = list(generate.products(0))
+    assert min(len(values) for product in products for _, values in product.options) >= 2
+    for goal in generate.goals(0, kind)["test"]:
+        for group, value in goal.options:
+            wanted = {group: value} if group else [value]
+            offered = [(name, each) for name, values in products[goal.product].options for each in values]
+            assert [each for name, each in offered if count_upstream(wanted, {name: each})] == [value]
+
+
+def test_few_goals_can_be_won_with_another_product():
+    products, contested = list(generate.products(0)), 0
+    for goal in generate.goals(0, "synthetic")["test"]:
+        able = [
+            each for each in products if each.pricing[0] <= goal.price_upper and goal.attributes[0] in each.attributes
+        ]
+        able = [each for each in able if set(goal.attributes) <= set(each.attributes)]
+        contested += sum(reward(goal, products[goal.product], each, "upstream") == 1 for each in able) > 1
+    assert contested == 47
+
+
 def test_nothing_but_reading_tells_the_target_from_its_affordable_rivals():
     products, by_line = list(generate.products(0)), lines(0)
     place = {product.asin: number for number, product in enumerate(products)}
@@ -179,7 +202,7 @@ def check_that_reading_pays(seed, kind, limit):
 
 @pytest.mark.parametrize(("seed", "kind"), [(0, "synthetic"), (1, "human")])
 def test_the_first_hit_loses_and_the_oracle_wins(seed, kind):
-    check_that_reading_pays(seed, kind, 40)
+    check_that_reading_pays(seed, kind, 150)
 
 
 @pytest.mark.slow

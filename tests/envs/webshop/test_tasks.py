@@ -125,7 +125,7 @@ def test_only_strict_splits_share_no_product(real_data):
     assert sum(count for product, count in test.items() if product in dev or product in train) == 481
     games, (test, dev, train) = targets("strict")
     assert len(test) + len(dev) + len(train) == len(test | dev | train) == 415
-    assert (len(test), len(dev), test.total()) == (62, 62, 500)
+    assert (len(test), len(dev), test.total()) == (61, 64, 500)
     everything = make_real(real_data, rules="strict")
     assert sorted(everything.task_ids) == sorted(task for game in games for task in game.task_ids)
     upstream = make_real(real_data)
@@ -185,3 +185,17 @@ def test_other_bad_nouns(data, tmp_path):
 def test_each_own_argument_changes_the_fingerprint(data):
     changes = ({}, {"goals": "human"}, {"observation": "text_rich"}, {"show_attrs": True})
     assert len({make(data=data, **change).fingerprint for change in changes}) == 4
+
+
+def test_a_product_is_in_one_strict_split_for_both_kinds_of_goals(real_data):
+    homes = {}
+    for kind in ("synthetic", "human"):
+        for split in ("train", "dev", "test"):
+            game = make(data=real_data / "webshop", rules="strict", goals=kind, split=split)
+            assert all(homes.setdefault(game.goal(task).product, split) == split for task in game.task_ids)
+
+
+@pytest.mark.parametrize("product", [-1, 10**9, "B06Y3VLDFB"])
+def test_a_price_needs_a_products_number(product):
+    with pytest.raises(UsageError, match="no product has the number"):
+        make().price(product)
