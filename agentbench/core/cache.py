@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import filelock
 import platformdirs
 
 from agentbench.core.atomic import atomic_write
@@ -32,6 +31,8 @@ def cache_dir() -> Path:
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Hold the lock of a cache entry. The system frees it if the process dies."""
+    import filelock
+
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_name(path.name + ".lock")):

@@ -1,7 +1,11 @@
 """Validated keyword options, for environments and agents alike. Text from the command line converts to each type."""
 
+import ast
+import inspect
+import itertools
 import os
 import re
+import textwrap
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -20,7 +24,6 @@ class Options(BaseModel):
         frozen=True,
         allow_inf_nan=False,
         arbitrary_types_allowed=True,
-        use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
         defer_build=True,
     )
@@ -44,8 +47,15 @@ class Options(BaseModel):
     @classmethod
     def help(cls, name: str) -> str:
         """An option's help text: its own, or that of the field which it overrides."""
-        fields = (getattr(base, "model_fields", {}).get(name) for base in cls.__mro__)
-        return next((" ".join(field.description.split()) for field in fields if field and field.description), "")
+        # Read here and not by pydantic's `use_attribute_docstrings`, which would parse the source at every import.
+        for base in cls.__mro__[: cls.__mro__.index(Options)]:
+            for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
+                for pair in itertools.pairwise(node.body if isinstance(node, ast.ClassDef) else ()):
+                    match pair:
+                        case ast.AnnAssign(target=ast.Name(id=field)), ast.Expr(value=ast.Constant(value=str(text))):
+                            if field == name:
+                                return " ".join(text.split())
+        return ""
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

@@ -2,9 +2,10 @@
 
 import os
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from tqdm import tqdm
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
 def progress(label: str, *, total: float | None = None, unit: str = "it", initial: float = 0) -> "tqdm[NoReturn]":
@@ -12,6 +13,8 @@ def progress(label: str, *, total: float | None = None, unit: str = "it", initia
 
     `AGENTBENCH_PROGRESS=0` turns all bars off.
     """
+    from tqdm import tqdm
+
     terminal = sys.stderr is not None and sys.stderr.isatty()
     return tqdm(
         desc=label,
