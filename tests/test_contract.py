@@ -265,7 +265,7 @@ def test_wrong_arguments_are_named(env_id):
 
 
 def test_every_argument_has_help(game):
-    assert all(game.Options.help(name) for name in game.Options.model_fields)
+    assert all(game.Options.help(name) for name in game.Options.defaults())
 
 
 def test_the_global_generators_are_left_alone(env_id, scripts):

@@ -1,16 +1,14 @@
 """A tiny text environment, for testing the parts that must work with any family."""
 
-from pydantic import Field
-
 from agentbench.core.chat import Chat
 from agentbench.core.env import Outcome
 from agentbench.core.errors import DeadEndError
-from agentbench.core.options import EnvOptions
+from agentbench.core.options import EnvOptions, option
 from agentbench.core.text_env import TextEnv
 
 
 class CountOptions(EnvOptions):
-    max_turns: int = Field(default=6, ge=1)
+    max_turns: int = option(6, ge=1)
     size: int = 12
 
 

@@ -19,8 +19,8 @@ def command(
     else:
         kind = registry.env_class(env).Options
         rows = [
-            {"argument": name, "default": field.default, "meaning": kind.help(name)}
-            for name, field in kind.model_fields.items()
+            {"argument": name, "default": default, "meaning": kind.help(name)}
+            for name, default in kind.defaults().items()
         ]
     if as_json:
         print_json(rows)

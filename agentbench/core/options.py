@@ -1,53 +1,97 @@
-"""Validated keyword options, for environments and agents alike. Text from the command line converts to each type."""
+"""Validated keyword options, for environments and agents alike. Text from the command line converts to each type.
+
+pydantic's core does the checking. Its model classes would add a tenth of a second to every process's first `make`.
+"""
 
 import ast
+import copy
+import dataclasses
 import inspect
 import itertools
 import os
 import re
 import textwrap
+import types
+import typing
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
-from pydantic_core.core_schema import ValidationInfo
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from agentbench.core.errors import UsageError, brief, suggest
 
+T = TypeVar("T")
 
-class Options(BaseModel):
-    """A frozen set of options. The docstring under a field is its help text."""
 
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        arbitrary_types_allowed=True,
-        coerce_numbers_to_str=True,
-        defer_build=True,
-    )
+def option(default: T, **bounds: float) -> T:
+    """A field with bounds (`ge`, `gt`, `le`), or with a mutable default."""
+    return dataclasses.field(default_factory=lambda: copy.copy(default), metadata=bounds)
+
+
+def _schema(kind: Any, bounds: Mapping[str, Any]) -> core_schema.CoreSchema:
+    origin, parts = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        choices: list[Any] = [_schema(part, bounds) for part in parts if part is not types.NoneType]
+        either = choices[0] if len(choices) == 1 else core_schema.union_schema(choices)
+        return core_schema.nullable_schema(either) if types.NoneType in parts else either
+    if origin is Literal:
+        return core_schema.literal_schema(list(parts))
+    simple: dict[object, core_schema.CoreSchema] = {
+        Any: core_schema.any_schema(),
+        bool: core_schema.bool_schema(),
+        int: core_schema.int_schema(**bounds),
+        float: core_schema.float_schema(allow_inf_nan=False, **bounds),
+        str: core_schema.str_schema(coerce_numbers_to_str=True),
+    }
+    return simple.get(origin) or core_schema.is_instance_schema(origin)
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """A frozen set of options, made by `parse`. The docstring under a field is its help text.
+
+    A subclass may override `prepare`, and check options against each other by raising `ValueError` in `__post_init__`.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
     @classmethod
     def parse(cls, owner: str, values: Mapping[str, Any]) -> Self:
         """Validate the values, or raise a `UsageError` that says what `owner` expects."""
-        for name in values:
-            if name not in cls.model_fields:
-                raise UsageError(f"{owner} has no option {name!r}; {suggest(name, cls.model_fields)}")
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        checked = {}
+        for name, value in values.items():
+            if name not in fields:
+                raise UsageError(f"{owner} has no option {name!r}; {suggest(name, fields)}")
+            validator = SchemaValidator(_schema(fields[name].type, fields[name].metadata))
+            try:
+                checked[name] = validator.validate_python(cls.prepare(name, value))
+            except ValueError as error:
+                cause = (
+                    error.errors()[0]["msg"].replace("Input", "it", 1) if isinstance(error, ValidationError) else error
+                )
+                raise UsageError(f"{owner} cannot take {name}={brief(value)}: {cause}") from None
         try:
-            return cls(**values)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            cause = re.sub(r"^Value error, |^Assertion failed, ", "", problem["msg"]).replace("Input", "it", 1)
-            if not problem["loc"]:
-                raise UsageError(f"{owner}: {cause}") from None
-            name = str(problem["loc"][0])
-            raise UsageError(f"{owner} cannot take {name}={brief(values.get(name))}: {cause}") from None
+            return cls(**checked)
+        except ValueError as error:
+            raise UsageError(f"{owner}: {error}") from None
+
+    @classmethod
+    def prepare(cls, name: str, value: Any) -> Any:
+        """A given value as its type check should see it. Raise `ValueError` to refuse it."""
+        return value
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """Every option with its default."""
+        return vars(cls())
 
     @classmethod
     def help(cls, name: str) -> str:
         """An option's help text: its own, or that of the field which it overrides."""
-        # Read here and not by pydantic's `use_attribute_docstrings`, which would parse the source at every import.
         for base in cls.__mro__[: cls.__mro__.index(Options)]:
             for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
                 for pair in itertools.pairwise(node.body if isinstance(node, ast.ClassDef) else ()):
@@ -59,8 +103,8 @@ class Options(BaseModel):
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        fields = type(self).model_fields
-        return {name: value for name, value in self if value != fields[name].default}
+        defaults = self.defaults()
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
 
 
 class EnvOptions(Options):
@@ -76,20 +120,19 @@ class EnvOptions(Options):
     """`builtin` (generated, offline), a known name, or a path to a file, folder or archive."""
     split: str | None = None
     """`train`, `dev`, `test`, the upstream's own names, or `all`. Data without splits is taken whole."""
-    world_seed: int = Field(default=0, ge=0)
+    world_seed: int = option(0, ge=0)
     """Fixes all generated data."""
-    max_turns: int = Field(default=50, ge=1)
+    max_turns: int = option(50, ge=1)
     """How many `step` calls an episode may take."""
     rules: Literal["upstream", "strict"] = "upstream"
     """`upstream` behaves as the original, so that scores compare; `strict` mends its faults."""
     render_mode: str | None = None
     """How `render` draws."""
 
-    @field_validator("*", mode="before")
     @classmethod
-    def _anchor_paths(cls, value: Any, info: ValidationInfo) -> Any:
+    def prepare(cls, name: str, value: Any) -> Any:
         """Make paths absolute, so that a pickled environment finds its data from any working directory."""
-        names = cls.locations.get(info.field_name or "")
+        names = cls.locations.get(name)
         if names is None or not isinstance(value, str | os.PathLike) or (isinstance(value, str) and value in names):
             return value
         if value == "":

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
-
 from agentbench.baselines.models.prompts import ContextOverflowError, Decoding, require_text, shrinking_prompts
 from agentbench.core.cache import path_digest
 from agentbench.core.chat import Message
@@ -14,6 +12,7 @@ from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, describe, missing_extra
 from agentbench.core.history import Reply
+from agentbench.core.options import option
 from agentbench.core.rng import keyed
 from agentbench.evaluation.agent import Turn
 
@@ -31,9 +30,9 @@ class HfOptions(Decoding):
     """`cpu`, `cuda`, `cuda:1` and so on. `auto` takes CUDA where there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is bfloat16 on a GPU that has it, and else float32."""
-    batch_size: int = Field(default=8, ge=1)
+    batch_size: int = option(8, ge=1)
     """Episodes generated at once."""
-    context: int | None = Field(default=None, ge=2)
+    context: int | None = option(None, ge=2)
     """The most tokens of prompt and reply together. By default the model's own limit."""
     revision: str | None = None
     """A branch, tag or commit of the model's repository."""
@@ -59,7 +58,8 @@ class HfAgent:
         if options.max_tokens >= self._context:
             raise UsageError(f"max_tokens={options.max_tokens} fills the context of {self._context} tokens; lower it")
         self.batch_size = options.batch_size
-        self.settings = options.model_dump(exclude={"device", "batch_size"}) | {"dtype": self._dtype}
+        self.settings = {name: value for name, value in vars(options).items() if name not in ("device", "batch_size")}
+        self.settings["dtype"] = self._dtype
         if (folder := Path(self._name)).is_dir():
             # Training overwrites a folder under the same name, and a run must not mix two sets of weights.
             self.settings["weights"] = _weights_digest(folder)

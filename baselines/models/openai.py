@@ -16,6 +16,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import ServerError, UsageError
 from agentbench.core.history import Reply
 from agentbench.core.http import public_url
+from agentbench.core.options import option
 from agentbench.evaluation.agent import Turn
 
 _OPENAI = "https://api.openai.com/v1"
@@ -30,13 +31,13 @@ class OpenAIOptions(Decoding):
     """The server, such as `http://127.0.0.1:8000/v1`. By default `OPENAI_BASE_URL`, or else OpenAI's."""
     api_key_env: str = "OPENAI_API_KEY"
     """The environment variable that holds the key. A local server needs none."""
-    concurrency: int = Field(default=16, ge=1)
+    concurrency: int = option(16, ge=1)
     """Requests under way at once, per worker."""
-    timeout: float = Field(default=300.0, gt=0)
+    timeout: float = option(300.0, gt=0)
     """Seconds to wait for an answer."""
-    retries: int = Field(default=4, ge=0)
+    retries: int = option(4, ge=0)
     """Further tries after a time-out, a lost connection, or status 408, 409, 429 or 5xx."""
-    extra_body: dict[str, Any] = Field(default={})
+    extra_body: dict[str, Any] = option({})
     """More fields for each request. A null value removes a field."""
 
 
@@ -81,7 +82,7 @@ class OpenAIAgent:
             base_url=self._url, api_key=key or "none", timeout=options.timeout, max_retries=options.retries
         )
         self.batch_size, self.concurrency = 1, options.concurrency
-        self.settings = options.model_dump(include={*Decoding.model_fields, "extra_body"})
+        self.settings = {name: getattr(options, name) for name in (*Decoding.defaults(), "extra_body")}
 
     def act(self, turns: Sequence[Turn]) -> list[Reply]:
         return list(map(self._reply, turns))

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from pydantic import Field
-
 from agentbench.core.chat import Message
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import AgentBenchError, UsageError
-from agentbench.core.options import Options
+from agentbench.core.options import Options, option
 from agentbench.evaluation.agent import Turn
 
 
@@ -18,11 +16,11 @@ class ContextOverflowError(AgentBenchError):
 class Decoding(Options):
     """The options of every language-model agent."""
 
-    temperature: float = Field(default=0.0, ge=0)
+    temperature: float = option(0.0, ge=0)
     """0 decodes greedily."""
-    top_p: float = Field(default=1.0, gt=0, le=1)
+    top_p: float = option(1.0, gt=0, le=1)
     """Sample among the likeliest tokens that add up to this probability."""
-    max_tokens: int = Field(default=500, ge=1)
+    max_tokens: int = option(500, ge=1)
     """The most tokens of one reply."""
 
 

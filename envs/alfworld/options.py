@@ -1,9 +1,7 @@
 """The arguments of ALFWorld."""
 
 from collections.abc import Collection, Mapping
-from typing import ClassVar, Literal, Self
-
-from pydantic import model_validator
+from typing import ClassVar, Literal
 
 from agentbench.core.options import EnvOptions
 from agentbench.envs.alfworld.dialects import Dialect
@@ -20,8 +18,6 @@ class ALFWorldOptions(EnvOptions):
     backend: Literal["native", "textworld"] = "native"
     """`native`, or `textworld` to play on upstream's own packages, which need the `textworld` extra."""
 
-    @model_validator(mode="after")
-    def _strict_is_native(self) -> Self:
+    def __post_init__(self) -> None:
         if self.backend == "textworld" and self.rules == "strict":
             raise ValueError('backend="textworld" has only upstream\'s rules; leave out rules or backend')
-        return self

@@ -4,9 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
-from pydantic import Field, field_validator
-
-from agentbench.core.options import EnvOptions
+from agentbench.core.options import EnvOptions, option
 from agentbench.envs.retrieval import CORPUS_NAMES, Corpus
 from agentbench.envs.searchqa.sources import BENCHMARKS
 
@@ -17,17 +15,17 @@ class SearchQAOptions(EnvOptions):
     locations: ClassVar[Mapping[str, Collection[str]]] = {"data": ("builtin", *BENCHMARKS), "corpus": CORPUS_NAMES}
     by_content: ClassVar[Collection[str]] = ("retriever", "retriever_seed", "noise", "grader")
 
-    max_turns: int = Field(default=5, ge=1)
+    max_turns: int = option(5, ge=1)
     """How many replies an episode may take. The last one cannot search."""
     corpus: str | Corpus | None = None
     """The passages to search: a path or `wiki-18`. Left out, those that the data carries."""
     retriever: Any = "bm25"
     """`bm25`, `rank-bm25`, `dense:MODEL`, a `/retrieve` URL, `module:object`, a `Retriever` or your own object."""
-    top_k: int = Field(default=3, ge=1)
+    top_k: int = option(3, ge=1)
     """How many passages a search returns."""
     retriever_seed: int = 0
     """Keys the order of tied passages, and the noise."""
-    noise: float = Field(default=0.0, ge=0, le=1)
+    noise: float = option(0.0, ge=0, le=1)
     """The probability that a retrieved passage is replaced by a near miss."""
     grader: Any = None
     """`em`, `f1`, `sub_em`, `format`, `hardened` or a function. Left out, `em`, or `hardened` under strict rules."""
@@ -35,18 +33,14 @@ class SearchQAOptions(EnvOptions):
     """The first observation, as a template with `{question}`. Left out, the data's own instruction, or else ours."""
     reminder: str | None = None
     """The observation after an invalid reply. Left out, a short note on the two tags."""
-    max_observation_chars: int | None = Field(default=None, ge=64)
+    max_observation_chars: int | None = option(None, ge=64)
     """Shortens a search's passages to fit this length. Every tag is kept."""
 
-    @field_validator("corpus", mode="before")
     @classmethod
-    def _store_passages(cls, value: Any) -> Any:
-        """Passages in memory go to the cache, so that a pickled environment does not carry them."""
-        return value if value is None or isinstance(value, str | os.PathLike) else Corpus.open(value)
-
-    @field_validator("prompt")
-    @classmethod
-    def _must_ask(cls, value: str | None) -> str | None:
-        if value is not None and "{question}" not in value:
+    def prepare(cls, name: str, value: Any) -> Any:
+        if name == "corpus" and not isinstance(value, str | os.PathLike | None):
+            # Passages in memory go to the cache, so that a pickled environment does not carry them.
+            return Corpus.open(value)
+        if name == "prompt" and value is not None and "{question}" not in str(value):
             raise ValueError("it must contain {question}")
-        return value
+        return super().prepare(name, value)

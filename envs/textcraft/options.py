@@ -5,9 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, ClassVar
 
-from pydantic import Field, field_validator
-
-from agentbench.core.options import EnvOptions
+from agentbench.core.options import EnvOptions, option
 from agentbench.envs.textcraft.tasks import MAX_TURNS
 
 _SPAN = re.compile(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?")
@@ -21,17 +19,16 @@ class TextCraftOptions(EnvOptions):
 
     data: str = "builtin"
     """`builtin` (the recipes of the installed textcraft package), or a folder or archive of recipe files."""
-    world_seed: int = Field(default=0, ge=0)
+    world_seed: int = option(0, ge=0)
     """Keys each prompt's distractors and the order of its lines. The goals and splits stay as they are."""
-    max_turns: int = Field(default=MAX_TURNS, ge=1)
+    max_turns: int = option(MAX_TURNS, ge=1)
     depth: tuple[int, ...] | None = None
     """Keeps the goals of one depth or of several, as in `2`, `1,2` or `1-3`. Left out, all."""
 
-    @field_validator("depth", mode="before")
     @classmethod
-    def _list_depths(cls, value: Any) -> tuple[int, ...] | None:
-        if value is None:
-            return None
+    def prepare(cls, name: str, value: Any) -> Any:
+        if name != "depth" or value is None:
+            return super().prepare(name, value)
         if isinstance(value, str):
             value = [depth for part in value.split(",") for depth in _span(part)]
         given = list(value) if isinstance(value, Iterable) else [value]

@@ -4,9 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, field_validator
-
-from agentbench.core.options import EnvOptions
+from agentbench.core.options import EnvOptions, option
 from agentbench.envs.webshop import sources
 
 
@@ -17,9 +15,9 @@ class WebShopOptions(EnvOptions):
 
     data: str = "builtin"
     """`builtin` (generated, offline), `small`, `full`, or a folder of upstream's files, plain or compressed."""
-    world_seed: int = Field(default=0, ge=0)
+    world_seed: int = option(0, ge=0)
     """Fixes the built-in shop. In a real catalogue it draws the true prices and the price caps."""
-    max_turns: int = Field(default=15, ge=1)
+    max_turns: int = option(15, ge=1)
     goals: Literal["synthetic", "human"] = "synthetic"
     """`synthetic` goals name each option with its group; `human` ones are free text."""
     observation: Literal["text", "text_rich"] = "text"
@@ -29,9 +27,8 @@ class WebShopOptions(EnvOptions):
     show_attrs: bool = False
     """Whether a product has a page that lists its attributes."""
 
-    @field_validator("nouns", mode="before")
     @classmethod
-    def _require_table(cls, value: Any) -> Any:
-        if value is not None and not isinstance(value, str | os.PathLike | Mapping):
+    def prepare(cls, name: str, value: Any) -> Any:
+        if name == "nouns" and not isinstance(value, str | os.PathLike | Mapping | None):
             raise ValueError("it must be the path of a JSON file, or a mapping from asins to lists of words")
-        return value
+        return super().prepare(name, value)
