@@ -1,9 +1,12 @@
-"""Which splits of a data set the `split` argument selects."""
+"""Which splits of a data set the `split` argument selects, and the order of a split's tasks."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
 
 from agentbench.core.errors import UsageError
+
+T = TypeVar("T")
 
 STANDARD = ("train", "dev", "test")
 _ALIASES = {"training": "train", "validation": "dev", "valid": "dev", "val": "dev", "testing": "test"}
@@ -31,3 +34,9 @@ def select_splits(requested: str | None, present: Collection[str]) -> tuple[str,
         logging.getLogger("agentbench").info("The data has no test split, so its dev split is taken.")
         return ("dev",)
     raise UsageError(f"the data has no split {name!r}; set split to one of {', '.join((*ordered, 'all'))}")
+
+
+def interleave(groups: Iterable[Sequence[T]], *, tie: Callable[[T], int | str]) -> list[T]:
+    """The groups' items with each group spread evenly, so that every beginning is a fair sample of the groups."""
+    placed = [((rank + 0.5) / len(group), item) for group in groups for rank, item in enumerate(group)]
+    return [item for _, item in sorted(placed, key=lambda pair: (pair[0], tie(pair[1])))]

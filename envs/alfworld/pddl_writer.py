@@ -1,16 +1,11 @@
 """Writing a problem as the PDDL text that upstream's planner reads."""
 
 from agentbench.envs.alfworld.errands import KINDS, LOOK, TWO
+from agentbench.envs.alfworld.pddl import SIGNATURES
 from agentbench.envs.alfworld.problem import Goal, Problem
 
-_SORTS = {
-    "atlocation": ("agent", "location"),
-    "objectatlocation": ("object", "location"),
-    "objecttype": ("object", "otype"),
-    "receptacleatlocation": ("receptacle", "location"),
-    "receptacletype": ("receptacle", "rtype"),
-    "cancontain": ("rtype", "otype"),
-}
+_NAMING = ("atlocation", "objectatlocation", "objecttype", "receptacleatlocation", "receptacletype", "cancontain")
+_SORTS = {predicate: SIGNATURES[predicate] for predicate in _NAMING}
 """The sorts of the arguments of enough predicates to name every entity."""
 
 _STATES = {"cleanable": "isClean", "heatable": "isHot", "coolable": "isCool"}

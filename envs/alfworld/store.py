@@ -5,7 +5,6 @@ import functools
 import hashlib
 import json
 import os
-import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 from agentbench.core.cache import cached_folder, path_digest
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError
+from agentbench.core.memo import Memo
 from agentbench.envs.alfworld.discovery import Entry, data_files, outer_folders, read_entries
 from agentbench.envs.alfworld.gamefile import Game
 
@@ -20,8 +20,7 @@ _STORE_FROM_BYTES = 256 << 10
 _SETTLED_SECONDS = 2
 _KEPT_IN_MEMORY = 8
 
-_loaded: dict[str, list[Entry]] = {}
-_lock = threading.Lock()
+_loaded = Memo[list[Entry]](_KEPT_IN_MEMORY)
 
 
 def load_entries(path: Path, *, keep_scripts: bool) -> tuple[str, Sequence[Entry]]:
@@ -31,13 +30,12 @@ def load_entries(path: Path, *, keep_scripts: bool) -> tuple[str, Sequence[Entry
     large = sum(stat.st_size for stat in stats) >= _STORE_FROM_BYTES
     content = _folder_digest(files, stats, large) if path.is_dir() else (path.name, path_digest(path))
     key = digest(_code_digest(), content, outer_folders(path), keep_scripts)
-    with _lock:
-        if key not in _loaded:
-            read = functools.partial(read_entries, path, files, keep_scripts=keep_scripts)
-            _loaded[key] = _read(cached_folder("alfworld", key, lambda to: _write(read(), to))) if large else read()
-            if len(_loaded) > _KEPT_IN_MEMORY:
-                del _loaded[next(iter(_loaded))]
-        return key, _loaded[key]
+    read = functools.partial(read_entries, path, files, keep_scripts=keep_scripts)
+
+    def load() -> list[Entry]:
+        return _read(cached_folder("alfworld", key, lambda to: _write(read(), to))) if large else read()
+
+    return key, _loaded.get(key, load)
 
 
 @functools.cache

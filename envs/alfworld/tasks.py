@@ -1,7 +1,6 @@
 """The games that `data` and `split` select. They are unpacked when first played, and shared within a process."""
 
 import functools
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,7 +8,8 @@ from pathlib import Path
 from agentbench.core.digest import digest
 from agentbench.core.download import fetch
 from agentbench.core.errors import DataError, UsageError
-from agentbench.core.splits import select_splits
+from agentbench.core.memo import Memo
+from agentbench.core.splits import interleave, select_splits
 from agentbench.envs.alfworld import generate, sources
 from agentbench.envs.alfworld.dialects import Dialect, Variant
 from agentbench.envs.alfworld.discovery import SPLITS, Entry
@@ -100,8 +100,7 @@ class _Loaded(Tasks):
         return self._games[task].unsupported
 
 
-_shared: dict[tuple[object, ...], Tasks] = {}
-_lock = threading.Lock()
+_shared = Memo[Tasks](_KEPT_IN_MEMORY)
 
 
 def load_tasks(options: ALFWorldOptions) -> Tasks:
@@ -115,13 +114,7 @@ def load_tasks(options: ALFWorldOptions) -> Tasks:
         path = fetch(sources.OFFICIAL) if options.data == "official" else Path(options.data)
         source, entries = load_entries(path, keep_scripts=options.backend == "textworld")
         make = functools.partial(_select, path, entries, split)
-    key = (source, split, options.dialect, options.rules)
-    with _lock:
-        if key not in _shared:
-            _shared[key] = make(options)
-            if len(_shared) > _KEPT_IN_MEMORY:
-                del _shared[next(iter(_shared))]
-        return _shared[key]
+    return _shared.get((source, split, options.dialect, options.rules), lambda: make(options))
 
 
 def _select(path: Path, entries: Sequence[Entry], split: str | None, options: ALFWorldOptions) -> Tasks:
@@ -146,8 +139,7 @@ def _interleaved(entries: Sequence[Entry]) -> list[Entry]:
     by_kind: dict[str, list[Entry]] = {}
     for entry in entries:
         by_kind.setdefault(entry.game.kind or _folder_prefix(entry.id), []).append(entry)
-    placed = [((rank + 0.5) / len(group), entry) for group in by_kind.values() for rank, entry in enumerate(group)]
-    return [entry for _, entry in sorted(placed, key=lambda pair: (pair[0], pair[1].id))]
+    return interleave(by_kind.values(), tie=lambda entry: entry.id)
 
 
 def _folder_prefix(task: str) -> str:

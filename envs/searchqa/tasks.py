@@ -1,6 +1,5 @@
 """The tasks and passages that `data` and `split` select. What is loaded is shared within a process."""
 
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from agentbench.core.cache import path_digest
 from agentbench.core.download import fetch
 from agentbench.core.errors import UsageError
 from agentbench.core.files.members import list_files
+from agentbench.core.memo import Memo
 from agentbench.core.splits import select_splits
 from agentbench.envs.retrieval import Corpus
 from agentbench.envs.searchqa.generate import WORLDS, builtin_corpus, builtin_split
@@ -20,8 +20,7 @@ from agentbench.envs.searchqa.store import stored_splits
 _STORE_FROM_BYTES = 2 << 20
 _KEPT_IN_MEMORY = 16
 
-_loaded: dict[tuple[str, bool], Mapping[str, Split]] = {}
-_lock = threading.Lock()
+_loaded = Memo[Mapping[str, Split]](_KEPT_IN_MEMORY)
 
 
 def load_tasks(data: str, split: str | None, world_seed: int) -> list[Split]:
@@ -57,10 +56,9 @@ def own_corpus(data: str, world_seed: int) -> Corpus:
 
 def _load(path: Path) -> Mapping[str, Split]:
     key = (path_digest(path), path.is_dir())
-    with _lock:
-        if key not in _loaded:
-            large = sum(file.stat().st_size for file in list_files(path)) >= _STORE_FROM_BYTES
-            _loaded[key] = stored_splits(key, lambda: read_splits(path)) if large else read_splits(path)
-            if len(_loaded) > _KEPT_IN_MEMORY:
-                del _loaded[next(iter(_loaded))]
-        return _loaded[key]
+
+    def load() -> Mapping[str, Split]:
+        large = sum(file.stat().st_size for file in list_files(path)) >= _STORE_FROM_BYTES
+        return stored_splits(key, lambda: read_splits(path)) if large else read_splits(path)
+
+    return _loaded.get(key, load)

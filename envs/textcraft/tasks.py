@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import keyed
-from agentbench.core.splits import STANDARD, select_splits
+from agentbench.core.splits import STANDARD, interleave, select_splits
 from agentbench.envs.textcraft.book import Book
 from agentbench.envs.textcraft.oracle import shortest_plan
 from agentbench.envs.textcraft.recipes import installed_entries, read_entries
@@ -33,11 +33,8 @@ def load_tasks(data: str, split: str | None, depths: Sequence[int] | None) -> tu
     splits = select_splits(split, STANDARD)
     if absent := [depth for depth in depths or () if depth not in by_depth]:
         raise UsageError(f"no goal has depth {absent[0]}; choose from {', '.join(map(str, by_depth))}")
-    placed = []
-    for depth in depths or by_depth:
-        chosen = [task for task in by_depth[depth] if task.split in splits]
-        placed += [((place + 0.5) / len(chosen), depth, task) for place, task in enumerate(chosen)]
-    return book, tuple(task for _, _, task in sorted(placed))
+    groups = [[task for task in by_depth[depth] if task.split in splits] for depth in depths or by_depth]
+    return book, tuple(interleave(groups, tie=lambda task: task.depth))
 
 
 @functools.cache

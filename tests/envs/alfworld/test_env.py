@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentbench import DataError, DeadEndError, UsageError
+from agentbench.core.memo import Memo
 from agentbench.envs.alfworld import logic, sources, store
 from tests.envs.alfworld.support import archived, finish, make, write
 from tests.servers import serve
@@ -152,10 +153,10 @@ def test_official_is_fetched_once_and_checked(tree, tmp_path, empty_cache, monke
 
 def test_parsed_games_are_cached_until_a_file_changes(tree, games, empty_cache, monkeypatch):
     monkeypatch.setattr(store, "_SETTLED_SECONDS", -1)
-    monkeypatch.setattr(store, "_loaded", {})
+    monkeypatch.setattr(store, "_loaded", Memo(8))
     env = make(data=tree)
     with monkeypatch.context() as patch:
-        for name, value in (("_loaded", {}), ("read_entries", pytest.fail), ("path_digest", pytest.fail)):
+        for name, value in (("_loaded", Memo(8)), ("read_entries", pytest.fail), ("path_digest", pytest.fail)):
             patch.setattr(store, name, value)
         assert make(data=tree).fingerprint == env.fingerprint
     task, game = next(iter(games.items()))
