@@ -78,6 +78,7 @@ class Agent(Protocol):
     - `concurrency`: how many episodes to play side by side on threads, one turn a call, instead of in batches.
     - `privileged`: whether it may read `turn.env`.
     - `layout`: the chat layout that it needs unless the user sets another.
+    - `chat_fields`: likewise, any other fields of the chat layer, by name.
     - `settings`: plain values that tell it from others of its class. A run stores them, and resumes only on equal ones.
     """
 

@@ -36,11 +36,13 @@ class Player:
     """An agent with all that it declares."""
 
     name: str
+    agent: Any
     act: Callable[[Sequence[Turn]], Sequence[Any]]
     batch_size: int
     concurrency: int
     privileged: bool
-    layout: str | None
+    chat: Mapping[str, Any]
+    """The fields of the chat layer that it needs, unless the user sets others."""
     settings: dict[str, Any]
     spare: Mapping[str, Any]
     """The options that it was offered and did not take."""
@@ -107,7 +109,7 @@ def _player(name: str, agent: Any, options: Mapping[str, Any], spare: Mapping[st
     concurrency = getattr(agent, "concurrency", 1)
     require_count(f"{name}.batch_size", batch_size)
     require_count(f"{name}.concurrency", concurrency)
-    declared = getattr(agent, "settings", None)
+    declared, layout = getattr(agent, "settings", None), getattr(agent, "layout", None)
     settings = {**options, **(declared if isinstance(declared, Mapping) else {})}
     if isinstance(agent, functools.partial):
         settings = {**agent.keywords, **({"args": agent.args} if agent.args else {}), **settings}
@@ -115,11 +117,12 @@ def _player(name: str, agent: Any, options: Mapping[str, Any], spare: Mapping[st
         settings.pop(operational, None)
     return Player(
         name=name,
+        agent=agent,
         act=act,
         batch_size=batch_size if concurrency == 1 else 1,
         concurrency=concurrency,
         privileged=bool(getattr(agent, "privileged", False)),
-        layout=getattr(agent, "layout", None),
+        chat={**getattr(agent, "chat_fields", {}), **({"layout": layout} if layout else {})},
         settings=storable(settings),
         spare=spare,
     )

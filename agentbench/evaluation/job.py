@@ -70,8 +70,7 @@ class Job:
         self.slots = len(tasks) * repeats
         self.player = make_player(agent, game, options, () if game.chat is None else CHAT_OPTIONS)
         if game.chat is not None:
-            needed = {"layout": self.player.layout} if self.player.layout else {}
-            game.chat = game.chat.replace(**{**needed, **self.player.spare})
+            game.chat = game.chat.replace(**{**self.player.chat, **self.player.spare})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Job, self._arguments

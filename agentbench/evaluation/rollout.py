@@ -13,8 +13,10 @@ from agentbench.evaluation.agent import Turn
 from agentbench.evaluation.agents import Player
 
 
-def rollout(player: Player, episodes: Sequence[Episode], *, seed: int = 0) -> None:
-    """Play new or branched episodes of one environment to their end, `player.batch_size` at a time.
+def rollout(
+    player: Player, episodes: Sequence[Episode], *, seed: int = 0, until: Callable[[Episode], bool] = lambda _: False
+) -> None:
+    """Play new or branched episodes of one environment, `player.batch_size` at a time, to their end or `until`.
 
     A failure of the agent or the environment ends the episode that caused it, as its `failure`. A `UsageError` would
     end every episode alike, so it is raised.
@@ -32,7 +34,7 @@ def rollout(player: Player, episodes: Sequence[Episode], *, seed: int = 0) -> No
     replies: dict[Episode, Reply] = {}
     for start in range(0, len(episodes), player.batch_size):
         active = episodes[start : start + player.batch_size]
-        while active := [episode for episode in active if not episode.done]:
+        while active := [episode for episode in active if not (episode.done or until(episode))]:
             replies.clear()
             for episode, error in _failures(ask, active):
                 replies[episode] = Reply(error=error)

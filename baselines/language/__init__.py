@@ -1,0 +1,1 @@
+"""The multi-turn trainer of language models."""

@@ -1,0 +1,1 @@
+"""What the trainers share: hardware, the loop, checkpoints and logs."""
