@@ -1,0 +1,86 @@
+"""The checks and the arithmetic that the pure functions share."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agentbench.baselines.credit.group import Floats
+from agentbench.core.errors import UsageError, brief
+
+EPSILON = 1e-6
+
+
+def as_floats(name: str, values: ArrayLike, *shape: int | None) -> Floats:
+    """Finite float64 numbers of a shape, in which `None` stands for any length."""
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError, RuntimeError):
+        raise UsageError(f"{name} must be an array of numbers, not {brief(values)}") from None
+    if array.ndim != len(shape) or any(size not in (None, got) for size, got in zip(shape, array.shape, strict=True)):
+        wanted = str(shape).replace("None", "any")
+        raise UsageError(f"{name} must have the shape {wanted}, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise UsageError(f"{name} must be finite; look for what made a NaN or an infinity")
+    return array
+
+
+def as_weights(name: str, values: ArrayLike, count: int | None = None) -> Floats:
+    """A vector of numbers that are not negative."""
+    array = as_floats(name, values, count)
+    if (array < 0).any():
+        raise UsageError(f"{name} must not be negative, but one is {array.min():g}")
+    return array
+
+
+def as_rows(name: str, rows: Sequence[ArrayLike], count: int | None = None) -> list[Floats]:
+    """A vector of per-turn figures for each episode."""
+    if count not in (None, len(rows)):
+        raise UsageError(f"{name} must have a row for each of the {count} episodes, not {len(rows)}")
+    return [as_floats(f"{name}[{number}]", row, None) for number, row in enumerate(rows)]
+
+
+def require_range(name: str, value: float, low: float = -math.inf, high: float = math.inf) -> None:
+    """Refuse anything but a finite number within bounds."""
+    if not low <= float(as_floats(name, value)) <= high:
+        bounds = f"from {low:g}" + (f" to {high:g}" if high < math.inf else "")
+        raise UsageError(f"{name} must be a number {bounds}, not {brief(value)}")
+
+
+def standardised(values: Floats, *, ddof: int = 1) -> Floats:
+    """Less their mean, over their standard deviation. One value, or equal ones, give exact zeros."""
+    if len(values) < 2 or values.min() == values.max():
+        return np.zeros(len(values))
+    scaled: Floats = (values - values.mean()) / (values.std(ddof=ddof) + EPSILON)
+    return scaled
+
+
+def joined(rows: Sequence[Floats]) -> Floats:
+    """Rows end to end, even if there are none."""
+    return np.concatenate(rows) if len(rows) else np.zeros(0)
+
+
+def split(values: Floats, lengths: Sequence[int]) -> list[Floats]:
+    """The rows that `joined` was given."""
+    return [values[end - length : end] for length, end in zip(lengths, np.cumsum(lengths), strict=True)]
+
+
+def whitened(batch: Sequence[Sequence[Floats]]) -> list[list[Floats]]:
+    """Advantages by group and episode, standardised over all turns of the batch."""
+    rows = [row for group in batch for row in group]
+    scaled = iter(split(standardised(joined(rows)), [len(row) for row in rows]))
+    return [[next(scaled) for _ in group] for group in batch]
+
+
+def discounted(values: Floats, factor: float) -> Floats:
+    """At each place, the discounted sum of the values from there on."""
+    sums, total = np.empty(len(values)), 0.0
+    for place in reversed(range(len(values))):
+        sums[place] = total = values[place] + factor * total
+    return sums
+
+
+def sigmoid(logits: Floats) -> Floats:
+    """The logistic function, without overflow."""
+    return np.exp(-np.logaddexp(0.0, -logits))

@@ -1,0 +1,36 @@
+"""GRPO: every turn gets its episode's return, standardised within the group."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agentbench.baselines.credit.arrays import as_floats, standardised
+from agentbench.baselines.credit.context import Context
+from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.method import Method
+from agentbench.core.options import Options
+
+
+def grpo_advantages(returns: ArrayLike) -> Floats:
+    """A_E for each episode of one group: (R - mean R) / (std R + 1e-6). Equal returns, or a single one, give 0."""
+    return standardised(as_floats("returns", returns, None))
+
+
+def episode_credit(group: Group) -> list[Floats]:
+    """A_E at each turn of each episode."""
+    pairs = zip(group.lengths, grpo_advantages(group.returns), strict=True)
+    return [np.full(length, advantage) for length, advantage in pairs]
+
+
+class GRPOOptions(Options):
+    """GRPO has no options."""
+
+
+class GRPO(Method[GRPOOptions]):
+    """One advantage for a whole episode."""
+
+    Options = GRPOOptions
+
+    def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
+        return [episode_credit(group) for group in groups]
