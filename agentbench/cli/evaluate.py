@@ -12,7 +12,7 @@ from agentbench.cli.output import print_json, print_table, printable
 if TYPE_CHECKING:
     from agentbench.evaluation.runs import Run
 
-_AGENTS = "random, heuristic, oracle, hf:MODEL, openai:MODEL, actions:FILE or package.module:object."
+_AGENTS = "random, heuristic, oracle, hf:MODEL, openai:MODEL, actions:FILE, package.module:object or a training folder."
 _OUT = "The run folder, which the same command resumes. By default one under runs/."
 
 
@@ -29,7 +29,9 @@ def command(
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the agent, never the tasks.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help=_OUT)] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="The server of an openai: agent.")] = None,
-    device: Annotated[str | None, typer.Option(metavar="NAME", help="cpu or cuda, for an hf: agent.")] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="cpu or cuda, for an hf: or a trained agent.")
+    ] = None,
     as_json: AsJson = False,
 ) -> int:
     """Score an agent on an environment's test split."""

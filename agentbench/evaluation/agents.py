@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import marshal
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,10 +26,11 @@ _BUILDERS = {
     "openai:MODEL": "agentbench.baselines.models.openai:build",
     "actions:FILE": "agentbench.baselines.scripted.recorded:build",
 }
+_FOLDER_BUILDER = "agentbench.baselines.training.policies:build"
 AGENT_NAMES = (*_BUILDERS, "package.module:object")
 _DEFAULT_BATCH_SIZE = 32
 
-AgentLike = str | Agent | Callable[..., Any]
+AgentLike = str | os.PathLike[str] | Agent | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,12 @@ class Player:
 
 
 def make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any], optional: Collection[str] = ()) -> Player:
-    """Resolve a name, a class, an object with `act`, or a function of (observation, info).
+    """Resolve a name, a training folder, a class, an object with `act`, or a function of (observation, info).
 
     The `optional` options go only to a user's agent that has a parameter of their name.
     """
+    if isinstance(agent, os.PathLike):
+        return _trained(os.fspath(agent), game, options, optional)
     if not isinstance(agent, str):
         return _own(_name_of(agent), agent, options, optional)
     kind, colon, argument = agent.partition(":")
@@ -70,7 +74,19 @@ def make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any], opti
             return _player(agent, load_object(builder)(game, argument, taken), {}, spare)
     if is_import_string(agent):
         return _own(agent, load_object(agent), options, optional)
-    raise UsageError(f"no agent {brief(agent)}; {suggest(agent, AGENT_NAMES)}")
+    if os.sep in agent or (agent and os.path.isdir(agent)):  # noqa: PTH112 (`Path` raises on a name that is too long)
+        return _trained(agent, game, options, optional)
+    raise UsageError(f"no agent {brief(agent)}; {suggest(agent, (*AGENT_NAMES, 'a training folder'))}")
+
+
+def _trained(name: str, game: AnyEnv, options: Mapping[str, Any], optional: Collection[str]) -> Player:
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        raise UsageError(
+            f"no agent {brief(name)}: it is not a folder; give one that `agentbench train` wrote, or hf:MODEL"
+        )
+    taken, spare = _divide(options, optional)
+    return _player(str(Path(name)), load_object(_FOLDER_BUILDER)(game, folder, taken), {}, spare)
 
 
 def _divide(options: Mapping[str, Any], names: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,12 @@ from agentbench.evaluation.stored import Configuration, RunFile
 
 
 @contextlib.contextmanager
-def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
-    """Lock a folder for this run, and give the earlier `run.json` if it is a resumed one."""
+def hold(folder: Path, marker: str) -> Iterator[None]:
+    """Lock a folder that is new, empty, or ours because it has the file `marker`."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder}: is a file; a run needs a folder")
-    if not (folder / RUN_FILE).exists() and any(not path.name.startswith(".") for path in folder.glob("*")):
-        raise UsageError(f"{folder}: holds other files and no {RUN_FILE}; choose a new or empty folder")
+    if not (folder / marker).exists() and any(not path.name.startswith(".") for path in folder.glob("*")):
+        raise UsageError(f"{folder}: holds other files and no {marker}; choose a new or empty folder")
     lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -33,27 +33,42 @@ def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
     except OSError as error:
         raise DataError(f"{folder}: cannot be written: {error.strerror}") from None
     try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
+    """Lock a folder for this run, and give the earlier `run.json` if it is a resumed one."""
+    with hold(folder, RUN_FILE):
         earlier = read_run_file(folder) if (folder / RUN_FILE).exists() else None
         if earlier and (difference := _difference(earlier, fresh)):
             raise UsageError(f"{folder}: holds a run with {difference}; choose another folder, or delete this one")
         for draft in (*folder.glob(".run.json.*.tmp"), *folder.glob(".episodes.jsonl.*.tmp")):
             draft.unlink()
         yield earlier
-    finally:
-        lock.release()
+
+
+def folder_name(names: Iterable[str], *identity: object) -> str:
+    """A readable name made of the last part of each name, which only runs of equal identity share."""
+    parts = (re.sub(r"[^\w.]+", "-", name.rpartition("/")[2].lower()).strip("-")[:40] for name in names)
+    return "-".join((*parts, digest(*identity)[:6]))
 
 
 def default_folder(root: Path, fresh: RunFile) -> Path:
     """A folder named after the run: that of an unfinished run with equal configuration and code, or else a new one."""
     config = fresh.configuration
-    names = [
-        *(env.id.rpartition("/")[2].rpartition("-v")[0] for env in config.environments.values()),
-        config.agent.name,
-    ]
-    stem = "-".join(re.sub(r"[^\w.]+", "-", name.rpartition("/")[2].lower()).strip("-")[:40] for name in names)
-    stem += "-" + digest(_identity(config, fresh.fingerprints), config.agent.code)[:6]
+    names = [*(env.id.rpartition("-v")[0] for env in config.environments.values()), config.agent.name]
+    stem = folder_name(names, _identity(config, fresh.fingerprints), config.agent.code)
     candidates = (root / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
     return next(filter(_is_free, candidates))
+
+
+def first_difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    """The first value that differs, as in `seed 0, not 1`."""
+    changed = _first_change(old, new)
+    return changed and f"{changed} {brief(old.get(changed, 'left out'))}, not {brief(new.get(changed, 'left out'))}"
 
 
 def _is_free(folder: Path) -> bool:
@@ -78,13 +93,11 @@ def _identity(config: Configuration, fingerprints: Mapping[str, str]) -> dict[st
 
 def _difference(earlier: RunFile, fresh: RunFile) -> str | None:
     old, new = (_identity(file.configuration, file.fingerprints) for file in (earlier, fresh))
-    changed = _first_change(old, new)
-    if changed == "fingerprint":
+    if _first_change(old, new) == "fingerprint":
         # Say which argument it is, where one is.
         old, new = (next(iter(file.configuration.environments.values())).arguments for file in (earlier, fresh))
-        if not (changed := _first_change(old, new)):
-            return "other data under the same path"
-    return changed and f"{changed} {brief(old.get(changed, 'left out'))}, not {brief(new.get(changed, 'left out'))}"
+        return first_difference(old, new) or "other data under the same path"
+    return first_difference(old, new)
 
 
 def _first_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:

@@ -48,8 +48,8 @@ def evaluate(
 
     Args:
         env: An id or short name, which takes the test split, or an environment that is already made.
-        agent: A name such as `"heuristic"` or `"hf:MODEL"`, a function of (observation, info), or an object or class
-            with `act(turns)`.
+        agent: A name such as `"heuristic"` or `"hf:MODEL"`, a training folder, a function of (observation, info), or
+            an object or class with `act(turns)`.
         env_options: The environment's arguments.
         agent_options: The agent's options, and those of the chat layer such as `layout` and `window`.
         tasks: The task ids to play; all by default.
@@ -73,7 +73,7 @@ def opening(job: Job) -> RunFile:
         status="running",
         configuration=job.configuration(),
         fingerprints={job.game.id: job.game.fingerprint},
-        versions=_versions(),
+        versions=versions(),
         timings={"seconds": 0.0},
         summary={},
     )
@@ -147,7 +147,7 @@ def _close(job: Job, journal: Journal, ordered: BinaryIO, file: RunFile, seconds
         "status": "complete" if summary.complete else "incomplete",
         "summary": {job.game.id: summary},
         "timings": {"seconds": round(file.timings.get("seconds", 0.0) + seconds, 3)},
-        "versions": _versions(),
+        "versions": versions(),
     }
     return file.model_copy(update=changes)
 
@@ -157,7 +157,8 @@ def _write(folder: Path, file: RunFile) -> None:
         target.write(file.text().encode())
 
 
-def _versions() -> dict[str, str]:
-    used = [name for name in ("gymnasium", "numpy", "torch", "transformers", "openai") if name in sys.modules]
+def versions(*more: str) -> dict[str, str]:
+    """The versions of agentbench, Python and those packages that are loaded and may bear on a result."""
+    used = [name for name in ("gymnasium", "numpy", "torch", "transformers", "openai", *more) if name in sys.modules]
     others: dict[str, str] = {name: str(getattr(sys.modules[name], "__version__", "")) for name in used}
     return {"agentbench": agentbench.__version__, "python": platform.python_version(), **others}
