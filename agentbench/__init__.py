@@ -8,6 +8,8 @@ from agentbench.core.errors import AgentBenchError, DataError, DeadEndError, NoO
 from agentbench.core.registry import list_envs
 
 if TYPE_CHECKING:
+    from agentbench.baselines.training.runs import Training
+    from agentbench.baselines.training.trainer import train
     from agentbench.core.batch import Batch
     from agentbench.core.chat import Chat
     from agentbench.core.env import Env, Snapshot
@@ -37,12 +39,14 @@ __all__ = [
     "Run",
     "ServerError",
     "Snapshot",
+    "Training",
     "Turn",
     "UsageError",
     "check",
     "evaluate",
     "export",
     "list_envs",
+    "train",
 ]
 
 _registry.register("SearchQA", version=0, family="searchqa", summary="Answer questions by searching a corpus")
@@ -60,10 +64,12 @@ _LAZY = {
     "Retriever": "envs.retrieval",
     "Run": "evaluation.runs",
     "Snapshot": "core.env",
+    "Training": "baselines.training.runs",
     "Turn": "evaluation.agent",
     "check": "evaluation.determinism",
     "evaluate": "evaluation.runner",
     "export": "evaluation.transcripts",
+    "train": "baselines.training.trainer",
 }
 
 

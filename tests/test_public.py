@@ -9,7 +9,10 @@ import pytest
 
 PUBLIC = {
     "agentbench": """AgentBenchError Batch Chat DataError DeadEndError Env Episode Hit NoOracleError Reply Retriever Run
-        ServerError Snapshot Turn UsageError check evaluate export list_envs""",
+        ServerError Snapshot Training Turn UsageError check evaluate export list_envs train""",
+    "agentbench.baselines.credit": """Context Group agentopsd_advantages agentopsd_beliefs gigpo_advantages
+        grpo_advantages hpo_advantages hpo_potential hpo_step_advantages keyed_gumbel pivotal_turn ppo_advantages
+        twice_advantages twice_allocation twice_credit vineppo_advantages""",
     "agentbench.graders": """crafting_success household_success qa_em qa_f1 qa_format_reward qa_hardened_em
         qa_normalize qa_sub_em shopping_reward""",
     "agentbench.integrations.pytest_plugin": "assert_deterministic",
@@ -25,7 +28,7 @@ def test_the_exports_are_pinned_and_hide_no_module(name):
     assert not {each.name for each in pkgutil.iter_modules(getattr(module, "__path__", []))} & set(module.__all__)
 
 
-@pytest.mark.parametrize("module", ["agentbench", "agentbench.cli"])
+@pytest.mark.parametrize("module", ["agentbench", "agentbench.cli", "agentbench.baselines.credit"])
 def test_importing_loads_nothing_heavy(module):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
     assert not set(HEAVY) & set(loaded.split())

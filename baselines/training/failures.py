@@ -1,8 +1,12 @@
 """How a training breaks down, and the line that the user reads then."""
 
+import contextlib
 import re
+from collections.abc import Iterator
+from pathlib import Path
 
-from agentbench.core.errors import AgentBenchError
+from agentbench.baselines.training.stored import RESUME_FILE
+from agentbench.core.errors import AgentBenchError, describe
 
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|_ALLOC_FAILED", re.IGNORECASE)
 
@@ -15,6 +19,21 @@ class NotFiniteError(TrainingError):
     """A loss or a gradient is NaN or infinite. The message says which; the loop adds the cure."""
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Whether Python, torch's CPU allocator or a card had no memory left."""
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
+@contextlib.contextmanager
+def explained(folder: Path | None = None, memory_cure: str | None = None) -> Iterator[None]:
+    """Turn a lack of memory, or a number that is not finite, into a line with the cure and the checkpoint's fate."""
+    try:
+        yield
+    except NotFiniteError as error:
+        raise TrainingError(f"{error}; lower the learning rate, in a new folder. {_fate(folder)}") from error
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, AgentBenchError) or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        cure = (memory_cure or "use smaller batches, a smaller model or a larger device").rstrip(".")
+        raise TrainingError(f"out of memory ({describe(error, 100)}); {cure}. {_fate(folder)}") from error
+
+
+def _fate(folder: Path | None) -> str:
+    if folder and (folder / RESUME_FILE).exists():
+        return f"The last checkpoint in {folder} is whole."
+    return "There is no checkpoint yet."

@@ -5,11 +5,11 @@ import contextlib
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from agentbench.core.errors import UsageError, describe, missing_extra
+from agentbench.core.errors import AgentBenchError, UsageError, describe, missing_extra
 
 try:
     import torch
@@ -133,6 +133,20 @@ class Hardware:
         if self.world > 1:
             torch.distributed.broadcast_object_list(values, src=0)
         return values[0]
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Let the main process do some work while the others wait. All get its result, or its error."""
+        result, failure = None, None
+        if self.is_main:
+            try:
+                result = work()
+            except (AgentBenchError, OSError) as error:
+                self.broadcast((None, error))
+                raise
+        result, failure = self.broadcast((result, failure))
+        if failure is not None:
+            raise failure
+        return cast("T", result)
 
 
 def _buckets(gradients: Iterable[Any]) -> Iterator[list[Any]]:

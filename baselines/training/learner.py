@@ -29,8 +29,10 @@ class Schedule(Options):
 class Setup:
     """What the user asked for."""
 
-    method: str
+    method: Any
+    """A built-in name in lower case, `module:object`, or a user's object."""
     env: str
+    """The full id."""
     env_options: Mapping[str, Any]
     options: Mapping[str, Any]
     model: str | None
@@ -43,6 +45,7 @@ class Learner(Protocol):
     """A policy in training, made by `build(setup)`. Building checks all options, but does nothing long.
 
     Under `accelerate launch` every process has one and calls the same methods, except `export` and `report`.
+    It may also have `memory_cure`, a text that says which options to change when memory runs out.
     """
 
     schedule: Schedule
@@ -67,7 +70,7 @@ class Learner(Protocol):
         """Play the dev split. `score` chooses the checkpoint."""
 
     def state(self) -> Tensors:
-        """All that `resume` needs, as named tensors."""
+        """All that `resume` needs, as named tensors. Those named `local.*` may differ between processes."""
 
     def export(self, folder: Path) -> None:
         """Write the policy into an empty folder: `policy.json`, one safetensors file, and files that never change."""

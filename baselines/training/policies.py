@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from agentbench.baselines.training.stored import TRAIN_FILE
 from agentbench.core.atomic import atomic_write
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
@@ -14,7 +15,6 @@ from agentbench.evaluation.runs import RUN_FILE, read_versioned
 
 FORMAT = 1
 POLICY_FILE = "policy.json"
-TRAIN_FILE = "train.json"
 
 # Each is called as `build(game, folder, policy, options)`. A file only chooses among these: it never names code.
 _BUILDERS = {

@@ -1,0 +1,107 @@
+"""`resume.safetensors`, and moving exported policies into place. A reader sees whole files, whenever the writer dies."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+
+from agentbench.baselines.training.hardware import Hardware
+from agentbench.baselines.training.learner import Tensors
+from agentbench.baselines.training.optimizers import under, with_prefix
+from agentbench.baselines.training.policies import POLICY_FILE
+from agentbench.baselines.training.stored import FORMAT, RESUME_FILE, LoopState
+from agentbench.core.atomic import atomic_write
+from agentbench.core.errors import DataError, describe
+
+_LOCAL = "local."
+_DRAFTS = ".drafts"
+
+
+def collect(state: Tensors, hardware: Hardware) -> Tensors:
+    """A learner's state as it is stored: once, but for the tensors named `local.*`, which each process has its own of."""
+    own = {name: tensor.detach().cpu() for name, tensor in state.items() if name.startswith(_LOCAL)}
+    stored = with_prefix({name: tensor for name, tensor in state.items() if name not in own}, "shared")
+    for rank, tensors in enumerate(hardware.gather(own)):
+        stored |= with_prefix(tensors, f"rank{rank}")
+    return stored
+
+
+def write_checkpoint(folder: Path, tensors: Tensors, state: LoopState) -> None:
+    """Replace the checkpoint by `collect`'s tensors and the loop's state."""
+    separate, seen = {}, set()
+    for name, tensor in tensors.items():
+        # safetensors refuses tensors that share memory, as tied weights do.
+        storage = (tensor.device, tensor.untyped_storage().data_ptr())
+        whole = storage not in seen and tensor.nbytes == tensor.untyped_storage().nbytes()
+        separate[name] = tensor.detach().to("cpu", copy=not whole).contiguous()
+        seen.add(storage)
+    with _drafts(folder) as drafts:
+        safetensors.torch.save_file(separate, drafts / RESUME_FILE, metadata={"loop": state.model_dump_json()})
+        _move(drafts / RESUME_FILE, folder / RESUME_FILE)
+
+
+def read_checkpoint(folder: Path, rank: int) -> tuple[Tensors, LoopState]:
+    """The state of one process's learner, and that of the loop."""
+    path = folder / RESUME_FILE
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            state = LoopState.model_validate_json((file.metadata() or {})["loop"])
+            stored = {name: name for name in file.keys()}  # noqa: SIM118 (it is no mapping)
+            wanted = under(stored, "shared") | under(stored, f"rank{rank}")
+            tensors = {name: file.get_tensor(key).clone() for name, key in wanted.items()}
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise DataError(f"{path}: is damaged ({describe(error, 100)}); restore it, or choose another folder") from None
+    if state.format > FORMAT:
+        raise DataError(f"{path}: has format {state.format}, which needs a newer agentbench")
+    return tensors, state
+
+
+def publish(folder: Path, export: Callable[[Path], None], targets: Sequence[Path]) -> None:
+    """Export a policy once, and put it into each target, with `policy.json` last.
+
+    Of the files that a policy needs only its one weights file ever changes, so each target loads at every moment.
+    """
+    with _drafts(folder) as drafts:
+        export(drafts)
+        files = sorted(filter(Path.is_file, drafts.rglob("*")), key=lambda path: (path == drafts / POLICY_FILE, path))
+        for target in targets:
+            for draft in files:
+                path = target / draft.relative_to(drafts)
+                if draft.suffix != ".safetensors" and path.exists() and draft.read_bytes() == path.read_bytes():
+                    continue
+                if target == targets[-1]:
+                    _move(draft, path)
+                else:
+                    with draft.open("rb") as source, atomic_write(path) as copy:
+                        shutil.copyfileobj(source, copy, 1 << 20)
+
+
+def sweep(folder: Path) -> None:
+    """Delete the drafts that a killed process left."""
+    shutil.rmtree(folder / _DRAFTS, ignore_errors=True)
+    for place in (folder, folder / "start", folder / "last"):
+        for draft in place.glob(".*.tmp"):
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def _drafts(folder: Path) -> Iterator[Path]:
+    drafts = folder / _DRAFTS
+    drafts.mkdir()
+    try:
+        yield drafts
+    except safetensors.SafetensorError as error:
+        raise DataError(f"{folder}: cannot be written ({describe(error, 160)}); free some disk space") from error
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
+
+
+def _move(draft: Path, path: Path) -> None:
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(path)

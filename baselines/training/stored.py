@@ -1,0 +1,118 @@
+"""The stored form of a training: `train.json`, and the loop's part of a checkpoint."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from agentbench.evaluation.folders import first_difference
+from agentbench.evaluation.stored import Stored
+
+FORMAT = 1
+TRAIN_FILE = "train.json"
+RESUME_FILE = "resume.safetensors"
+LOG_FILE = "log.jsonl"
+
+_FREE = ("updates", "save_every")
+"""The settings that may change between two sittings of one training."""
+
+
+class Budget(Stored):
+    """When a training ends."""
+
+    kind: Literal["updates", "minutes", "tokens"]
+    amount: int | float
+
+
+class Dev(Stored):
+    """The policy after some update, on the dev split. A metric that was not finite is `None`."""
+
+    update: int
+    spent: int | float
+    metrics: dict[str, int | float | None]
+
+    @property
+    def score(self) -> float | None:
+        """The metric that chooses the best policy."""
+        return self.metrics.get("score")
+
+
+class Standing(Stored):
+    """How far a training has come."""
+
+    update: int = 0
+    spent: int | float = 0
+    seconds: float = 0.0
+    start: Dev | None = None
+    best: Dev | None = None
+    last: Dev | None = None
+
+
+class LoopState(Standing):
+    """What the loop needs to go on."""
+
+    format: int = FORMAT
+    rows: int = 0
+    """How many rows of the log belong to this checkpoint."""
+    began: float = 0.0
+    """The seconds that had passed when the starting policy was made and scored."""
+    durations: dict[str, list[float]] = {}  # noqa: RUF012 (pydantic copies it)
+    """The latest seconds that each kind of work took."""
+
+
+class Machine(Stored):
+    name: str
+    device: str
+    threads: int
+    processes: int
+
+
+class _Header(Stored):
+    format: int = FORMAT
+    status: Literal["running", "interrupted", "failed", "complete"]
+    method: str
+    env: str
+    env_options: dict[str, Any]
+    model: str | None
+    preset: str | None
+    seed: int
+    settings: dict[str, Any]
+    fingerprints: dict[str, str]
+    versions: dict[str, str]
+    hardware: Machine
+    budget: Budget
+    unit: str
+    higher_is_better: bool
+
+
+class TrainFile(Standing, _Header):
+    """`train.json`."""
+
+    def text(self) -> str:
+        """The file's content."""
+        return json.dumps(self.model_dump(), indent=2) + "\n"
+
+    def at(self, standing: Standing) -> "TrainFile":
+        """This training, as far as `standing` has come."""
+        return self.model_copy(update={name: getattr(standing, name) for name in Standing.model_fields})
+
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for it to be resumed. Data may move, since its fingerprint speaks for it."""
+        asked = {"method": self.method, "environment": self.env, "model": self.model, "preset": self.preset}
+        settings = {name: value for name, value in _flat(self.settings) if name.rpartition(".")[2] not in _FREE}
+        return {**asked, "seed": self.seed, "process count": self.hardware.processes, **settings}
+
+    def difference(self, fresh: "TrainFile") -> str | None:
+        """What keeps `fresh` from resuming this training."""
+        if difference := first_difference(self.identity(), fresh.identity()):
+            return difference
+        if self.fingerprints == fresh.fingerprints:
+            return None
+        return first_difference(self.env_options, fresh.env_options) or "other data under the same path"
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
