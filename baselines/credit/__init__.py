@@ -1,1 +1,32 @@
-"""Credit estimators."""
+"""Credit estimators: a group of episodes becomes an advantage for each turn. Nothing here needs torch."""
+
+from agentbench.baselines.credit.agentopsd import agentopsd_advantages, agentopsd_beliefs, pivotal_turn
+from agentbench.baselines.credit.context import Context
+from agentbench.baselines.credit.gigpo import gigpo_advantages
+from agentbench.baselines.credit.group import Group
+from agentbench.baselines.credit.grpo import grpo_advantages
+from agentbench.baselines.credit.hpo import hpo_advantages, hpo_step_advantages
+from agentbench.baselines.credit.noise import keyed_gumbel
+from agentbench.baselines.credit.ppo import ppo_advantages
+from agentbench.baselines.credit.transport import hpo_potential
+from agentbench.baselines.credit.twice import twice_advantages, twice_allocation, twice_credit
+from agentbench.baselines.credit.vineppo import vineppo_advantages
+
+__all__ = [
+    "Context",
+    "Group",
+    "agentopsd_advantages",
+    "agentopsd_beliefs",
+    "gigpo_advantages",
+    "grpo_advantages",
+    "hpo_advantages",
+    "hpo_potential",
+    "hpo_step_advantages",
+    "keyed_gumbel",
+    "pivotal_turn",
+    "ppo_advantages",
+    "twice_advantages",
+    "twice_allocation",
+    "twice_credit",
+    "vineppo_advantages",
+]

@@ -66,13 +66,6 @@ def split(values: Floats, lengths: Sequence[int]) -> list[Floats]:
     return [values[end - length : end] for length, end in zip(lengths, np.cumsum(lengths), strict=True)]
 
 
-def whitened(batch: Sequence[Sequence[Floats]]) -> list[list[Floats]]:
-    """Advantages by group and episode, standardised over all turns of the batch."""
-    rows = [row for group in batch for row in group]
-    scaled = iter(split(standardised(joined(rows)), [len(row) for row in rows]))
-    return [[next(scaled) for _ in group] for group in batch]
-
-
 def discounted(values: Floats, factor: float) -> Floats:
     """At each place, the discounted sum of the values from there on."""
     sums, total = np.empty(len(values)), 0.0

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Floats, Group
 from agentbench.core import options
+from agentbench.core.digest import encode
 from agentbench.core.env import AnyEnv
+from agentbench.core.history import Reply
 
 Chosen = TypeVar("Chosen", bound=options.Options)
 State = Mapping[str, NDArray[Any]]
@@ -43,3 +45,8 @@ class Method(ABC, Generic[Chosen]):
 
     def load_state_dict(self, state: State) -> None:
         """Go on from a `state_dict`."""
+
+
+def reply_key(reply: Reply) -> bytes:
+    """Equal for two replies that leave the environment and the policy with the same history."""
+    return encode((reply.action, reply.text, reply.completion_tokens))
