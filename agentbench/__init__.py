@@ -8,6 +8,7 @@ from agentbench.core.errors import AgentBenchError, DataError, DeadEndError, NoO
 from agentbench.core.registry import list_envs
 
 if TYPE_CHECKING:
+    from agentbench.baselines.diagnosis.runner import measure_credit
     from agentbench.baselines.training.runs import Training
     from agentbench.baselines.training.trainer import train
     from agentbench.core.batch import Batch
@@ -46,6 +47,7 @@ __all__ = [
     "evaluate",
     "export",
     "list_envs",
+    "measure_credit",
     "train",
 ]
 
@@ -69,6 +71,7 @@ _LAZY = {
     "check": "evaluation.determinism",
     "evaluate": "evaluation.runner",
     "export": "evaluation.transcripts",
+    "measure_credit": "baselines.diagnosis.runner",
     "train": "baselines.training.trainer",
 }
 

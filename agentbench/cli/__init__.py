@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import agentbench
-from agentbench.cli import check, data, envs, evaluate, export, play, train
+from agentbench.cli import check, credit, data, envs, evaluate, export, play, train
 from agentbench.core.errors import AgentBenchError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -20,6 +20,7 @@ app.command("eval")(evaluate.command)
 app.command("check")(check.command)
 app.command("export")(export.command)
 app.command("train")(train.command)
+app.command("credit")(credit.command)
 app.add_typer(data.app, name="data")
 
 

@@ -1,0 +1,89 @@
+"""`agentbench credit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentbench.cli.arguments import AsJson, EnvName, Settings, parse_pairs
+from agentbench.cli.output import print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from agentbench.baselines.diagnosis.report import CreditReport
+
+_METHOD = (
+    "grpo, ppo, gigpo, vineppo, hpo, agentopsd, twice or package.module:object, with any options after commas, as in "
+    "twice,noise=independent; repeatable. By default all."
+)
+_AGENT = "fumbler (the oracle with mistakes), random, hf:MODEL, a training folder, or any other agent that samples."
+_OPT = (
+    "group_size, redraws, warmup, max_nodes, rollouts, slack, patience, invalid_penalty, embedder, or an option of "
+    "the agent or the chat layer; repeatable."
+)
+
+
+def command(
+    env: EnvName,
+    methods: Annotated[list[str] | None, typer.Option("--method", metavar="METHOD", help=_METHOD)] = None,
+    agent: Annotated[str, typer.Option(metavar="NAME", help=_AGENT)] = "fumbler",
+    settings: Settings = None,
+    options: Annotated[list[str] | None, typer.Option("--opt", metavar="KEY=VALUE", help=_OPT)] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Play the first N tasks; 32 by default.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the agent and the methods, never the tasks.")] = 0,
+    device: Annotated[str | None, typer.Option(metavar="NAME", help="cpu or cuda, for a local model.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder for credit.json and credit.png.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure credit methods against the true advantage of each turn."""
+    from agentbench.baselines.diagnosis.options import CreditOptions
+    from agentbench.baselines.diagnosis.runner import measure_credit
+
+    given = parse_pairs("--opt", options)
+    own = {name: given.pop(name) for name in CreditOptions.defaults() if name in given}
+    report = measure_credit(
+        env,
+        methods or None,
+        agent=agent,
+        env_options=parse_pairs("--set", settings),
+        agent_options=given,
+        limit=limit,
+        seed=seed,
+        device=device,
+        out=out,
+        **own,
+    )
+    if as_json:
+        print_json(report.to_dict())
+        return
+    print_report(report)
+    if out:
+        print(printable(f"\nsaved: {out / 'credit.json'}, {out / 'credit.png'}"))
+
+
+def print_report(report: "CreditReport") -> None:
+    """Print a report for people to read."""
+    reference, methods = report.reference, report.methods.items()
+    episodes = f"{len(report.tasks):,} tasks x {report.options['group_size']} episodes"
+    print(printable(f"{report.agent} on {report.env}: {episodes}, success {report.success}"))
+    kinds = [f"exact in {reference.exact_tasks:,} tasks"] if reference.exact_tasks else []
+    if reference.sampled_tasks:
+        error = f"standard error {reference.standard_error:.3f}, against advantages of {reference.size:.3f}"
+        kinds.append(f"Monte Carlo in {reference.sampled_tasks:,} tasks ({error})")
+    print(f"reference: {', '.join(kinds)}; a clear sign at {reference.clear_turns:,} of {reference.turns:,} turns\n")
+    print_table(
+        ("method", "rank correlation [95%]", "wrong sign", "no sign", "variance", "auxiliary tokens", "scored tokens"),
+        [(name, m.correlation, m.wrong_sign, m.no_sign, m.variance, m.auxiliary, m.scored) for name, m in methods],
+    )
+    print("\nVariance is a share of the credit's mean square. Tokens are per token of the groups.")
+    if len(report.horizons) > 1:
+        print()
+        spans = [f"{each.shortest}-{each.longest} turns ({each.tasks} tasks)" for each in report.horizons]
+        rows = [(name, *(part.correlation for part in method.by_horizon)) for name, method in methods]
+        print_table(("rank correlation by horizon", *spans), rows)
+    if twins := report.twins:
+        print(f"\nvariance of the twin difference: shared noise {twins.shared}, independent {twins.independent}")
+        print(f"shared / independent: {twins.ratio or '-'}")
+    for name, share in report.against_vineppo.items():
+        print(printable(f"auxiliary tokens, {name} / vineppo: {share}"))
+    for name, reason in report.skipped.items():
+        print(printable(f"skipped {name}: {reason}"))
