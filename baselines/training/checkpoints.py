@@ -1,4 +1,4 @@
-"""`resume.safetensors`, and moving exported policies into place. A reader sees whole files, whenever the writer dies."""
+"""`resume.safetensors`, and moving exported policies into place. A kill leaves only whole files."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ _DRAFTS = ".drafts"
 
 
 def collect(state: Tensors, hardware: Hardware) -> Tensors:
-    """A learner's state as it is stored: once, but for the tensors named `local.*`, which each process has its own of."""
+    """A learner's state as it is stored: the tensors named `local.*` for each process, and the others once."""
     own = {name: tensor.detach().cpu() for name, tensor in state.items() if name.startswith(_LOCAL)}
     stored = with_prefix({name: tensor for name, tensor in state.items() if name not in own}, "shared")
     for rank, tensors in enumerate(hardware.gather(own)):
@@ -88,6 +88,13 @@ def sweep(folder: Path) -> None:
             draft.unlink()
 
 
+def withdraw(folder: Path, policy: Path) -> None:
+    """Delete a policy's folder at one stroke, if there is one."""
+    if policy.exists():
+        with _drafts(folder) as drafts:
+            policy.replace(drafts / policy.name)
+
+
 @contextlib.contextmanager
 def _drafts(folder: Path) -> Iterator[Path]:
     drafts = folder / _DRAFTS
@@ -103,5 +110,7 @@ def _drafts(folder: Path) -> Iterator[Path]:
 def _move(draft: Path, path: Path) -> None:
     with draft.open("rb+") as file:
         os.fsync(file.fileno())
+    # safetensors writes files that only their owner can read, whatever the umask says.
+    draft.chmod(draft.parent.stat().st_mode & 0o666)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft.replace(path)

@@ -6,7 +6,6 @@ exported, so whatever a kill leaves undone concerns the checkpoint's own weights
 
 import contextlib
 import logging
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +29,7 @@ _REDRAW_SECONDS = 60
 
 
 class Loop:
-    """One sitting of a training, in a folder that the main process holds. Every process runs it; only that one writes."""
+    """One sitting of a training, in a folder that the main process holds. All run it; only that one writes."""
 
     def __init__(self, learner: Learner, hardware: Hardware, folder: Path, file: TrainFile, started: float) -> None:
         self._learner, self._hardware, self._folder, self._file = learner, hardware, folder, file
@@ -73,8 +72,7 @@ class Loop:
                 self._record("start", metrics)
                 bar.update()
         start = self._folder / "start"
-        if self._hardware.is_main:
-            shutil.rmtree(start, ignore_errors=True)
+        self._hardware.on_main(lambda: checkpoints.withdraw(self._folder, start))
         self._hardware.on_main(lambda: checkpoints.publish(self._folder, self._learner.export, [start]))
         self._save(draw=False)
 
@@ -94,8 +92,7 @@ class Loop:
         with self._bar(self._file.method, total=100, initial=int(100 * share), unit="%") as bar:
             while (used := self._hardware.on_main(self._share_if_room)) is not None:
                 best = self._state.best.score if self._state.best else None
-                shown = {"update": str(self._state.update), "best_dev": best}
-                bar.set_postfix(shown, refresh=False)
+                bar.set_postfix({"update": str(self._state.update), "best dev": best}, refresh=False)
                 bar.update(int(100 * used) - bar.n)
                 number = self._state.update + 1
                 self._update(number, used)
@@ -157,15 +154,17 @@ class Loop:
     def _publish(self) -> None:
         targets = [self._folder / "last", *([self._folder] if self._is_best() else [])]
         checkpoints.publish(self._folder, self._learner.export, targets)
-        self._change()
-        self._file = self._file.at(self._state)
-        self._write("running")
+        self._announce("running")
 
     def _finish(self) -> None:
         self._draw()
+        self._announce("complete")
+
+    def _announce(self, status: str) -> None:
+        """Bring `train.json` up to the checkpoint, once the policies are in place."""
         self._change()
         self._file = self._file.at(self._state)
-        self._write("complete")
+        self._write(status)
 
     def _draw(self) -> None:
         assert self._records

@@ -52,7 +52,7 @@ def train(
         tokens: Stop once so many tokens are generated. Without either budget, the option `updates` decides.
         seed: Seeds the training, never the tasks.
         device: `cpu`, `cuda`, `cuda:1` and so on. `auto` takes CUDA where there is one.
-        out: The training folder; by default one under `runs/`. The same call resumes it, and a larger budget extends it.
+        out: The folder, by default under `runs/`. The same call resumes it, and a larger budget extends it.
     """
     started = time.monotonic()
     name, budget = methods.method_name(method), given_budget(minutes, tokens)
@@ -146,7 +146,7 @@ def _continuation(folder: Path, fresh: TrainFile) -> TrainFile | None:
         return None
     if not resumable:
         raise DataError(f"{folder}: has lost its {RESUME_FILE}, so it cannot go on; choose another folder")
-    before, now = ({**file.hardware.model_dump(), **file.versions} for file in (earlier, fresh))
-    if change := first_difference(before, before | {name: now[name] for name in now if name in before}):
+    before, now = ({**file.hardware.model_dump(), "torch": file.versions.get("torch")} for file in (earlier, fresh))
+    if change := first_difference(before, now):
         _log.info(f"{folder} ran with {change}, so its weights may differ from those of an unbroken training.")
     return fresh.at(earlier)
