@@ -81,8 +81,16 @@ def print_report(report: "CreditReport") -> None:
         rows = [(name, *(part.correlation for part in method.by_horizon)) for name, method in methods]
         print_table(("rank correlation by horizon", *spans), rows)
     if twins := report.twins:
-        print(f"\nvariance of the twin difference: shared noise {twins.shared}, independent {twins.independent}")
-        print(f"shared / independent: {twins.ratio or '-'}")
+        print()
+        kinds_of_twin = [
+            ("shared noise", twins.shared),
+            ("independent noise", twins.independent),
+            ("independent noise, 0 for a repeated reply", twins.shortcut),
+            ("shared / independent", twins.ratio),
+        ]
+        print_table(("twin difference", "variance"), kinds_of_twin)
+    if report.against_vineppo or report.skipped:
+        print()
     for name, share in report.against_vineppo.items():
         print(printable(f"auxiliary tokens, {name} / vineppo: {share}"))
     for name, reason in report.skipped.items():

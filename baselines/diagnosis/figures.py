@@ -37,8 +37,8 @@ def figures_of(attempts: Sequence[Attempt], references: Sequence[Reference], tok
     signs = [np.sign(_rounded(one.credit) * truth.advantages)[truth.clear] for one, truth in pairs]
     return Figures(
         correlation=ratio([rank_correlation(one.credit, truth.advantages) for one, truth in pairs]),
-        wrong_sign=ratio([(np.sum(each < 0), len(each)) for each in signs]),
-        no_sign=ratio([(np.sum(each == 0), len(each)) for each in signs]),
+        wrong_sign=ratio([(int(np.sum(each < 0)), len(each)) for each in signs]),
+        no_sign=ratio([(int(np.sum(each == 0)), len(each)) for each in signs]),
         variance=ratio([noise_share(one.focal) for one in attempts]),
         auxiliary=ratio([(one.auxiliary, own) for one, own in zip(attempts, tokens, strict=True)]),
         scored=ratio([(one.scored, own) for one, own in zip(attempts, tokens, strict=True)]),
@@ -68,7 +68,7 @@ def squared_error(estimates: Floats, reference: Reference) -> Share:
 
 def _rounded(values: Floats) -> Floats:
     """At a common scale and without rounding residue, which would break ties and give zero a sign."""
-    return np.round(values / (np.abs(values).max() or 1.0), 9)
+    return np.round(values / (float(np.abs(values).max()) or 1.0), 9)
 
 
 def _centred_ranks(values: Floats) -> Floats:

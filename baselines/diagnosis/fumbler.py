@@ -73,7 +73,7 @@ class Fumbler:
             best = None
         except NoOracleError as error:
             raise UsageError(f"{error}; choose another agent") from error
-        wrong = [action for action in dict.fromkeys(self._mistakes(turn, game, best)) if action != best]
+        wrong = [action for action in dict.fromkeys(self._mistakes(turn, best)) if action != best]
         if best is None:
             return {action: 1 / len(wrong) for action in wrong} or {"": 1.0}
         rate = self._options.mistakes

@@ -1,5 +1,6 @@
 """A few plausible wrong moves for each state. They depend on the task and the state, never on the way there."""
 
+import functools
 from collections.abc import Callable
 
 from agentbench.core import registry
@@ -8,8 +9,8 @@ from agentbench.core.errors import UsageError
 from agentbench.core.rng import Rng
 from agentbench.evaluation.agent import Turn
 
-Mistakes = Callable[[Turn, AnyEnv, str | None], list[str]]
-"""Takes the turn, the environment set to it, and the oracle's action if there is one."""
+Mistakes = Callable[[Turn, str | None], list[str]]
+"""Takes the turn, and the oracle's action if there is one."""
 
 
 def mistakes_of(game: AnyEnv) -> Mistakes:
@@ -24,22 +25,36 @@ def mistakes_of(game: AnyEnv) -> Mistakes:
     return _admissible
 
 
-def _admissible(turn: Turn, _: AnyEnv, best: str | None) -> list[str]:
+def _admissible(turn: Turn, best: str | None) -> list[str]:
     others = [action for action in turn.info["admissible_actions"] if action != best]
     return Rng("mistakes", turn.info["task"], others).sample(others, min(2, len(others)))
 
 
-def _textcraft(turn: Turn, game: AnyEnv, best: str | None) -> list[str]:
-    """Dawdle, try a recipe without its ingredients, or spend what is held on another recipe than the oracle's."""
-    opening = turn.history[0].observation if turn.history else turn.observation
-    lines = [line for line in opening.splitlines() if line.startswith("craft ") and line != best]
-    tried = list(zip(lines, game.advance([game.snapshot()] * len(lines), lines), strict=True))
-    refused = [line for line, (after, _) in tried if after.reason]
-    wasteful = [line for line, (after, _) in tried if not after.reason]
-    return ["inventory", *refused[:1], *wasteful[:1]]
+def _textcraft(turn: Turn, best: str | None) -> list[str]:
+    """Dawdle, try the goal's recipe too early, or spend what is held on another recipe than the oracle's.
+
+    Each task has one tempting recipe: were all of them open, long tasks would have too many inventories to enumerate.
+    """
+    early, tempting = _textcraft_recipes(turn.history[0].observation if turn.history else turn.observation)
+    return ["inventory", *early, *tempting]
 
 
-def _searchqa(turn: Turn, *_: object) -> list[str]:
+@functools.lru_cache(maxsize=1024)
+def _textcraft_recipes(opening: str) -> tuple[list[str], list[str]]:
+    """The goal's first recipe, and one other: if there is any, one that uses up the goal's own ingredients."""
+    listed, _, goal = opening.rpartition("Goal: craft ")
+    lines = [line for line in listed.splitlines() if line.startswith("craft ")]
+    final = [line for line in lines if line.split(" ", 2)[2].startswith(goal.removesuffix(".") + " using ")][:1]
+    wanted = {name for line in final for name in _ingredients(line)}
+    others = [line for line in lines if line not in final]
+    return final, sorted(others, key=lambda line: not _ingredients(line) <= wanted)[:1]
+
+
+def _ingredients(line: str) -> set[str]:
+    return {part.partition(" ")[2] for part in line.partition(" using ")[2].split(", ")}
+
+
+def _searchqa(turn: Turn, best: str | None) -> list[str]:
     """Search for the whole question or a scrap of it, or answer with that scrap."""
     question = turn.info["question"]
     scrap = " ".join(question.split()[-2:])
@@ -47,13 +62,13 @@ def _searchqa(turn: Turn, *_: object) -> list[str]:
     return [f"<think> I will guess. </think>\n<{tag}> {text} </{tag}>" for tag, text in moves]
 
 
-def _webshop(turn: Turn, game: AnyEnv, best: str | None) -> list[str]:
+def _webshop(turn: Turn, best: str | None) -> list[str]:
     """Search too broadly, buy too early, or click on something else."""
     if turn.info["has_search_bar"]:
         words = (best or "").removeprefix("search[").removesuffix("]").split() or ["gift"]
         return [f"search[{words[0]}]", f"search[{words[-1]}]"]
     early = [action for action in turn.info["admissible_actions"] if action == "click[buy now]" != best]
-    return [*early, *_admissible(turn, game, best)][:2]
+    return [*early, *_admissible(turn, best)][:2]
 
 
 _FAMILIES: dict[str, Mistakes] = {"textcraft": _textcraft, "searchqa": _searchqa, "webshop": _webshop}

@@ -33,6 +33,12 @@ def draw(report: "CreditReport") -> Figure:
         for axes in (above, below):
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.2)
+    rows[0][-1].set_xscale("symlog", linthresh=1)
+    rows[1][-1].set_yscale("symlog", linthresh=1)
+    for axis in (rows[0][-1].xaxis, rows[1][-1].yaxis):
+        axis.set_major_formatter("{x:g}")
+    rows[0][-1].set_xlim(-0.2, 1.5 * max(1, rows[0][-1].dataLim.x1))
+    rows[1][-1].set_ylim(-0.1, 1.5 * max(1, rows[1][-1].dataLim.y1))
     rows[0][0].set_yticks(range(len(report.methods)), list(report.methods), parse_math=False)
     return figure
 

@@ -49,7 +49,7 @@ def reference_of(arena: Arena, group: Group) -> Reference:
     exact = exact_values(context, group.task, options.max_nodes) if listed else None
     if exact is None:
         values = _sampled_values(context, moments, options.rollouts)
-    elif moments.keys() <= exact.keys():
+    elif exact.keys() >= {*moments, *(state_key(context, each, len(each.steps)) for each in group.episodes)}:
         values = {key: (exact[key], 0.0) for key in moments}
     else:
         cure = "make act draw plain actions from it, or set max_nodes=0"

@@ -67,6 +67,8 @@ class TwinReport(Stored):
 
     shared: Estimate | None
     independent: Estimate | None
+    shortcut: Estimate | None
+    """With independent noise, but 0 for a redraw that repeats the reply."""
     ratio: Estimate | None
     """Shared over independent."""
 

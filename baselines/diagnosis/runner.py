@@ -2,8 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from agentbench.baselines.diagnosis.twins import twin_differences
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, require_count
 from agentbench.core.progress import progress
-from agentbench.evaluation.agents import AgentLike, Player, make_player
+from agentbench.evaluation.agents import AGENT_NAMES, AgentLike, Player, make_player
 from agentbench.evaluation.job import CHAT_OPTIONS, EnvLike, choose_tasks, make_game
 from agentbench.evaluation.statistics import rate
 from agentbench.evaluation.stored import Estimate, storable
@@ -72,7 +74,8 @@ def measure_credit(
     chosen = choose_tasks(game, tasks, DEFAULT_LIMIT if limit is None and tasks is None else limit)
     if out is not None:
         Path(out).expanduser().mkdir(parents=True, exist_ok=True)
-    player = _make_player(agent, game, agent_options or {}, device)
+    with _hinting(agent_options or {}):
+        player = _make_player(agent, game, agent_options or {}, device)
     arena = Arena(game, player, make_embedder(settings.embedder, device or "cpu"), settings, seed)
     skipped = _prepare(entries, arena, game.id if isinstance(env, str) else type(game), named=methods is not None)
     entries = {label: estimator for label, estimator in entries.items() if label not in skipped}
@@ -109,12 +112,25 @@ def measure_credit(
     return report
 
 
+@contextmanager
+def _hinting(agent_options: Iterable[str]) -> Iterator[None]:
+    """The command line hands every option that it does not know to the agent, mistyped ones of the benchmark too."""
+    try:
+        yield
+    except UsageError as error:
+        for name in agent_options:
+            if repr(name) in str(error) and (close := get_close_matches(name, CreditOptions.defaults(), 1, 0.8)):
+                raise UsageError(f"the agent has no option {name!r}; did you mean {close[0]!r} of credit?") from error
+        raise
+
+
 def _make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any], device: str | None) -> Player:
     name = agent if isinstance(agent, str) else ""
     if name == fumbler.NAME:
         return replace(make_player(fumbler.Fumbler(game, options), game, {}), name=name)
-    folder = bool(name) and name not in ("random", "heuristic", "oracle") and Path(name).expanduser().is_dir()
-    local = name.startswith("hf:") or folder
+    # `Path` raises on some texts that are no paths.
+    folder = name not in AGENT_NAMES and os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112
+    local = name.startswith("hf:") or folder or isinstance(agent, os.PathLike)
     defaults: dict[str, Any] = {"temperature": 1.0} if local or name.startswith("openai:") else {}
     if local and device is not None:
         defaults["device"] = device
@@ -126,13 +142,16 @@ def _make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any], dev
 
 def _prepare(entries: Mapping[str, Estimator], arena: Arena, origin: object, *, named: bool) -> dict[str, str]:
     """Ready each method, and return why some cannot run. That is an error for a method that was asked for by name."""
-    skipped = {}
+    skipped, replays = {}, False
     for label, estimator in entries.items():
         try:
             if estimator.needs_skill and not hasattr(arena.player.agent, "rescore"):
                 cure = "take the default agent, an hf: agent or a training folder"
                 raise UsageError(f"{label} scores replies again, which {arena.player.name} cannot do; {cure}")
-            estimator.prepare(arena.game, origin, arena.game.options.changed())
+            # TWICE only checks determinism there, which takes seconds and holds for all its variants.
+            if not (replays and estimator.name == "twice"):
+                estimator.prepare(arena.game, origin, arena.game.options.changed())
+            replays |= estimator.name == "twice"
         except UsageError as error:
             if named:
                 raise

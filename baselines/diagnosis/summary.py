@@ -13,6 +13,7 @@ from agentbench.baselines.diagnosis.figures import figures_of, ratio, squared_er
 from agentbench.baselines.diagnosis.reference import Reference
 from agentbench.baselines.diagnosis.report import Figures, Horizon, MethodReport, ReferenceReport, TwinReport
 from agentbench.baselines.diagnosis.trial import Attempt
+from agentbench.baselines.diagnosis.twins import Differences
 
 _BINS = 4
 _LEAST_TASKS = 4
@@ -59,13 +60,15 @@ class Summary:
         overall = dict(on(range(len(attempts))))
         return MethodReport(**overall, settings=dict(settings), by_horizon=list(map(on, self._bins)))
 
-    def twins(self, differences: Sequence[tuple[Floats, Floats]]) -> TwinReport:
+    def twins(self, differences: Sequence[Differences]) -> TwinReport:
         """The variance of each task's shared and independent twin differences."""
-        shared, independent = (
+        shared, independent, shortcut = (
             list(map(squared_error, kind, self.references)) for kind in zip(*differences, strict=True)
         )
         paired = [(one[0], other[0]) for one, other in zip(shared, independent, strict=True)]
-        return TwinReport(shared=ratio(shared), independent=ratio(independent), ratio=ratio(paired))
+        return TwinReport(
+            shared=ratio(shared), independent=ratio(independent), shortcut=ratio(shortcut), ratio=ratio(paired)
+        )
 
 
 def horizon_bins(lengths: Sequence[int]) -> list[list[int]]:

@@ -1,35 +1,40 @@
-"""The variance of a twin's difference under shared and under independent noise, apart from any allocation."""
+"""A twin's difference under shared and under independent noise, apart from any allocation."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.method import reply_key
 from agentbench.baselines.diagnosis.arena import Arena
 
 
-def twin_differences(arena: Arena, group: Group) -> tuple[Floats, Floats]:
-    """R - R' for one twin of every turn: with the episode's own noise after the redrawn turn, and with fresh noise.
+class Differences(NamedTuple):
+    """R - R' for one twin of every turn of a group. All three kinds start from the same redraw of that turn."""
 
-    Both kinds start from the same redraw. One that repeats the reply gives 0 under both, as it does in TWICE.
-    """
+    shared: Floats
+    """The twin plays on with the episode's own noise."""
+    independent: Floats
+    """It plays on with fresh noise."""
+    shortcut: Floats
+    """As `independent`, but 0 where the redraw repeats the reply: the part of the gain that needs no shared noise."""
+
+
+def twin_differences(arena: Arena, group: Group) -> Differences:
+    """Redraw each turn once, and play on from there in both ways."""
     context = arena.context("twins", group.task)
     turns = [(episode, turn) for episode in group.episodes for turn in range(len(episode.steps))]
-    redrawn = [episode.branch(turn) for episode, turn in turns]
-    for twin in redrawn:
+    independent = [episode.branch(turn) for episode, turn in turns]
+    for twin in independent:
         twin.repeat = context.fresh()
-    context.play(redrawn, turns=1)
-    differing = []
-    for place, ((episode, turn), twin) in enumerate(zip(turns, redrawn, strict=True)):
-        first, second = episode.steps[turn].reply, twin.steps[turn].reply
-        if first.text != second.text or not np.array_equal(first.action, second.action):
-            shared = twin.branch(turn + 1)
-            shared.repeat = episode.repeat
-            differing.append((place, episode, (shared, twin)))
-    context.play([twin for _, _, pair in differing for twin in pair])
-    differences = np.zeros((2, len(turns)))
-    for place, episode, pair in differing:
-        differences[:, place] = [
-            math.fsum(context.rewards(episode)) - math.fsum(context.rewards(twin)) for twin in pair
-        ]
-    return differences[0], differences[1]
+    context.play(independent)
+    shared, repeated = [], []
+    for (episode, turn), twin in zip(turns, independent, strict=True):
+        repeated.append(reply_key(episode.steps[turn].reply) == reply_key(twin.steps[turn].reply))
+        shared.append(episode if repeated[-1] else twin.branch(turn + 1))
+        shared[-1].repeat = episode.repeat
+    context.play(shared)
+    factual = np.repeat(group.returns, group.lengths)
+    coupled, free = (factual - [math.fsum(context.rewards(each)) for each in kind] for kind in (shared, independent))
+    return Differences(coupled, free, np.where(repeated, 0.0, free))
