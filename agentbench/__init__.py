@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from agentbench.core import registry as _registry
+from agentbench.core import version as _version
 from agentbench.core.errors import AgentBenchError, DataError, DeadEndError, NoOracleError, ServerError, UsageError
 from agentbench.core.registry import list_envs
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from agentbench.evaluation.runs import Run
     from agentbench.evaluation.transcripts import export
 
-__version__ = "0.1.0"
+__version__ = _version.VERSION
 
 __all__ = [
     "AgentBenchError",

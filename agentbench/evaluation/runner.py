@@ -12,10 +12,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import agentbench
 from agentbench.core.atomic import atomic_write
 from agentbench.core.errors import require_count
 from agentbench.core.progress import progress
+from agentbench.core.version import VERSION
 from agentbench.evaluation import workers as pool
 from agentbench.evaluation.agents import AgentLike
 from agentbench.evaluation.folders import claim
@@ -161,4 +161,4 @@ def versions(*more: str) -> dict[str, str]:
     """The versions of agentbench, Python and those packages that are loaded and may bear on a result."""
     used = [name for name in ("gymnasium", "numpy", "torch", "transformers", "openai", *more) if name in sys.modules]
     others: dict[str, str] = {name: str(getattr(sys.modules[name], "__version__", "")) for name in used}
-    return {"agentbench": agentbench.__version__, "python": platform.python_version(), **others}
+    return {"agentbench": VERSION, "python": platform.python_version(), **others}
