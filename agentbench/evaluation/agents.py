@@ -26,7 +26,7 @@ _BUILDERS = {
     "openai:MODEL": "agentbench.baselines.models.openai:build",
     "actions:FILE": "agentbench.baselines.scripted.recorded:build",
 }
-_FOLDER_BUILDER = "agentbench.baselines.training.policies:build"
+_POLICIES = "agentbench.baselines.training.policies"
 AGENT_NAMES = (*_BUILDERS, "package.module:object")
 _DEFAULT_BATCH_SIZE = 32
 
@@ -86,7 +86,8 @@ def _trained(name: str, game: AnyEnv, options: Mapping[str, Any], optional: Coll
             f"no agent {brief(name)}: it is not a folder; give one that `agentbench train` wrote, or hf:MODEL"
         )
     taken, spare = _divide(options, optional)
-    return _player(str(Path(name)), load_object(_FOLDER_BUILDER)(game, folder, taken), {}, spare)
+    settings = {"policy": load_object(f"{_POLICIES}:fingerprint")(folder)}
+    return _player(str(Path(name)), load_object(f"{_POLICIES}:build")(game, folder, taken), settings, spare)
 
 
 def _divide(options: Mapping[str, Any], names: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:

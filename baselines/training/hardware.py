@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import importlib
 import os
 import platform
 import re
@@ -61,6 +62,9 @@ class Hardware:
             raise UsageError(
                 f"several processes cannot share {self.device}; say cuda, and choose cards with CUDA_VISIBLE_DEVICES"
             )
+        # Optimisers import this module, whose default arguments then hold the process group for good. Its threads
+        # would outlive the interpreter and at times abort it, so the import must come before there is a group.
+        importlib.import_module("torch.distributed.nn")
         first, on_cpu = not torch.distributed.is_initialized(), self.device.type == "cpu"
         state = PartialState(cpu=on_cpu)
         if first:

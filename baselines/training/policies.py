@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agentbench.baselines.training.stored import TRAIN_FILE
+from agentbench.baselines.training.stored import RESUME_FILE, TRAIN_FILE
 from agentbench.core.atomic import atomic_write
+from agentbench.core.cache import path_digest
+from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.core.imports import load_object
@@ -47,6 +49,12 @@ def build(game: AnyEnv, folder: Path, options: Mapping[str, Any]) -> Agent:
         raise DataError(f"{folder}: holds a policy of the kind {brief(policy['kind'])}, which needs a newer agentbench")
     agent: Agent = load_object(_BUILDERS[policy["kind"]])(game, folder, policy, options)
     return agent
+
+
+def fingerprint(folder: Path) -> str:
+    """A digest of a policy and its weights, which change under the same path while a training goes on."""
+    weights = sorted(path for path in folder.glob("*.safetensors") if path.name != RESUME_FILE)
+    return digest(read_policy(folder), [path_digest(path) for path in weights])[:16]
 
 
 def _why_no_policy(folder: Path) -> str:
