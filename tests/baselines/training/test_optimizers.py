@@ -1,0 +1,44 @@
+import pytest
+
+from agentbench import AgentBenchError, DataError
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize(("max_norm", "moved"), [(1.0, [-0.6, -0.8]), (10.0, [-3, -4]), (None, [-3, -4])])
+def test_a_step_clips_and_clears_the_gradients(torch, max_norm, moved):
+    from agentbench.baselines.training.hardware import Hardware
+    from agentbench.baselines.training.optimizers import checked_step
+
+    weights, unused = torch.zeros(2, requires_grad=True), torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weights, unused], lr=1)
+    weights.grad = torch.tensor([3.0, 4.0])
+    assert checked_step(optimizer, 0.0, max_norm, Hardware("cpu")) == 5
+    assert weights.grad is None
+    weights.grad = torch.tensor([1.0, torch.nan])
+    with pytest.raises(AgentBenchError, match="norm is nan"):
+        checked_step(optimizer, 0.0, max_norm, Hardware("cpu"))
+    assert weights.tolist() == pytest.approx(moved)
+
+
+def test_an_optimizer_comes_back_from_its_own_prefix_only(torch):
+    from agentbench.baselines.training.optimizers import load_optimizer, optimizer_tensors
+
+    def make(count=3):
+        parameters = [torch.ones(2, requires_grad=True) for _ in range(count)]
+        return parameters, torch.optim.AdamW([{"params": [each]} for each in parameters])
+
+    (parameters, optimizer), (copies, restored) = make(), make()
+    (parameters[0] * parameters[2] * 3).sum().backward()
+    optimizer.step()
+    tensors = optimizer_tensors(optimizer, "adam") | {"adam2.1.step": torch.tensor(9.0)}
+    load_optimizer(restored, tensors, "adam.")
+    assert copies[1] not in restored.state
+    torch.testing.assert_close(restored.state_dict()["state"], optimizer.state_dict()["state"], rtol=0, atol=0)
+    with pytest.raises(DataError, match="fits no parameter"):
+        load_optimizer(make(2)[1], tensors, "adam")
