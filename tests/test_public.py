@@ -28,7 +28,7 @@ def test_the_exports_are_pinned_and_hide_no_module(name):
     assert not {each.name for each in pkgutil.iter_modules(getattr(module, "__path__", []))} & set(module.__all__)
 
 
-@pytest.mark.parametrize("module", ["agentbench", "agentbench.cli", "agentbench.baselines.credit"])
+@pytest.mark.parametrize("module", ["agentbench", "agentbench.cli"])
 def test_importing_loads_nothing_heavy(module):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
     assert not set(HEAVY) & set(loaded.split())

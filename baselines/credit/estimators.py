@@ -116,7 +116,7 @@ def make_estimator(method: str | object, options: Mapping[str, Any]) -> Estimato
     _check_call(name, found, () if inspect.isclass(found) else ("group", "context"), options)
     defaults = {key: value for key, value in _defaults(found).items() if value is not inspect.Parameter.empty}
     if inspect.isclass(found):
-        built = found(**options)
+        built: Any = found(**options)
         _check_call(f"{name}.estimate", built.estimate, ("groups", "context"), {})
         return Estimator(name, built, {**defaults, **options})
     return Estimator(name, found, {**defaults, **options})

@@ -1,0 +1,90 @@
+"""Small games and policies whose true advantages are known."""
+
+import numpy as np
+
+from agentbench.baselines.credit import Context, keyed_gumbel
+from agentbench.baselines.credit.embedding import hashed_embeddings
+from agentbench.core.env import Outcome
+from agentbench.core.episode import Episode
+from agentbench.core.rng import keyed
+from agentbench.evaluation.agents import make_player
+from tests.toy import Count, solve
+
+
+class Fork(Count):
+    """Turn 1 takes `a0` or `a1`. Turn 2 wins by saying `win`."""
+
+    def _start(self, task):
+        return "start"
+
+    def _advance(self, now, action):
+        won = now.turn == 1 and action == "win"
+        return Outcome(action, reward=won, score=won, success=won, terminated=now.turn == 1)
+
+    def _observe(self, now):
+        return now.state
+
+
+class Blind(Fork):
+    """Every reply leads to the same observation."""
+
+    def _observe(self, now):
+        return "dark"
+
+
+class Gumbel:
+    """Samples by keyed noise: either way at the fork, then `win` with the chance that goes with that way."""
+
+    batch_size = 4096
+
+    def __init__(self, a0=0.55, a1=0.35, temperature=1.0):
+        self.chances, self.settings, self.calls = {"a0": a0, "a1": a1}, {"temperature": temperature}, 0
+
+    def act(self, turns):
+        self.calls += 1
+        keys = [(turn.key[0], keyed(*turn.key[1:]), len(turn.history), 0, 0) for turn in turns]
+        first = np.array([self.chances[turn.history[0].reply.action] if turn.history else 0.5 for turn in turns])
+        picks = (np.log(np.column_stack([first, 1 - first])) + keyed_gumbel(keys, 2)).argmax(axis=1)
+        return [(("win", "lose") if turn.history else ("a0", "a1"))[n] for turn, n in zip(turns, picks, strict=True)]
+
+
+class Sloppy:
+    """Plays `Count` well, but for slips. The skill text makes it likelier to go `up`, by `evidence`."""
+
+    def __init__(self, slips=0.4, evidence=0.5):
+        self.slips, self.evidence, self.seen = slips, evidence, 0
+
+    def act(self, turns):
+        self.seen += len(turns)
+        return [
+            turn.rng.choice(["up", "stop", "hum"]) if turn.rng.random() < self.slips else solve(turn.observation, {})
+            for turn in turns
+        ]
+
+    def rescore(self, episodes, *, skill):
+        ups = [np.array([step.reply.action == "up" for step in episode.steps]) for episode in episodes]
+        return [skill * self.evidence * (2.0 * up - 1) - 3 for up in ups], sum(map(len, ups))
+
+
+def player(agent):
+    return make_player(agent, Count(), {})
+
+
+def context(agent=None, game=None, **fields):
+    fields.setdefault("embedder", hashed_embeddings)
+    return Context(game=game or Count(), player=player(agent or Sloppy()), **fields)
+
+
+def scripted(context, task, *scripts):
+    """A group whose episodes begin with these actions, and are finished by the policy."""
+    episodes = [Episode(context.game, task, context.fresh()) for _ in scripts]
+    for episode, script in zip(episodes, scripts, strict=True):
+        for action in script.split():
+            episode.step(action)
+    context.play(episodes)
+    context.tokens.clear()
+    return context.group(episodes)
+
+
+def flat(batch):
+    return np.concatenate([row for rows in batch for row in rows])
