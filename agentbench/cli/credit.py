@@ -28,7 +28,7 @@ def command(
     agent: Annotated[str, typer.Option(metavar="NAME", help=_AGENT)] = "fumbler",
     settings: Settings = None,
     options: Annotated[list[str] | None, typer.Option("--opt", metavar="KEY=VALUE", help=_OPT)] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", help="Play the first N tasks; 32 by default.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Play the first N tasks; 24 by default.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the agent and the methods, never the tasks.")] = 0,
     device: Annotated[str | None, typer.Option(metavar="NAME", help="cpu or cuda, for a local model.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder for credit.json and credit.png.")] = None,

@@ -31,7 +31,7 @@ from agentbench.evaluation.job import CHAT_OPTIONS, EnvLike, choose_tasks, make_
 from agentbench.evaluation.statistics import rate
 from agentbench.evaluation.stored import Estimate, storable
 
-DEFAULT_LIMIT = 32
+DEFAULT_LIMIT = 24
 _log = logging.getLogger(__name__)
 
 
@@ -58,7 +58,7 @@ def measure_credit(
         agent: A stochastic agent, as `evaluate` takes it. The default needs no model.
         env_options: The environment's arguments.
         agent_options: The agent's options, and those of the chat layer. A model's `temperature` defaults to 1.
-        tasks: The task ids to play; the first 32 by default.
+        tasks: The task ids to play; the first 24 by default.
         limit: Play only the first so many tasks.
         seed: Seeds the agent and the methods, never the tasks.
         device: Where a local model and an `hf:` embedder run.

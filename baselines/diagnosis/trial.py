@@ -1,6 +1,7 @@
 """Putting one method through the batches that all methods get."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
@@ -44,6 +45,9 @@ class Batches:
         options, ids, taken = self.arena.options, self.arena.game.task_ids, set(self.tasks)
         nearby = (ids[number] for number in range(min(len(ids), len(taken) * (options.warmup + 1))))
         pool = [task for task in nearby if task not in taken] or self.tasks
+        if options.warmup and pool is self.tasks:
+            effect = "methods warm up on the scored tasks, and what they store from those is not metered"
+            warnings.warn(f"the split has no other tasks, so {effect}; score fewer, or set warmup=0", stacklevel=1)
         tasks, size, context = cycle(pool), min(len(taken), len(pool)), self.arena.context("warmup")
         return [context.sample(list(islice(tasks, size)), options.group_size) for _ in range(options.warmup)]
 

@@ -98,6 +98,8 @@ def test_a_method_with_state_warms_up_on_other_tasks_and_is_rewound():
 
     measure([method := Counting()], limit=2, warmup=2)
     assert method.seen == ((0, "t2"), (1, "t4"), (2, "t0"), (2, "t0"), (2, "t0"))
+    with pytest.warns(UserWarning, match="no other tasks"):
+        measure([Counting()], warmup=1)
 
 
 def test_all_methods_run_and_none_depends_on_the_others():
