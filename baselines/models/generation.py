@@ -1,99 +1,123 @@
-"""Batched generation in which each row has its own random stream and stop strings."""
+"""Batched generation by keyed Gumbel noise: a reply depends on its prompt and key, and not on the rest of the batch."""
 
-import inspect
+import functools
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
+from agentbench.baselines.models.noise import gumbel_on
+from agentbench.baselines.models.prefill import Ids, Reader
 from agentbench.baselines.models.prompts import Decoding
-from agentbench.core.rng import Rng
 
 
 class Request(NamedTuple):
     """One prompt to be continued."""
 
-    ids: list[int]
-    seed: int
+    ids: Ids
+    key: tuple[int, int, int]
+    """The seed, the episode and the turn."""
     stop: tuple[str, ...]
+    known: int = 0
+    """How many of the tokens were the prompt of the turn before."""
 
 
-def generate(model: Any, tokenizer: Any, requests: Sequence[Request], options: Decoding) -> list[tuple[str, int]]:
-    """The text that follows each prompt, and how many tokens it took. A batch too large for the GPU is halved."""
-    try:
-        with torch.inference_mode():
-            written = _decode(model, tokenizer, requests, options)
-    except torch.OutOfMemoryError:
-        if len(requests) == 1:
-            raise
-    else:
-        # Not `skip_special_tokens`: some models register the protocol's own tags as special.
-        ends = _end_tokens(model, tokenizer)
-        return [(tokenizer.decode(ids[:-1] if ids[-1] in ends else ids), len(ids)) for ids in written]
-    half = len(requests) // 2
-    return [
-        *generate(model, tokenizer, requests[:half], options),
-        *generate(model, tokenizer, requests[half:], options),
-    ]
+@dataclass
+class Written:
+    """A reply's tokens, with the log-probability of each and the entropy that it was drawn at."""
+
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    entropies: list[float] = field(default_factory=list)
+    line: int = 0
+    position: int = 0
 
 
-def _decode(model: Any, tokenizer: Any, requests: Sequence[Request], options: Decoding) -> list[list[int]]:
+class Generator:
     """A plain decoding loop. `model.generate` would apply the checkpoint's own penalties, and keep finished rows."""
-    ends = _end_tokens(model, tokenizer)
-    streams = [Rng("tokens", request.seed) for request in requests]
-    width = max(len(request.ids) for request in requests)
-    ids = torch.tensor([[0] * (width - len(r.ids)) + r.ids for r in requests], device=model.device)
-    mask = torch.tensor([[0] * (width - len(r.ids)) + [1] * len(r.ids) for r in requests], device=model.device)
-    positions = (mask.cumsum(-1) - 1).clamp(min=0)
-    accepted = inspect.signature(model.forward).parameters
-    cache_name = "cache" if "cache" in accepted else "past_key_values"  # Renamed within transformers 5.
-    written: list[list[int]] = [[] for _ in requests]
-    rows, cache = list(range(len(requests))), None
-    for _ in range(options.max_tokens):
-        extras = {"position_ids": positions, "logits_to_keep": 1}
-        extras = {name: value for name, value in extras.items() if name in accepted}
-        output = model(input_ids=ids, attention_mask=mask, use_cache=True, **extras, **{cache_name: cache})
-        tokens = _choose(output.logits[:, -1], [streams[row] for row in rows], options)
-        going = []
-        for place, (row, token) in enumerate(zip(rows, tokens.tolist(), strict=True)):
-            written[row].append(token)
-            if token not in ends and not _has_stopped(tokenizer, written[row], requests[row].stop):
-                going.append(place)
-        if not going:
-            break
-        cache, positions = output[cache_name], positions[:, -1:] + 1
-        if len(going) < len(rows):
-            kept = torch.tensor(going, device=model.device)
-            cache.reorder_cache(kept)
-            rows, tokens, mask, positions = [rows[place] for place in going], tokens[kept], mask[kept], positions[kept]
-        ids, mask = tokens[:, None], torch.nn.functional.pad(mask, (0, 1), value=1)
-    return written
+
+    def __init__(self, model: Any, tokenizer: Any, options: Decoding) -> None:
+        self._tokenizer, self._options = tokenizer, options
+        self._reader = Reader(model)
+        self._piece = functools.cache(lambda token: str(tokenizer.decode([token])))
+        named = model.generation_config.eos_token_id
+        self.ends = {*(named if isinstance(named, list) else [named]), tokenizer.eos_token_id} - {None}
+        """The tokens that end a reply."""
+        self.forget = self._reader.forget
+
+    def __call__(self, requests: Sequence[Request]) -> list[Written]:
+        """What follows each prompt. A batch too large for the GPU is halved."""
+        try:
+            with torch.no_grad():
+                return self._decode(requests)
+        except torch.OutOfMemoryError:
+            self.forget()
+            if len(requests) == 1:
+                raise
+        half = len(requests) // 2
+        return [*self(requests[:half]), *self(requests[half:])]
+
+    def _decode(self, requests: Sequence[Request]) -> list[Written]:
+        """Requests share a row of the batch for as long as their tokens agree, as a group's do at first."""
+        known = {request.ids: request.known for request in requests}
+        rows = self._reader.start(list(known), list(known.values()))
+        places = {ids: row for row, ids in enumerate(known)}
+        written = [Written() for _ in requests]
+        going = [(request, reply, places[request.ids]) for request, reply in zip(requests, written, strict=True)]
+        while True:
+            keys = [(*request.key, reply.line, reply.position) for request, reply, _ in going]
+            drawn = choose(rows.logits, [row for _, _, row in going], keys, self._options)
+            children: dict[tuple[int, int], int] = {}
+            going = [
+                (request, reply, children.setdefault((row, token), len(children)))
+                for (request, reply, row), (token, *figures) in zip(going, drawn, strict=True)
+                if self._append(reply, request.stop, token, *figures)
+            ]
+            if not going:
+                return written
+            rows.extend(*zip(*children, strict=True))
+
+    def _append(self, reply: Written, stops: tuple[str, ...], token: int, logprob: float, entropy: float) -> bool:
+        """Add a token to a reply, and say whether the reply goes on."""
+        reply.ids.append(token)
+        reply.logprobs.append(logprob)
+        reply.entropies.append(entropy)
+        piece = self._piece(token)
+        # Noise is keyed by line, so a twin whose line is longer or shorter falls back in step at the next.
+        reply.line, reply.position = (reply.line + 1, 0) if "\n" in piece else (reply.line, reply.position + 1)
+        if token in self.ends or len(reply.ids) == self._options.max_tokens:
+            return False
+        # A token alone may decode without its space, or as a part of a character.
+        near = [stop for stop in stops if stop[-1:] in piece or not "!" <= stop[-1:] <= "~"]
+        return not any(stop in self._tokenizer.decode(reply.ids[-len(stop.encode()) - 1 :]) for stop in near)
 
 
-def _choose(logits: Any, streams: Sequence[Rng], options: Decoding) -> Any:
-    """Each row's next token: the likeliest, or that at which its cumulative probability passes a keyed draw."""
-    if logits.isnan().any():
-        raise FloatingPointError("the model gave NaN logits; try dtype=float32")
-    if options.temperature == 0:
-        return logits.argmax(-1)
-    logits = logits.float()
-    chances = ((logits - logits.amax(-1, keepdim=True)) / options.temperature).softmax(-1)
+def choose(logits: Any, rows: Sequence[int], keys: Sequence[Any], options: Decoding) -> list[tuple[int, float, float]]:
+    """For each key and its row of the logits: the token, its log-probability, and the row's entropy."""
+    logprobs = tempered(logits, options.temperature)
+    chances = logprobs.exp()
+    allowed = logprobs
     if options.top_p < 1:
         ranked, order = chances.sort(dim=-1, descending=True, stable=True)
         beyond = ranked.cumsum(-1) - ranked >= options.top_p
-        chances = chances.masked_fill(beyond.scatter(-1, order, beyond), 0)
-    totals = chances.cumsum(-1)
-    # In (0, 1], so that the draw never lands on a token without probability.
-    draws = torch.tensor([[1 - stream.random()] for stream in streams], device=logits.device, dtype=totals.dtype)
-    return torch.searchsorted(totals, draws * totals[:, -1:]).squeeze(-1)
+        allowed = logprobs.masked_fill(beyond.scatter(-1, order, beyond), -math.inf)
+    index = torch.tensor(rows, device=logits.device)
+    if options.temperature == 0:
+        tokens = logits.argmax(-1)[index]
+    else:
+        tokens = (allowed[index] + gumbel_on(logits.device, keys, logits.shape[-1])).argmax(-1)
+    entropies = -(chances * logprobs.clamp(min=-1e30)).sum(-1)
+    drawn = torch.stack([tokens.float(), logprobs[index, tokens], entropies[index]], dim=1).tolist()
+    if any(math.isnan(entropy) for _, _, entropy in drawn):
+        raise FloatingPointError("the model gave NaN logits; try dtype=float32")
+    return [(int(token), logprob, entropy) for token, logprob, entropy in drawn]
 
 
-def _has_stopped(tokenizer: Any, written: list[int], stops: tuple[str, ...]) -> bool:
-    longest = max((len(stop.encode()) for stop in stops), default=0)
-    tail = tokenizer.decode(written[-longest - 1 :]) if stops else ""
-    return any(stop in tail for stop in stops)
-
-
-def _end_tokens(model: Any, tokenizer: Any) -> set[int]:
-    named = model.generation_config.eos_token_id
-    return {*(named if isinstance(named, list) else [named]), tokenizer.eos_token_id} - {None}
+def tempered(logits: Any, temperature: float) -> Any:
+    """Log-probabilities in float32. Greedy decoding reports those at temperature 1."""
+    logits = logits.float()
+    if temperature not in (0, 1):
+        logits = (logits - logits.detach().amax(-1, keepdim=True)) / temperature
+    return logits.log_softmax(-1)

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 import openai
 from pydantic import BaseModel, Field
 
-from agentbench.baselines.models.prompts import ContextOverflowError, Decoding, require_text, shrinking_prompts
+from agentbench.baselines.models.prompts import ContextOverflowError, Decoding, require_text, shrinking_chats
 from agentbench.core.chat import Message
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import ServerError, UsageError
@@ -90,9 +90,9 @@ class OpenAIAgent:
     def _reply(self, turn: Turn) -> Reply:
         seed = turn.rng.below(1 << 31)
         overflow = False
-        for messages in shrinking_prompts(turn):
+        for chat in shrinking_chats(turn.chat, len(turn.history)):
             try:
-                completion = self._complete(messages, seed)
+                completion = self._complete(chat.messages(turn.history, turn.observation, turn.info), seed)
             except ContextOverflowError:
                 overflow = True
                 continue

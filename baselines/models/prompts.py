@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from agentbench.core.chat import Message
+from agentbench.core.chat import Chat
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import AgentBenchError, UsageError
 from agentbench.core.options import Options, option
-from agentbench.evaluation.agent import Turn
 
 
 class ContextOverflowError(AgentBenchError):
@@ -30,9 +29,9 @@ def require_text(game: AnyEnv, agent: str) -> None:
         raise UsageError(f"{agent} agents need a text environment, which {game.id} is not")
 
 
-def shrinking_prompts(turn: Turn) -> Iterator[list[Message]]:
-    """The turn's prompt, then ever shorter ones: each drops the oldest quarter of the turns that are left."""
-    yield turn.messages
-    shown = min(len(turn.history), turn.chat.window or len(turn.history))
+def shrinking_chats(chat: Chat, turns: int) -> Iterator[Chat]:
+    """The chat, then ones with ever shorter windows: each drops the oldest quarter of the turns that are left."""
+    yield chat
+    shown = min(turns, chat.window or turns)
     while shown := shown * 3 // 4:
-        yield turn.chat.replace(window=shown).messages(turn.history, turn.observation, turn.info)
+        yield chat.replace(window=shown)

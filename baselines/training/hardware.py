@@ -51,7 +51,7 @@ class Hardware:
         if int(os.environ.get("WORLD_SIZE") or 1) > 1:
             self._join()
         self.is_main = self.rank == 0
-        self._bf16 = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8
+        self.has_bf16 = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8
 
     def _join(self) -> None:
         try:
@@ -96,7 +96,7 @@ class Hardware:
     def autocast(self, enabled: bool = True) -> contextlib.AbstractContextManager[Any]:
         """A block that computes in bfloat16 on a CUDA device that has it, and changes nothing elsewhere."""
         block: contextlib.AbstractContextManager[Any] = (
-            torch.autocast("cuda", dtype=torch.bfloat16, enabled=enabled) if self._bf16 else contextlib.nullcontext()
+            torch.autocast("cuda", dtype=torch.bfloat16, enabled=enabled) if self.has_bf16 else contextlib.nullcontext()
         )
         return block
 

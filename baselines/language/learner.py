@@ -1,0 +1,162 @@
+"""One trainer for every credit method: sample groups, ask the estimator for advantages, and step on them."""
+
+import dataclasses
+import functools
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from agentbench.baselines.credit.context import Context
+from agentbench.baselines.credit.embedding import make_embedder
+from agentbench.baselines.language import records
+from agentbench.baselines.language.actor import Actor
+from agentbench.baselines.language.objective import Example, backward, make_example
+from agentbench.baselines.language.plan import Plan
+from agentbench.baselines.language.warm_start import warm_started
+from agentbench.baselines.models.policy import Policy
+from agentbench.baselines.models.pretrained import Pretrained
+from agentbench.baselines.training.learner import Metrics, Setup, Tensors
+from agentbench.baselines.training.optimizers import checked_step, under, with_prefix
+from agentbench.baselines.training.policies import write_policy
+from agentbench.core.atomic import atomic_write
+from agentbench.core.rng import Rng, keyed
+from agentbench.evaluation.agents import Player, make_player
+
+
+class LanguageLearner:
+    """Each process plays its own share of an update's tasks, and has an estimator of its own."""
+
+    unit = "tokens"
+    memory_cure = "lower micro_batch_tokens or batch_size, or set gradient_checkpointing=true, and run it again"
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._hardware = setup, setup.hardware
+        self._plan = plan = Plan(setup)
+        self.schedule = self._options = plan.options
+        self.settings: Mapping[str, Any] = plan.settings
+        self.fingerprints: Mapping[str, str] = {
+            "train": plan.splits.train.fingerprint,
+            "dev": plan.splits.dev.fingerprint,
+        }
+        self.higher_is_better = plan.splits.train.higher_is_better
+        self._embedder = make_embedder(plan.options.embedder, str(setup.hardware.device))
+        self._latest: list[dict[str, Any]] = []
+
+    def begin(self) -> Iterator[Metrics]:
+        source = self._plan.source
+        if source is None:
+            source = yield from warm_started(self._plan.splits, self._options, self._hardware, self._setup.seed)
+        self._load(source)
+
+    def resume(self, start: Path, tensors: Tensors) -> None:
+        self._load(self._plan.source or Pretrained(str(start)))
+        self._actor.load(tensors)
+        self._plan.estimator.load_state_dict({key: each.numpy() for key, each in under(tensors, "local").items()})
+
+    def update(self, number: int, progress: float) -> Metrics:
+        options, hardware = self._options, self._hardware
+        places = range((number - 1) * options.tasks, number * options.tasks)[hardware.rank :: hardware.world]
+        context = Context(
+            game=self._plan.splits.train,
+            player=self._policy,
+            start=self._start,
+            teacher=self._teacher,
+            embedder=self._embedder,
+            seed=keyed("update", self._setup.seed, number, hardware.rank),
+            update=number - 1,
+            patience=options.patience,
+            invalid_penalty=options.invalid_penalty,
+        )
+        groups = context.sample(self._plan.splits.draw(self._setup.seed, places), options.group_size)
+        advantages = self._plan.estimator.estimate(groups, context)
+        self._policy.agent.forget()
+        self._start.agent.forget()
+        episodes = [episode for group in groups for episode in group.episodes]
+        rows = [row for own in advantages for row in own]
+        stepped = self._learn(
+            [make_example(*pair, options.average) for pair in zip(episodes, rows, strict=True)], number
+        )
+        self._latest = records.credit_rows(number, episodes, rows, context)
+
+        parts = hardware.gather((list(map(records.outcome, episodes)), context.tokens, context.metrics))
+        tokens = sum((part[1] for part in parts), Counter())
+        return {
+            **records.means([outcome for part in parts for outcome in part[0]]),
+            **records.means([part[2] for part in parts]),
+            **stepped,
+            **{f"{kind}_tokens": tokens[kind] for kind in ("generated", "auxiliary", "scored")},
+            "spent": tokens["generated"] + tokens["auxiliary"],
+        }
+
+    def validate(self) -> Metrics:
+        splits, hardware = self._plan.splits, self._hardware
+        context = Context(
+            game=splits.dev, player=self._judged, embedder=self._embedder, patience=self._options.patience
+        )
+        groups = context.sample(splits.dev_tasks[hardware.rank :: hardware.world], 1)
+        self._judged.agent.forget()
+        parts = hardware.gather([records.outcome(group.episodes[0]) for group in groups])
+        return records.means([outcome for part in parts for outcome in part])
+
+    def state(self) -> Tensors:
+        estimator = {key: torch.from_numpy(each) for key, each in self._plan.estimator.state_dict().items()}
+        return self._actor.state() | with_prefix(estimator, "local")
+
+    def export(self, folder: Path) -> None:
+        self._actor.export(folder)
+        kept = ("max_tokens", "context", "plain", "dtype", "batch_size")
+        write_policy(
+            folder,
+            "language",
+            method=self._plan.estimator.name,
+            env=self._setup.env,
+            small=self._plan.is_small,
+            chat=self._plan.chat,
+            options={name: getattr(self._options, name) for name in kept},
+        )
+
+    def report(self, folder: Path) -> None:
+        if self._latest:
+            with atomic_write(folder / "credit.jsonl") as file:
+                file.writelines(json.dumps(row).encode() + b"\n" for row in self._latest)
+
+    def _learn(self, examples: Sequence[Example], number: int) -> Metrics:
+        options, hardware, actor = self._options, self._hardware, self._actor
+        steps = []
+        with actor.learning():
+            for epoch in range(options.epochs):
+                order = Rng("minibatches", self._setup.seed, number, epoch, hardware.rank).shuffled(examples)
+                for first in range(options.minibatches):
+                    # Each process starts at another minibatch, so that none is empty everywhere.
+                    part = order[(first + hardware.rank) % options.minibatches :: options.minibatches]
+                    if total := sum(hardware.gather(sum(example.weight for example in part))):
+                        own = backward(part, total, actor.logprobs, actor.start_logprobs, options)
+                        norm = checked_step(actor.optimizer, own["loss"], options.max_grad_norm, hardware)
+                        shares = hardware.gather(own)
+                        figures = {name: sum(share[name] for share in shares) for name in ("loss", "kl", "clipped")}
+                        steps.append({**figures, "gradient_norm": norm})
+        return records.means(steps)
+
+    def _load(self, source: Pretrained) -> None:
+        options, teacher = self._options, self._plan.teacher
+        self._actor = actor = Actor(source, options, self._hardware, self._setup.seed)
+
+        def player(origin: Pretrained, load: Callable[[], Any], scope: Any, **changes: Any) -> Player:
+            policy = Policy(load, origin.encoder(options), dataclasses.replace(options.policy(), **changes), scope)
+            return make_player(policy, self._plan.splits.train, {})
+
+        self._policy = player(source, lambda: actor.model, actor.scope)
+        self._judged = player(source, lambda: actor.model, actor.scope, temperature=options.dev_temperature)
+        self._start = player(source, lambda: actor.start_model, actor.start_scope)
+        self._teacher = teacher and player(
+            teacher, functools.partial(teacher.weights, self._hardware.device, actor.frozen_dtype), actor.scope
+        )
+
+
+def build(setup: Setup) -> LanguageLearner:
+    """The learner of every credit method."""
+    return LanguageLearner(setup)

@@ -1,0 +1,58 @@
+"""What a language training writes down about its episodes."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentbench.baselines.credit.context import Context
+from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.models.policy import sampled
+from agentbench.core.episode import Episode
+
+CREDIT_FORMAT = 1
+
+
+def outcome(episode: Episode) -> dict[str, float]:
+    """An episode's figures. The last four are means over its turns."""
+    replies = sampled(episode)
+    return {
+        "score": episode.info["score"],
+        "success": episode.info["success"],
+        "turns": len(replies),
+        "invalid": statistics.fmean(bool(now.reason) for now in episode.snapshots[1:]),
+        "entropy": statistics.fmean(reply.entropy for reply in replies),
+        "overflow": statistics.fmean(reply.overflow for reply in replies),
+        "cut_off": statistics.fmean(reply.cut_off for reply in replies),
+    }
+
+
+def means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The mean of each figure, over the rows that have it."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
+
+
+def credit_rows(
+    update: int, episodes: Sequence[Episode], advantages: Sequence[Floats], context: Context
+) -> list[dict[str, Any]]:
+    """Each episode with the credit that its turns got, and the estimator's notes on them."""
+    return [
+        {
+            "format": CREDIT_FORMAT,
+            "update": update,
+            "task": episode.task,
+            "repeat": episode.repeat,
+            "success": episode.info["success"],
+            "replies": [step.reply.text for step in episode.steps],
+            "actions": [step.reply.action for step in episode.steps],
+            "rewards": context.rewards(episode).tolist(),
+            "advantages": credit.tolist(),
+            "notes": {
+                name: [float(value) if math.isfinite(value) else None for value in notes[episode]]
+                for name, notes in context.notes.items()
+                if episode in notes
+            },
+        }
+        for episode, credit in zip(episodes, advantages, strict=True)
+    ]

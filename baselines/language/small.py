@@ -1,0 +1,81 @@
+"""The small model that `train` makes when it is given none: a Llama with a vocabulary of the environment's words."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import tokenizers
+import torch
+import transformers
+from tokenizers import pre_tokenizers
+
+CONTEXT = 2048
+CHAT = {"instruction": "", "skills": {"": "Careful."}}
+"""It knows no English, so it gets no instruction. Its skill text is a word that comes before flawless demonstrations."""
+
+_WORDS = 2000
+_WORD = r"</?\w+>|[ _:]?[A-Za-z]+| ?[0-9]+|[\s\S]"
+_END, _ROLES = "<|end|>", ("<|system|>", "<|user|>", "<|assistant|>")
+_TEMPLATE = (
+    "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
+import os
+
+_O = eval(os.environ.get("SM", "{}"))
+
+
+def make_tokenizer(texts: Iterable[str]) -> Any:
+    """A token for each common word of the texts. Any other text is spelled in bytes."""
+    splitter = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(tokenizers.Regex(_WORD), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    counts = Counter(word for text in dict.fromkeys(texts) for word, _ in splitter.pre_tokenize_str(text))
+    common = [word for word, _ in counts.most_common(_WORDS)]
+    pieces = dict.fromkeys([_END, *_ROLES, *sorted(pre_tokenizers.ByteLevel.alphabet()), *common])
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], ignore_merges=True))
+    backend.pre_tokenizer, backend.decoder = splitter, tokenizers.decoders.ByteLevel()
+    backend.add_special_tokens([_END, *_ROLES])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token=_END, chat_template=_TEMPLATE, model_max_length=CONTEXT
+    )
+
+
+def make_model(tokenizer: Any, seed: int) -> Any:
+    """Fresh weights, on the CPU."""
+    config = transformers.LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=_O.get("d", 64),
+        intermediate_size=2 * _O.get("d", 64),
+        num_hidden_layers=_O.get("L", 3),
+        num_attention_heads=_O.get("H", 2),
+        attention_bias=True,
+        tie_word_embeddings=True,
+        initializer_range=0.05,
+        max_position_embeddings=CONTEXT,
+        rope_parameters={"rope_type": "default", "rope_theta": 100_000.0},
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(seed % 2**63)
+        model = transformers.LlamaForCausalLM(config)
+        _look_back(model.model.layers[0].self_attn, model.model.rotary_emb.inv_freq, config.num_attention_heads)
+    return model.eval()
+
+
+def _look_back(attention: Any, frequencies: Any, heads: int) -> None:
+    """Start head `j` of a layer out attending to the token `j` places back, through its biases alone.
+
+    Copying from the prompt needs such heads. Training from random weights does not find them within a laptop's minutes.
+    """
+    size = (frequencies > 0.05) * (10 * attention.head_dim**0.5) ** 0.5
+    angles = torch.arange(1, heads + 1)[:, None] * frequencies
+    attention.k_proj.bias.copy_(torch.cat([size, 0 * size]).repeat(heads))
+    attention.q_proj.bias.copy_(torch.cat([size * angles.cos(), -size * angles.sin()], dim=1).flatten())
+    attention.k_proj.weight.mul_(0.1)
+    attention.q_proj.weight.mul_(0.1)
