@@ -26,8 +26,10 @@ class Actor:
         """That of weights which are not trained."""
         self.model = source.weights(hardware.device, self.frozen_dtype if options.lora_rank else torch.float32)
         if options.gradient_checkpointing:
+            # Renamed within transformers 5.
+            enable = getattr(self.model, "activation_checkpointing_enable", self.model.gradient_checkpointing_enable)
             try:
-                self.model.gradient_checkpointing_enable({"use_reentrant": False})
+                enable()
             except ValueError as error:
                 raise UsageError(f"{describe(error)}; set gradient_checkpointing=false") from error
         if options.lora_rank:

@@ -13,9 +13,18 @@ from agentbench.core.errors import DeadEndError
 from agentbench.core.history import Reply
 from agentbench.core.rng import Rng
 
+_FLAWLESS_SHARE = 0.125
 
-def oracle_plan(game: AnyEnv, task: str) -> list[str]:
-    """The oracle's actions, up to the end or a dead end."""
+
+def demonstrations(game: AnyEnv, tasks: Sequence[str], haste: float, rng: Rng) -> list[tuple[Episode, bool]]:
+    """An episode of each task that the oracle wins, with whether it is flawless: those come after the skill text."""
+    plans = {task: _oracle_plan(game, task) for task in dict.fromkeys(tasks)}
+    chosen = [(task, rng.random() < _FLAWLESS_SHARE) for task in tasks if plans[task]]
+    return [(_follow(game, task, plans[task], 0.0 if careful else haste, rng), careful) for task, careful in chosen]
+
+
+def _oracle_plan(game: AnyEnv, task: str) -> list[str]:
+    """The oracle's actions, or none if they do not win."""
     episode = Episode(game, task)
     while not episode.done:
         game.restore(episode.snapshots[-1])
@@ -23,10 +32,10 @@ def oracle_plan(game: AnyEnv, task: str) -> list[str]:
             episode.step(game.oracle_action())
         except DeadEndError:
             break
-    return [step.reply.action for step in episode.steps]
+    return [step.reply.action for step in episode.steps] if episode.info["success"] else []
 
 
-def demonstrate(game: AnyEnv, task: str, plan: Sequence[str], haste: float, rng: Rng) -> Episode:
+def _follow(game: AnyEnv, task: str, plan: Sequence[str], haste: float, rng: Rng) -> Episode:
     """Follow the plan whatever the environment says. If that does not win, try the last action once more."""
     assert game.chat is not None
     thought, actions = _crafting(game, plan, haste, rng) if is_crafting(game) else ("", list(plan))

@@ -64,10 +64,10 @@ class LanguageOptions(Schedule, PolicyOptions):
     dev_temperature: float = option(0.0, ge=0)
     """At which they are played."""
 
-    warm_steps: int = option(1000, ge=1)
+    warm_steps: int = option(1600, ge=1)
     """Without a model: the steps of the small model's warm start."""
     haste: float = option(0.6, ge=0, le=1)
-    """Without a model: how often the demonstrator leaves out its last step but one."""
+    """Without a model: how often the demonstrator makes each of its mistakes."""
 
     def __post_init__(self) -> None:
         if self.top_p != 1:

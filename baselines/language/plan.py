@@ -7,6 +7,7 @@ from typing import Any
 
 from agentbench.baselines.credit.estimators import make_estimator, option_names
 from agentbench.baselines.language import small
+from agentbench.baselines.language.agent import trained_with
 from agentbench.baselines.language.options import OPERATIONAL, LanguageOptions
 from agentbench.baselines.language.presets import find_preset
 from agentbench.baselines.language.splits import Splits
@@ -30,13 +31,13 @@ class Plan:
         self.is_small = model is None or bool(earlier.get("small"))
         preset = find_preset(setup.preset or ("small" if self.is_small else None), env)
         own, method, chat = _divide(setup)
-        inherited = {"plain": True} if earlier.get("options", {}).get("plain") else {}
+        decoding, earlier_chat = trained_with(Path(model), earlier, setup.env) if model and earlier else ({}, {})
+        inherited = {"plain": decoding.get("plain", False)}
         self.options = options = LanguageOptions.parse("the trainer", {**inherited, **preset.options, **own})
         self.estimator = make_estimator(setup.method, method)
         self.splits = Splits(setup.env, {**preset.env_options, **setup.env_options}, options)
 
-        base = small.CHAT if model is None else earlier["chat"] if earlier.get("env") == setup.env else {}
-        self.chat: dict[str, Any] = {**base, **chat}
+        self.chat: dict[str, Any] = {**(small.CHAT if self.is_small else {}), **earlier_chat, **chat}
         """The fields in which the chat layer differs from the environment's own."""
         for game in (self.splits.train, self.splits.dev):
             assert game.chat is not None

@@ -15,7 +15,8 @@ class Preset(NamedTuple):
 
 
 _SMALL = {
-    "updates": 60,
+    "updates": 25,
+    "validate_every": 5,
     "tasks": 8,
     "learning_rate": 3e-4,
     "max_tokens": 64,
@@ -50,7 +51,8 @@ def find_preset(name: str | None, env: str) -> Preset:
     if name not in NAMES:
         raise UsageError(f"no preset {brief(name)}; {suggest(str(name), NAMES)}")
     if name == "small":
-        return Preset(None, _SMALL, {})
+        # A few episodes that wander to TextCraft's limit of 30 turns would take most of each update's time.
+        return Preset(None, _SMALL, {"max_turns": 16} if env == "textcraft" else {})
     paper, _, size = name.partition("-")
     if env not in _PAPERS[paper]:
         raise UsageError(f"the preset {name} has no settings for {env}; its paper used {', '.join(_PAPERS[paper])}")

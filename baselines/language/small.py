@@ -11,7 +11,7 @@ from tokenizers import pre_tokenizers
 
 CONTEXT = 2048
 CHAT = {"instruction": "", "skills": {"": "Careful."}}
-"""It knows no English, so it gets no instruction. Its skill text is a word that comes before flawless demonstrations."""
+"""It knows no English, so it gets no instruction. Its skill text is the word before flawless demonstrations."""
 
 _WORDS = 2000
 _WORD = r"</?\w+>|[ _:]?[A-Za-z]+| ?[0-9]+|[\s\S]"
@@ -20,9 +20,6 @@ _TEMPLATE = (
     "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
-import os
-
-_O = eval(os.environ.get("SM", "{}"))
 
 
 def make_tokenizer(texts: Iterable[str]) -> Any:
@@ -49,10 +46,10 @@ def make_model(tokenizer: Any, seed: int) -> Any:
     """Fresh weights, on the CPU."""
     config = transformers.LlamaConfig(
         vocab_size=len(tokenizer),
-        hidden_size=_O.get("d", 64),
-        intermediate_size=2 * _O.get("d", 64),
-        num_hidden_layers=_O.get("L", 3),
-        num_attention_heads=_O.get("H", 2),
+        hidden_size=96,
+        intermediate_size=192,
+        num_hidden_layers=3,
+        num_attention_heads=3,
         attention_bias=True,
         tie_word_embeddings=True,
         initializer_range=0.05,

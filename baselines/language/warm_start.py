@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from agentbench.baselines.language import small
-from agentbench.baselines.language.demonstrator import demonstrate, oracle_plan
+from agentbench.baselines.language.demonstrator import demonstrations
 from agentbench.baselines.language.lessons import Lessons
 from agentbench.baselines.language.muon import Muon
 from agentbench.baselines.language.options import LanguageOptions
@@ -19,12 +19,10 @@ from agentbench.baselines.models.pretrained import Pretrained, make_encoder, qui
 from agentbench.baselines.models.scoring import reply_logprobs
 from agentbench.baselines.training.hardware import Hardware
 from agentbench.baselines.training.learner import Metrics
-from agentbench.core.episode import Episode
+from agentbench.core.errors import UsageError
 from agentbench.core.rng import Rng
 
 _DEMONSTRATIONS = 3000
-_FLAWLESS_SHARE = 0.125
-_LONGEST_PLAN = 16
 _RATE = 1e-2
 _DRILL_FIRST, _DRILL_LATER = 0.15, 0.1
 """The share of the steps that are drills at first, and that of the later ones."""
@@ -37,7 +35,9 @@ def warm_started(
     """Yield figures on the way, and return the model."""
     rng, chat = Rng("warm start", seed), splits.train.chat
     assert chat is not None
-    shown = _demonstrations(splits, options, seed, rng)
+    tasks = splits.draw(seed, range(min(_DEMONSTRATIONS, 8 * options.warm_steps)))
+    if not (shown := demonstrations(splits.train, tasks, options.haste, rng)):
+        raise UsageError("the oracle wins no training task, so the small model has nothing to clone; raise max_turns")
     yield {"demonstration_success": statistics.fmean(episode.info["success"] for episode, _ in shown)}
     texts = [message["content"] for episode, _ in shown for message in episode.messages(skill=True)]
     tokenizer = small.make_tokenizer(texts)
@@ -56,28 +56,15 @@ def warm_started(
     return source
 
 
-def _demonstrations(splits: Splits, options: LanguageOptions, seed: int, rng: Rng) -> list[tuple[Episode, bool]]:
-    """Episodes, each with whether it is one of the flawless, which come after the skill text."""
-    game = splits.train
-    tasks = splits.draw(seed, range(min(_DEMONSTRATIONS, 8 * options.warm_steps)))
-    plans = {task: oracle_plan(game, task) for task in dict.fromkeys(tasks)}
-    tasks = [task for task in tasks if 0 < len(plans[task]) <= _LONGEST_PLAN] or tasks
-    flawless = [rng.random() < _FLAWLESS_SHARE for _ in tasks]
-    return [
-        (demonstrate(game, task, plans[task], 0.0 if careful else options.haste, rng), careful)
-        for task, careful in zip(tasks, flawless, strict=True)
-    ]
-
-
 def _clone(model: Any, lessons: Lessons, steps: int, rng: Rng) -> Iterator[Metrics]:
     inner = {name: weight for name, weight in model.named_parameters() if weight.ndim == 2 and "layers" in name}
     muon = Muon(inner.values())
     others = [weight for name, weight in model.named_parameters() if name not in inner]
     adam = torch.optim.Adam(others, betas=(0.9, 0.98), fused=True)
-    demonstrations, drills, losses = lessons.demonstrations(), lessons.drills(), []
+    shown, drills, losses = lessons.demonstrations(), lessons.drills(), []
     for step in range(1, steps + 1):
         drilling = lessons.has_drills and (step <= _DRILL_FIRST * steps or rng.random() < _DRILL_LATER)
-        loss = -reply_logprobs(model, next(drills if drilling else demonstrations)).mean()
+        loss = -reply_logprobs(model, next(drills if drilling else shown)).mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         rate = adam.param_groups[0]["lr"] = _RATE * min(step / 30, 1, (steps - step + 1) / (0.4 * steps))

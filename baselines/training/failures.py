@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from agentbench.baselines.models.prompts import ContextOverflowError
 from agentbench.baselines.training.stored import RESUME_FILE
 from agentbench.core.errors import AgentBenchError, describe
 
@@ -21,11 +22,14 @@ class NotFiniteError(TrainingError):
 
 @contextlib.contextmanager
 def explained(folder: Path | None = None, memory_cure: str | None = None) -> Iterator[None]:
-    """Turn a lack of memory, or a number that is not finite, into a line with the cure and the checkpoint's fate."""
+    """Turn a lack of memory or context, or a number that is not finite, into the cure and the checkpoint's fate."""
     try:
         yield
-    except NotFiniteError as error:
-        raise TrainingError(f"{error}; lower the learning rate, in a new folder. {_fate(folder)}") from error
+    except (NotFiniteError, FloatingPointError) as error:
+        cause = str(error).partition(";")[0]
+        raise TrainingError(f"{cause}; lower the learning rate, in a new folder. {_fate(folder)}") from error
+    except ContextOverflowError as error:
+        raise TrainingError(f"{error}. {_fate(folder)}") from error
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, AgentBenchError) or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
             raise

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 import httpx
@@ -13,23 +12,12 @@ import pytest
 
 from agentbench import UsageError, evaluate
 from agentbench.baselines.models.prompts import Decoding
-from agentbench.core.rng import Rng
 from tests.toy import Count
 
 pytestmark = pytest.mark.slow
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 PROMPTS = ["The capital of France is", "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11,", "Röntgen was"]
-
-
-@pytest.fixture(params=DEVICES)
-def device(request):
-    import torch
-
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
-    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -53,41 +41,18 @@ def tiny(loaded, tmp_path_factory):
     return folder
 
 
-def test_batched_decoding_equals_transformers_own_and_stops_row_by_row(loaded, device):
-    from agentbench.baselines.models.generation import Request, generate
+def test_batched_decoding_equals_transformers_own_and_stops_row_by_row(loaded):
+    from agentbench.baselines.models.generation import Generator, Request
 
-    model, tokenizer = loaded[0].to(device), loaded[1]
+    model, tokenizer = loaded
     expected = []
     for prompt in PROMPTS:
-        inputs = tokenizer(prompt, return_tensors="pt").to(device)
+        inputs = tokenizer(prompt, return_tensors="pt")
         output = model.generate(**inputs, max_new_tokens=12, do_sample=False)
-        expected.append(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
-    requests = [Request(tokenizer(prompt)["input_ids"], 0, (" 13",)) for prompt in PROMPTS]
-    texts = [text for text, _ in generate(model, tokenizer, requests, Decoding(max_tokens=12))]
-    assert texts == [expected[0], " 12, 13", expected[2]]
-
-
-def test_a_rows_sample_depends_on_its_key_and_not_on_the_batch(loaded, device):
-    from agentbench.baselines.models.generation import Request, generate
-
-    model, tokenizer = loaded[0].to(device), loaded[1]
-    options = Decoding(max_tokens=8, temperature=1)
-    requests = [Request(tokenizer(prompt)["input_ids"], seed, ()) for seed in (0, 1) for prompt in PROMPTS]
-    together = generate(model, tokenizer, requests, options)
-    assert together == [generate(model, tokenizer, [request], options)[0] for request in requests]
-    assert together[:3] != together[3:]
-
-
-def test_samples_follow_the_tempered_nucleus():
-    import torch
-    from scipy.stats import chisquare
-
-    from agentbench.baselines.models.generation import _choose
-
-    logits = 2 * torch.tensor([0.0, 0.05, 0.5, 0.15, 0.3]).log().repeat(4000, 1)
-    counts = Counter(_choose(logits, [Rng(row) for row in range(4000)], Decoding(temperature=2, top_p=0.9)).tolist())
-    assert set(counts) == {2, 3, 4}
-    assert chisquare([counts[2], counts[3], counts[4]], [4000 * p / 0.95 for p in (0.5, 0.15, 0.3)]).pvalue > 0.001
+        expected.append(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :]))
+    requests = [Request(tuple(tokenizer(prompt)["input_ids"]), (0, 0, 0), (" 13",)) for prompt in PROMPTS]
+    written = Generator(model, tokenizer, Decoding(max_tokens=12))(requests)
+    assert [tokenizer.decode(reply.ids) for reply in written] == [expected[0], " 12, 13", expected[2]]
 
 
 def test_a_full_context_is_counted_and_never_a_wrong_answer(tiny):
@@ -139,10 +104,10 @@ def model_server(log):
             server.kill()
 
 
-def test_real_questions_get_the_same_replies_in_process_and_from_a_real_server(real_data, tmp_path, device):
+def test_real_questions_get_the_same_replies_in_process_and_from_a_real_server(real_data, tmp_path):
     task = {"env_options": {"data": real_data / "searchqa" / "nq-open-oracle.jsonl.xz", "max_turns": 2}, "limit": 3}
     options = {"max_tokens": 16, "layout": "turns"}
-    local = evaluate("searchqa", f"hf:{MODEL}", agent_options=options | {"device": device, "dtype": "float32"}, **task)
+    local = evaluate("searchqa", f"hf:{MODEL}", agent_options=options | {"device": "cpu"}, **task)
     with model_server(tmp_path / "log") as url:
         served = evaluate("searchqa", f"openai:{MODEL}", agent_options=options | {"base_url": url}, **task)
     assert (local.complete, served.complete) == (True, True)

@@ -1,7 +1,5 @@
 import json
 import math
-import os
-import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,13 +10,13 @@ import agentbench
 from agentbench import AgentBenchError, DataError, Training, UsageError
 from agentbench.baselines.training.policies import read_policy
 from agentbench.cli import main
+from tests.baselines.processes import ONE_THREAD, in_two_processes
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
 
 PLACES = (".", "start", "last")
 SCENARIO = [sys.executable, "-m", "tests.baselines.training.scenarios"]
-ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
 
 
 def exported_update(folder):
@@ -227,24 +225,9 @@ def test_a_damaged_or_lost_checkpoint_costs_no_policy(train):
 
 
 def test_two_processes_with_uneven_work_agree_fail_and_resume_together(train, tmp_path):
-    import torch
     from safetensors.torch import load_file
 
-    # As under torchrun, the launcher holds the store. This one listens on the loopback address only.
-    listener = socket.create_server(("127.0.0.1", 0))
-    port = listener.getsockname()[1]
-    store = torch.distributed.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
-    shared = ONE_THREAD | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "WORLD_SIZE": "2"}
-    shared |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    processes = [
-        subprocess.Popen([*SCENARIO, "together", tmp_path], cwd=ROOT, env=shared | {"RANK": rank, "LOCAL_RANK": rank})
-        for rank in "01"
-    ]
-    try:
-        assert [process.wait(120) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
+    in_two_processes([*SCENARIO, "together", tmp_path])
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01")
     assert first == second
     assert first["gradients"] == [[4, 4], [10, 10, 10], None]
@@ -266,8 +249,6 @@ def test_two_processes_with_uneven_work_agree_fail_and_resume_together(train, tm
 def test_a_training_moves_from_the_cpu_to_a_card(train):
     import torch
 
-    if not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
     before = train().summary
     after = train(device="cuda", tokens=120).summary
     assert (after.hardware.name, after.update) == (torch.cuda.get_device_name(), 12)

@@ -1,0 +1,244 @@
+import json
+import math
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import agentbench
+from agentbench import AgentBenchError, DataError, Training, UsageError
+from agentbench.baselines.credit.estimators import METHODS
+from agentbench.cli import main
+from tests.baselines.language.estimators import QUICK
+from tests.baselines.processes import ONE_THREAD, in_two_processes
+from tests.baselines.tiny import save_tiny
+from tests.conftest import ROOT
+
+pytestmark = pytest.mark.slow
+
+REMEMBERING = "tests.baselines.language.estimators:Remembering"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def weights(folder):
+    import torch
+    from safetensors.torch import load_file
+
+    (file,) = folder.glob("*model.safetensors")
+    return torch.cat([tensor.flatten() for _, tensor in sorted(load_file(file).items())])
+
+
+def distance(first, second):
+    return float((weights(first) - weights(second)).abs().mean())
+
+
+def command(tiny, out, **options):
+    pairs = [part for name, value in (QUICK | options).items() for part in ("--opt", f"{name}={value}")]
+    flags = ["--model", str(tiny), "--device", "cpu", "--set", "max_turns=3", "--out", str(out)]
+    return [sys.executable, "-m", "agentbench", "train", REMEMBERING, "textcraft", *flags, *pairs]
+
+
+@pytest.fixture(scope="module", params=["textcraft", "searchqa", "alfworld", "webshop"])
+def barely_started(request, tmp_path_factory):
+    options = {"warm_steps": 3, "updates": 1, "tasks": 1, "group_size": 2, "dev_tasks": 1, "max_tokens": 4}
+    training = agentbench.train("grpo", request.param, options=options, device="cpu", out=tmp_path_factory.mktemp("a"))
+    return request.param, training.path / "start"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_updates_on_every_environment(train, barely_started, method, device):
+    env, start = barely_started
+    training = train(method=method, env=env, model=start, device=device, invalid_penalty=0.1, patience=None)
+    rows = training.rows("train")
+    assert [row["update"] for row in rows] == [1, 2]
+    assert all(math.isfinite(row["loss"]) and row["generated_tokens"] >= 6 for row in rows)
+    assert training.summary.spent == sum(row["generated_tokens"] + row["auxiliary_tokens"] for row in rows)
+    assert all(row["auxiliary_tokens"] for row in rows) == (method in ("twice", "vineppo"))
+
+
+@pytest.mark.parametrize("method", ["hpo", "agentopsd", "twice"])
+def test_the_named_methods_update_a_real_model(method, tmp_path):
+    options = {"updates": 1, "tasks": 1, "group_size": 2, "dev_tasks": 1, "max_tokens": 5, "lora_rank": 2}
+    options |= {"instruction": "Reply with the word inventory or with the word get.", "invalid_penalty": 0.1}
+    arguments = {"env_options": {"max_turns": 2, "depth": 1}, "model": SMOL, "device": "cpu", "out": tmp_path}
+    (row,) = agentbench.train(method, "textcraft", options=options, **arguments).rows("train")
+    assert math.isfinite(row["loss"])
+    assert (row["clipped"], row["kl"]) == (0, pytest.approx(0, abs=1e-6))
+    assert row["generated_tokens"] >= 4
+
+
+@pytest.mark.parametrize("options", [{}, {"lora_rank": 16, "gradient_checkpointing": True, "epochs": 2}])
+def test_training_follows_the_advantages_and_its_folder_loads(train, options, device):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    training = train(updates=12, group_size=6, device=device, **options)
+    rows = training.rows("train")
+    assert rows[0]["kl"] < rows[-1]["kl"]
+
+    def letters(folder):
+        arguments = {"env_options": {"max_turns": 2}, "agent_options": {"temperature": 1, "device": device}}
+        run = agentbench.evaluate("textcraft", folder, limit=20, **arguments)
+        assert run.configuration.environments["agentbench/TextCraft-v0"].chat["instruction"] == ""
+        return sum(sum(map(str.isalpha, ascii(reply))) for record in run.episodes() for reply in record.replies)
+
+    assert letters(training.path / "last") > 1.15 * letters(training.path / "start")
+    first, last = (AutoModelForCausalLM.from_pretrained(training.path / place) for place in ("start", "."))
+    ids = torch.tensor([[5, 6, 7]])
+    assert not torch.allclose(first(ids).logits, last(ids).logits, atol=1e-2)
+    credit = [json.loads(line) for line in (training.path / "credit.jsonl").read_text().splitlines()]
+    assert [(row["update"], len(row["advantages"])) for row in credit] == [(12, 3)] * 12
+
+
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_memory_options_change_no_result(train, tmp_path, lora_rank):
+    import torch
+
+    train("plain", lora_rank=lora_rank)
+    recomputed = []
+    with pytest.MonkeyPatch.context() as patch:
+        original = torch.utils.checkpoint._CheckpointFrame.check_recomputed_tensors_match
+        patch.setattr(
+            "torch.utils.checkpoint._CheckpointFrame.check_recomputed_tensors_match",
+            lambda *given: (recomputed.append(1), original(*given)),
+        )
+        train("lean", lora_rank=lora_rank, gradient_checkpointing=True, micro_batch_tokens=1, batch_size=1)
+    assert recomputed
+    moved = distance(tmp_path / "plain/start", tmp_path / "plain/last")
+    assert distance(tmp_path / "plain/last", tmp_path / "lean/last") < 0.01 * moved
+
+
+def test_a_killed_training_resumes_to_the_same_weights(tiny, tmp_path):
+    import torch
+
+    killed = subprocess.run(command(tiny, tmp_path / "a", updates=4), cwd=ROOT, env=ONE_THREAD | {"KILL_AT": "2"})
+    assert (killed.returncode, Training.open(tmp_path / "a").summary.update) == (-signal.SIGKILL, 2)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        assert [main(command(tiny, tmp_path / name, updates=4)[3:]) for name in "ab"] == [0, 0]
+    finally:
+        torch.set_num_threads(threads)
+    assert distance(tmp_path / "a/last", tmp_path / "b/last") == 0 < distance(tmp_path / "a/last", tmp_path / "a/start")
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("ppo", {"model": None, "warm_steps": 3, "invalid_penalty": 0.1}), (REMEMBERING, {"lora_rank": 2})],
+)
+def test_a_longer_budget_goes_on_as_if_unbroken(train, tmp_path, method, options, device):
+    for name, updates in (("a", 2), ("a", 4), ("b", 4)):
+        train(name, method, updates=updates, device=device, dtype="float32", **options)
+    moved = distance(tmp_path / "a/last", tmp_path / "a/start")
+    assert moved > 0
+    assert distance(tmp_path / "a/last", tmp_path / "b/last") <= (0 if device == "cpu" else 0.05 * moved)
+
+
+def test_two_processes_share_the_tasks(tiny, tmp_path):
+    in_two_processes(command(tiny, tmp_path, tasks=3, minibatches=4, dev_tasks=1))
+    training = Training.open(tmp_path)
+    assert (training.summary.hardware.processes, training.summary.update) == (2, 2)
+    assert all(9 * 3 * 4 < row["generated_tokens"] <= 9 * 3 * 6 for row in training.rows("train"))
+    assert distance(tmp_path / "start", tmp_path / "last") > 0
+
+
+def test_a_separate_teacher_scores_for_agentopsd(train, tmp_path):
+    def evidence(group, context):
+        seen.append(context.rescore(group.episodes, skill=True)[0][0])
+        return [[0.0] * length for length in group.lengths]
+
+    evidence.needs_skill, seen = True, []
+    train("self", evidence, updates=1, tasks=1)
+    train("other", evidence, updates=1, tasks=1, teacher=str(save_tiny(tmp_path / "teacher", seed=1)))
+    assert len(seen) == 2
+    assert abs(seen[0] - seen[1]) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("nan", r"the loss is nan; lower the learning rate.*is whole"),
+        ("logits", r"NaN logits; lower the learning rate.*is whole"),
+        ("memory", r"out of memory .*lower micro_batch_tokens.*is whole"),
+        ("context", r"take \d+ tokens, which with max_tokens=6 do not fit the context of 2048.*is whole"),
+    ],
+)
+def test_a_breakdown_is_explained_and_leaves_the_checkpoint_whole(train, tmp_path, fault, message, device):
+    import torch
+
+    train(device=device)
+    before = {path: path.read_bytes() for path in (tmp_path / "run").rglob("*.safetensors")}
+    faults = {
+        "nan": ("language.actor.Actor.start_logprobs", lambda actor, traces: actor.logprobs(traces) * math.nan),
+        "logits": ("models.generation.tempered", lambda logits, _: logits * math.nan),
+        "memory": ("language.actor.Actor.logprobs", lambda *_: torch.empty(2**50, device=device)),
+        "context": ("models.encoding.Encoder.encode", lambda *_, **__: (5,) * 3000),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(f"agentbench.baselines.{faults[fault][0]}", faults[fault][1])
+        with pytest.raises(AgentBenchError, match=message):
+            train(updates=3, device=device)
+    assert before == {path: path.read_bytes() for path in before}
+    assert train(updates=3, device=device, micro_batch_tokens=100).summary.update == 3
+
+
+def test_a_model_without_a_chat_template_is_named_and_can_go_plain(train, tmp_path):
+    (save_tiny(tmp_path / "base") / "chat_template.jinja").unlink()
+    with pytest.raises(UsageError, match="has no chat template; take its instruction-tuned version, or set plain=true"):
+        train(model=tmp_path / "base")
+    assert not (tmp_path / "run").exists()
+    training = train(model=tmp_path / "base", plain=True)
+    assert agentbench.evaluate("textcraft", training.path, limit=1, env_options={"max_turns": 1}).complete
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"dev_split": "Test"}, "never chosen on test"),
+        ({"temperature": 0}, "temperature=0"),
+        ({"learning_rat": 1}, "did you mean 'learning_rate'"),
+        ({"warm_steps": 5}, "an option of the small model's warm start"),
+        ({"model": None, "lora_rank": 2}, "LoRA adapts a whole pretrained model"),
+        ({"preset": "hpo-3b", "env": "webshop"}, "its paper used searchqa, textcraft"),
+        ({"preset": "hpo-3"}, "did you mean 'hpo-3b'"),
+        ({"max_tokens": 2048}, "fills the context"),
+        ({"minibatches": 7}, "6 episodes do not make 7 minibatches"),
+    ],
+)
+def test_mistakes_are_named_before_any_work(train, tmp_path, arguments, message):
+    with pytest.raises(UsageError, match=message):
+        train(**arguments)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_damaged_policy_file_is_named(train):
+    path = train(updates=1).path / "policy.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "chat": {"code": "x"}}))
+    with pytest.raises(DataError, match="is damaged"):
+        agentbench.evaluate("textcraft", path.parent)
+
+
+def test_every_preset_is_valid_for_the_environments_of_its_paper():
+    from agentbench.baselines.language import presets
+    from agentbench.baselines.language.options import LanguageOptions
+    from agentbench.core.registry import env_class
+
+    for paper, envs in presets._PAPERS.items():
+        for env in envs:
+            preset = presets.find_preset(f"{paper}-7b", env)
+            assert LanguageOptions.parse(paper, preset.options).learning_rate == 1e-6
+            assert env_class(env).Options.parse(env, preset.env_options).max_turns == preset.env_options["max_turns"]
+
+
+def test_data_without_splits_holds_tasks_out(tmp_path):
+    from agentbench.baselines.language.options import LanguageOptions
+    from agentbench.baselines.language.splits import Splits
+
+    rows = [{"id": f"q{n}", "question": f"What is {n}?", "golden_answers": [str(n)]} for n in range(10)]
+    (tmp_path / "q.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "c.jsonl").write_text('{"id": "0", "title": "Numbers", "text": "One and two."}\n')
+    splits = Splits("searchqa", {"data": tmp_path / "q.jsonl", "corpus": tmp_path / "c.jsonl"}, LanguageOptions())
+    trained = splits.draw(0, range(16))
+    assert len(splits.dev_tasks) == 2
+    assert sorted(trained) == sorted(2 * [task for task in splits.train.task_ids if task not in splits.dev_tasks])

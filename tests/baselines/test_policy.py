@@ -1,0 +1,183 @@
+"""Sampling and scoring, on random models."""
+
+import contextlib
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from agentbench import Episode
+from agentbench.baselines.credit import keyed_gumbel
+from agentbench.baselines.models.prompts import ContextOverflowError, Decoding
+from agentbench.evaluation.agents import make_player
+from agentbench.evaluation.rollout import rollout
+from tests.baselines.tiny import ARCHITECTURES, tiny_model
+from tests.toy import Count
+
+pytestmark = pytest.mark.slow
+
+
+def make_policy(model, tokenizer, context=1024, **options):
+    from agentbench.baselines.models.policy import Policy, PolicyOptions
+    from agentbench.baselines.models.pretrained import make_encoder
+
+    chosen = PolicyOptions(**{"temperature": 0.8, "max_tokens": 9, "batch_size": 16, **options})
+    return Policy(lambda: model, make_encoder(tokenizer, context, chosen), chosen)
+
+
+def play(policy, layout="turns", turns=4, episodes=None):
+    game = Count(max_turns=turns)
+    # Stop strings that random text meets, so that replies have all lengths.
+    game.chat = game.chat.replace(layout=layout, stop=("1!\n", "a", "e"))
+    episodes = episodes or [Episode(game, task, repeat) for task in game.task_ids[:2] for repeat in range(4)]
+    rollout(make_player(policy, game, {}), episodes, seed=3)
+    assert not any(episode.failure for episode in episodes)
+    return episodes
+
+
+def ids_of(episodes):
+    return [[step.reply.ids for step in episode.steps] for episode in episodes]
+
+
+def by_hand(model, prompt, reply, temperature):
+    """A reply's log-probabilities from one plain pass."""
+    import torch
+
+    with torch.no_grad():
+        logits = model(torch.tensor([prompt + reply], device=model.device)).logits[0, len(prompt) - 1 : -1]
+    return (logits / temperature).log_softmax(-1)[range(len(reply)), reply].cpu().numpy()
+
+
+@contextlib.contextmanager
+def counting_tokens(model):
+    read = []
+    with model.get_input_embeddings().register_forward_pre_hook(lambda _, given: read.append(given[0].numel())):
+        yield read
+
+
+def test_noise_on_a_device_equals_numpys(device):
+    import torch
+
+    from agentbench.baselines.models.noise import gumbel_on, philox_gumbel
+
+    keys = [(1, 2, 3, 0, 0), (1, 2, 3, 0, 1), (2**64 - 1, 2**63 + 5, 49, 7, 511)]
+    expected = keyed_gumbel(keys, 1001)
+    np.testing.assert_allclose(philox_gumbel(torch.device(device), keys, 1001).cpu(), expected, rtol=0, atol=1e-12)
+    noise = gumbel_on(torch.device(device), keys, 4)
+    assert noise.device.type == device
+    np.testing.assert_allclose(noise[0].cpu(), [-1.0144, 1.0613, -0.2482, 0.4723], atol=1e-4)
+
+
+def test_samples_follow_the_tempered_nucleus(device):
+    import torch
+    from scipy.stats import chisquare
+
+    from agentbench.baselines.models.generation import choose
+
+    logits = 2 * torch.tensor([[0.0, 0.05, 0.5, 0.15, 0.3]], device=device).log()
+    keys = [(0, 0, 0, place % 7, place // 7) for place in range(4000)]
+    counts = Counter(token for token, _, _ in choose(logits, [0] * 4000, keys, Decoding(temperature=2, top_p=0.9)))
+    assert set(counts) == {2, 3, 4}
+    assert chisquare([counts[2], counts[3], counts[4]], [4000 * p / 0.95 for p in (0.5, 0.15, 0.3)]).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    ("kind", "layout"), [*((kind, "turns") for kind in ARCHITECTURES), ("llama", "continue"), ("llama", "rebuild")]
+)
+def test_sampling_through_the_cache_and_scoring_equal_plain_passes(kind, layout, device):
+    model, tokenizer = tiny_model(kind)
+    policy = make_policy(model.to(device), tokenizer)
+    episodes = play(policy, layout)
+    totals, _ = policy.rescore(episodes)
+    assert len({len(ids) for own in ids_of(episodes) for ids in own}) > 2
+    for episode, own in zip(episodes, totals, strict=True):
+        for step, total in zip(episode.steps, own, strict=True):
+            expected = by_hand(model, step.reply.prompt.ids, step.reply.ids, 0.8)
+            np.testing.assert_allclose(step.reply.logprobs, expected, atol=1e-3)
+            assert total == pytest.approx(expected.sum(), abs=3e-3)
+
+
+def test_an_episode_depends_on_its_key_and_not_on_the_batch(device):
+    model, tokenizer = tiny_model()
+    together = play(make_policy(model.to(device), tokenizer))
+    assert ids_of(together) == ids_of(play(make_policy(model, tokenizer, batch_size=1)))
+    assert len({tuple(own) for own in ids_of(together)}) == len(together)
+    replayed = play(make_policy(model, tokenizer), episodes=[episode.branch(2) for episode in together])
+    assert ids_of(replayed) == ids_of(together)
+
+
+def test_noise_falls_back_in_step_at_the_next_line():
+    import torch
+
+    from agentbench.baselines.models.generation import Generator, Request
+
+    model, tokenizer = tiny_model()
+    with torch.no_grad():
+        model.lm_head.weight.zero_()
+    request = Request((5,), (7, 8, 2), ())
+    (written,) = Generator(model, tokenizer, Decoding(temperature=1, max_tokens=60))([request])
+    line = position = 0
+    for token in written.ids:
+        assert token == keyed_gumbel([(7, 8, 2, line, position)], len(tokenizer)).argmax()
+        line, position = (line + 1, 0) if "\n" in tokenizer.decode([token]) else (line, position + 1)
+    assert line > 1
+
+
+def test_sampled_ids_are_kept_and_read_once():
+    from agentbench.baselines.models.scoring import pack
+
+    model, tokenizer = tiny_model()
+    with counting_tokens(model) as read:
+        episodes = play(make_policy(model, tokenizer, batch_size=1), turns=6)
+    replies = [step.reply for episode in episodes for step in episode.steps]
+    assert any(tuple(tokenizer(reply.text)["input_ids"]) != reply.ids for reply in replies if not reply.ended)
+    whole = [episode for episode in episodes if not any(step.reply.ended for step in episode.steps)]
+    assert whole
+    for episode in whole:
+        (trace,) = pack((step.reply.prompt.ids, step.reply.ids) for step in episode.steps)
+        assert [trace.ids[span.start : span.stop] for span in trace.spans] == ids_of([episode])[0]
+    last = [episode.steps[-1].reply for episode in episodes]
+    written = sum(len(reply.ids) - 1 for reply in replies)
+    assert sum(read) == sum(len(reply.prompt.ids) for reply in last) + written
+
+
+def test_the_teacher_scores_the_same_ids_and_never_loses_the_skill_text():
+    model, tokenizer = tiny_model()
+    policy = make_policy(model, tokenizer, context=90)
+    episodes = play(policy, turns=6)
+    assert any(step.reply.overflow for step in episodes[0].steps)
+    advice = tuple(tokenizer("<|user|>Go up.")["input_ids"])
+    traces = policy._traces(episodes[0], skill=True)
+    assert all(trace.ids[: len(advice)] == advice and len(trace.ids) <= 90 for trace in traces)
+    assert [trace.ids[span.start : span.stop] for trace in traces for span in trace.spans] == ids_of(episodes)[0]
+    first = by_hand(model, traces[0].ids[: traces[0].spans[0].start], episodes[0].steps[0].reply.ids, 0.8)
+    assert policy.rescore(episodes, skill=True)[0][0][0] == pytest.approx(first.sum(), abs=1e-3)
+
+    episodes[0].game.chat = episodes[0].game.chat.replace(skills={"": "long " * 90})
+    with pytest.raises(ContextOverflowError, match="the skill text, the task 't0' and its latest turn take"):
+        policy.rescore(episodes, skill=True)
+
+
+def test_features_are_the_hidden_state_before_each_reply():
+    import torch
+
+    model, tokenizer = tiny_model()
+    policy = make_policy(model, tokenizer, micro_batch_tokens=200)
+    episodes = play(policy)
+    for episode, rows in zip(episodes, policy.features(episodes)[0], strict=True):
+        for step, row in zip(episode.steps, rows, strict=True):
+            expected = model.model(torch.tensor([step.reply.prompt.ids])).last_hidden_state[0, -1]
+            np.testing.assert_allclose(row, expected.detach(), atol=1e-4)
+
+
+def test_a_batch_too_large_for_the_card_is_halved():
+    import torch
+
+    def refuse(_, given):
+        if len(given[0]) > 2:
+            raise torch.OutOfMemoryError
+
+    model, tokenizer = tiny_model()
+    expected = ids_of(play(make_policy(model, tokenizer)))
+    model.get_input_embeddings().register_forward_pre_hook(refuse)
+    assert ids_of(play(make_policy(model, tokenizer))) == expected
