@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-slow lint format bench
+.PHONY: demo test test-slow lint format bench gpu
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,12 @@ format: $(VENV)/.lint
 bench: $(VENV)/.bench
 	$(PYTEST) -q tests/benchmarks --benchmark-columns=median,iqr,rounds
 
+# Tests, times, trains and scores every reference agent on a CUDA device. The pinned torch must be a CUDA build.
+gpu: $(VENV)/.train
+	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA device")'
+	$(PYTEST) -q -m gpu
+	$(BIN)/python examples/language_table.py --device cuda --jobs 7 --out runs/gpu/language
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agentbench needs Python 3.11 or later: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
@@ -43,6 +49,10 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: setup.cfg constraints.txt | $(BIN)/pyth
 
 $(VENV)/.bench: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[test,textworld]"
+	@touch $@
+
+$(VENV)/.train: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[test,train]"
 	@touch $@
 
 # The slow tests also start a real model server.

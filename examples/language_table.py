@@ -42,10 +42,10 @@ def run(method: str, seed: int, flags: argparse.Namespace) -> dict[str, float]:
 
 
 def demonstrator_success() -> tuple[float, float]:
-    """On the test tasks: in haste, and together with the flawless demonstrations."""
+    """On the test tasks: in haste, and together with the careful demonstrations."""
     game = gymnasium.make("agentbench/TextCraft-v0", split="test").unwrapped
     shown = demonstrations(game, list(game.task_ids) * 50, 0.6, Rng("table"))
-    hasty = statistics.fmean(episode.info["success"] for episode, flawless in shown if not flawless)
+    hasty = statistics.fmean(episode.info["success"] for episode, careful in shown if not careful)
     return hasty, statistics.fmean(episode.info["success"] for episode, _ in shown)
 
 

@@ -13,13 +13,13 @@ from agentbench.core.errors import DeadEndError
 from agentbench.core.history import Reply
 from agentbench.core.rng import Rng
 
-_FLAWLESS_SHARE = 0.125
+_CAREFUL_SHARE = 0.125
 
 
 def demonstrations(game: AnyEnv, tasks: Sequence[str], haste: float, rng: Rng) -> list[tuple[Episode, bool]]:
-    """An episode of each task that the oracle wins, with whether it is flawless: those come after the skill text."""
+    """An episode of each task that the oracle wins, with whether it is careful: those come after the skill text."""
     plans = {task: _oracle_plan(game, task) for task in dict.fromkeys(tasks)}
-    chosen = [(task, rng.random() < _FLAWLESS_SHARE) for task in tasks if plans[task]]
+    chosen = [(task, rng.random() < _CAREFUL_SHARE) for task in tasks if plans[task]]
     return [(_follow(game, task, plans[task], 0.0 if careful else haste, rng), careful) for task, careful in chosen]
 
 

@@ -152,9 +152,10 @@ class LanguageLearner:
         self._policy = player(source, lambda: actor.model, actor.scope)
         self._judged = player(source, lambda: actor.model, actor.scope, temperature=options.dev_temperature)
         self._start = player(source, lambda: actor.start_model, actor.start_scope)
-        self._teacher = teacher and player(
-            teacher, functools.partial(teacher.weights, self._hardware.device, actor.frozen_dtype), actor.scope
-        )
+        self._teacher: Player | None = None
+        if teacher:
+            load = functools.partial(teacher.weights, self._hardware.device, actor.frozen_dtype)
+            self._teacher = player(teacher, load, actor.scope)
 
 
 def build(setup: Setup) -> LanguageLearner:

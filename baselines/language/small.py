@@ -11,7 +11,7 @@ from tokenizers import pre_tokenizers
 
 CONTEXT = 2048
 CHAT = {"instruction": "", "skills": {"": "Careful."}}
-"""It knows no English, so it gets no instruction. Its skill text is the word before flawless demonstrations."""
+"""It knows no English, so it gets no instruction. Its skill text is the word before careful demonstrations."""
 
 _WORDS = 2000
 _WORD = r"</?\w+>|[ _:]?[A-Za-z]+| ?[0-9]+|[\s\S]"
