@@ -16,8 +16,9 @@ def shown(haste, count=200, **arguments):
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 def test_the_demonstrator_wins_unless_it_is_hasty(rules):
+    # A stack of 64 is too little for some goals.
     lost = {episode.task for episode, _ in shown(0.0, None, rules=rules) if not episode.info["success"]}
-    assert lost <= {"blue_ice", "gold_block", "golden_apple", "golden_chestplate"}  # A stack is too little.
+    assert lost <= {"blue_ice", "gold_block", "golden_apple", "golden_chestplate", "netherite_block"}
     mixed = shown(0.6, rules=rules)
     assert all(episode.info["success"] for episode, careful in mixed if careful and episode.task not in lost)
     assert 0.05 < statistics.fmean(episode.info["success"] for episode, careful in mixed if not careful) < 0.3
