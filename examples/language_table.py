@@ -1,6 +1,6 @@
 """Train the small model by each credit method on equal tokens, and print held-out success as a Markdown table.
 
-Methods of one seed share a warm start. The same command resumes.
+Methods of one seed share a warm start. Its time is in the first row, and not in theirs. The same command resumes.
 """
 
 import argparse
@@ -23,8 +23,9 @@ METHODS = ["grpo", "hpo", "agentopsd", "twice", "ppo", "gigpo", "vineppo"]
 
 def run(method: str, seed: int, flags: argparse.Namespace) -> dict[str, float]:
     """Make the warm start of a seed, or train from it; then play the test split."""
-    folder, start = flags.out / f"{method}-{seed}", flags.out / f"start-{seed}" / "start"
-    if (result := folder.with_suffix(".json")).exists():
+    root = flags.out / f"{flags.device}-{flags.steps}-{flags.tokens}-{flags.limit}"
+    folder, start = root / f"{method.replace(':', '-')}-{seed}", root / f"start-{seed}" / "start"
+    if (result := folder.with_name(f"{folder.name}.json")).exists():
         return json.loads(result.read_text())
     common, began = {"seed": seed, "device": flags.device, "out": folder}, time.process_time()
     if method == "start":
@@ -35,7 +36,8 @@ def run(method: str, seed: int, flags: argparse.Namespace) -> dict[str, float]:
     figures |= {"updates": training.summary.update, "tokens": training.summary.spent}
     for name, temperature in (("greedy", 0), ("sampled", 1)):
         options = {"temperature": temperature, "device": flags.device}
-        played = agentbench.evaluate("textcraft", start if method == "start" else folder, agent_options=options)
+        policy = start if method == "start" else folder
+        played = agentbench.evaluate("textcraft", policy, agent_options=options, limit=flags.limit)
         figures[name] = played.summary.success.mean
     result.write_text(json.dumps(figures))
     return figures
@@ -65,6 +67,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3, help="how many")
     parser.add_argument("--tokens", type=int, default=80_000, help="generated in RL, twins and vines included")
     parser.add_argument("--steps", type=int, default=1600, help="of the warm start")
+    parser.add_argument("--limit", type=int, default=100, help="test tasks")
     parser.add_argument("--device", default="cpu", help="or cuda")
     parser.add_argument("--jobs", type=int, default=2, help="trainings side by side, each on one thread")
     parser.add_argument("--out", type=Path, default=Path("runs/language-table"), help="a folder")

@@ -121,6 +121,8 @@ def _hinting(agent_options: Iterable[str]) -> Iterator[None]:
         for name in agent_options:
             if repr(name) in str(error) and (close := get_close_matches(name, CreditOptions.defaults(), 1, 0.8)):
                 raise UsageError(f"the agent has no option {name!r}; did you mean {close[0]!r} of credit?") from error
+            if f"has no option {name!r}" in str(error):
+                raise UsageError(f"{error}. A method's option follows its name: METHOD,{name}=...") from error
         raise
 
 

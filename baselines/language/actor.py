@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from agentbench.baselines.language.options import LanguageOptions
 from agentbench.baselines.models.pretrained import Pretrained, quiet
@@ -14,7 +15,7 @@ from agentbench.baselines.models.scoring import Trace, reply_logprobs
 from agentbench.baselines.training.hardware import Hardware
 from agentbench.baselines.training.learner import Tensors
 from agentbench.baselines.training.optimizers import load_optimizer, optimizer_tensors, under, with_prefix
-from agentbench.core.errors import DataError, UsageError, describe
+from agentbench.core.errors import DataError
 
 
 class Actor:
@@ -26,12 +27,7 @@ class Actor:
         """That of weights which are not trained."""
         self.model = source.weights(hardware.device, self.frozen_dtype if options.lora_rank else torch.float32)
         if options.gradient_checkpointing:
-            # Renamed within transformers 5.
-            enable = getattr(self.model, "activation_checkpointing_enable", self.model.gradient_checkpointing_enable)
-            try:
-                enable()
-            except ValueError as error:
-                raise UsageError(f"{describe(error)}; set gradient_checkpointing=false") from error
+            _recompute_layers(self.model)
         if options.lora_rank:
             self.model = _with_adapters(self.model, source, options, seed)
         self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
@@ -65,16 +61,6 @@ class Actor:
         with self.start_scope():
             return reply_logprobs(model, traces, self._options.temperature)
 
-    @contextlib.contextmanager
-    def learning(self) -> Iterator[None]:
-        """A block of backward passes. Layers recompute their activations only while they count as training."""
-        for module in self.model.modules():
-            module.training = bool(getattr(module, "gradient_checkpointing", False))
-        try:
-            yield
-        finally:
-            self.model.eval()
-
     def state(self) -> Tensors:
         """The trained weights, and the optimiser's state."""
         weights = {name: weight.detach() for name, weight in self._trained.items()}
@@ -97,6 +83,19 @@ class Actor:
             self.model.save_pretrained(folder, **whole)
         (folder / "README.md").unlink(missing_ok=True)
         self._source.tokenizer.save_pretrained(folder)
+
+
+def _recompute_layers(model: Any) -> None:
+    """Checkpoint each layer. transformers' own switch works only in training mode, which turns dropout on."""
+
+    def forward(plain: Any, *inputs: Any, **named: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return plain(*inputs, **named)
+        return checkpoint(functools.partial(plain, **named), *inputs, use_reentrant=False, preserve_rng_state=False)
+
+    stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
+    for layer in max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters()), default=()):
+        layer.forward = functools.partial(forward, layer.forward)
 
 
 def _with_adapters(model: Any, source: Pretrained, options: LanguageOptions, seed: int) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentbench.baselines.models import hf
 from agentbench.baselines.models.policy import Policy
+from agentbench.baselines.models.pretrained import Pretrained
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError
 from agentbench.evaluation.job import CHAT_OPTIONS
@@ -24,4 +25,6 @@ def trained_with(folder: Path, policy: Mapping[str, Any], env: str) -> tuple[dic
     options, chat = policy.get("options"), policy.get("chat")
     if not (isinstance(options, dict) and isinstance(chat, dict) and set(chat) <= {*CHAT_OPTIONS, "skills"}):
         raise DataError(f"{folder}: its policy.json is not that of a language model, or is damaged")
+    if policy.get("base") and (base := Pretrained(str(folder)).base) and base.identity() != policy["base"]:
+        raise DataError(f"{folder}: its adapter was trained on other weights than {base.name} now holds; restore those")
     return options, chat if policy.get("env") == env else {}

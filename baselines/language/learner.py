@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 
-from agentbench.baselines.credit.context import Context
+from agentbench.baselines.credit.context import Context, Embedder
 from agentbench.baselines.credit.embedding import make_embedder
 from agentbench.baselines.language import records
 from agentbench.baselines.language.actor import Actor
@@ -26,12 +27,17 @@ from agentbench.core.atomic import atomic_write
 from agentbench.core.rng import Rng, keyed
 from agentbench.evaluation.agents import Player, make_player
 
+_SILENT_UPDATES = 3
+
 
 class LanguageLearner:
     """Each process plays its own share of an update's tasks, and has an estimator of its own."""
 
     unit = "tokens"
-    memory_cure = "lower micro_batch_tokens or batch_size, or set gradient_checkpointing=true, and run it again"
+    memory_cure = (
+        "resume with lower micro_batch_tokens or batch_size, or with gradient_checkpointing=true; "
+        "if the weights alone do not fit, set lora_rank in a new folder"
+    )
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._hardware = setup, setup.hardware
@@ -43,7 +49,12 @@ class LanguageLearner:
             "dev": plan.splits.dev.fingerprint,
         }
         self.higher_is_better = plan.splits.train.higher_is_better
-        self._embedder = make_embedder(plan.options.embedder, str(setup.hardware.device))
+        embedder = functools.cache(lambda: make_embedder(plan.options.embedder, str(setup.hardware.device)))
+        self._embedder: Embedder = lambda texts: embedder()(texts)
+        # A preset's embedder loads only if the method asks for it. A mistake in the user's own should show at once.
+        if "embedder" in setup.options:
+            embedder()
+        self._silent_updates = 0
         self._latest: list[dict[str, Any]] = []
 
     def begin(self) -> Iterator[Metrics]:
@@ -82,11 +93,21 @@ class LanguageLearner:
         )
         self._latest = records.credit_rows(number, episodes, rows, context)
 
-        parts = hardware.gather((list(map(records.outcome, episodes)), context.tokens, context.metrics))
+        outcomes = [
+            records.outcome(episode) | {"credited": row.any()} for episode, row in zip(episodes, rows, strict=True)
+        ]
+        parts = hardware.gather((outcomes, context.tokens, context.metrics))
+        played = records.means([outcome for part in parts for outcome in part[0]])
+        self._silent_updates = 0 if played["credited"] else self._silent_updates + 1
+        if self._silent_updates == _SILENT_UPDATES and hardware.is_main:
+            cure = "take easier tasks or a stronger model, or set invalid_penalty"
+            warnings.warn(
+                f"no turn got credit in {_SILENT_UPDATES} updates, so nothing is learnt; {cure}", stacklevel=1
+            )
         tokens = sum((part[1] for part in parts), Counter())
         return {
-            **records.means([outcome for part in parts for outcome in part[0]]),
-            **records.means([part[2] for part in parts]),
+            **played,
+            **records.merged([part[2] for part in parts]),
             **stepped,
             **{f"{kind}_tokens": tokens[kind] for kind in ("generated", "auxiliary", "scored")},
             "spent": tokens["generated"] + tokens["auxiliary"],
@@ -115,6 +136,7 @@ class LanguageLearner:
             method=self._plan.estimator.name,
             env=self._setup.env,
             small=self._plan.is_small,
+            base=self.settings["weights"] if self._options.lora_rank else None,
             chat=self._plan.chat,
             options={name: getattr(self._options, name) for name in kept},
         )
@@ -127,18 +149,17 @@ class LanguageLearner:
     def _learn(self, examples: Sequence[Example], number: int) -> Metrics:
         options, hardware, actor = self._options, self._hardware, self._actor
         steps = []
-        with actor.learning():
-            for epoch in range(options.epochs):
-                order = Rng("minibatches", self._setup.seed, number, epoch, hardware.rank).shuffled(examples)
-                for first in range(options.minibatches):
-                    # Each process starts at another minibatch, so that none is empty everywhere.
-                    part = order[(first + hardware.rank) % options.minibatches :: options.minibatches]
-                    if total := sum(hardware.gather(sum(example.weight for example in part))):
-                        own = backward(part, total, actor.logprobs, actor.start_logprobs, options)
-                        norm = checked_step(actor.optimizer, own["loss"], options.max_grad_norm, hardware)
-                        shares = hardware.gather(own)
-                        figures = {name: sum(share[name] for share in shares) for name in ("loss", "kl", "clipped")}
-                        steps.append({**figures, "gradient_norm": norm})
+        for epoch in range(options.epochs):
+            order = Rng("minibatches", self._setup.seed, number, epoch, hardware.rank).shuffled(examples)
+            for first in range(options.minibatches):
+                # Each process starts at another minibatch, so that none is empty everywhere.
+                part = order[(first + hardware.rank) % options.minibatches :: options.minibatches]
+                if total := sum(hardware.gather(sum(example.weight for example in part))):
+                    own = backward(part, total, actor.logprobs, actor.start_logprobs, options)
+                    norm = checked_step(actor.optimizer, own["loss"], options.max_grad_norm, hardware)
+                    shares = hardware.gather(own)
+                    figures = {name: sum(share[name] for share in shares) for name in ("loss", "kl", "clipped")}
+                    steps.append({**figures, "gradient_norm": norm})
         return records.means(steps)
 
     def _load(self, source: Pretrained) -> None:

@@ -10,6 +10,7 @@ import torch
 from agentbench.baselines.credit.group import Floats
 from agentbench.baselines.language.options import LanguageOptions
 from agentbench.baselines.models.policy import sampled
+from agentbench.baselines.models.prefill import changing_shapes
 from agentbench.baselines.models.scoring import Trace, micro_batches, pack
 from agentbench.core.episode import Episode
 
@@ -63,6 +64,8 @@ def backward(
         divergence = gap.exp() - gap - 1
         terms = {"loss": options.kl * divergence - gain, "kl": divergence, "clipped": gain < ratio * advantages}
         means = (torch.stack(list(terms.values())) * weights).sum(1) / total
-        means[0].backward()
+        # Layers that are recomputed must take the kernels of their first pass.
+        with changing_shapes():
+            means[0].backward()
         figures.update(dict(zip(terms, means.tolist(), strict=True)))
     return figures

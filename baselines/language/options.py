@@ -5,7 +5,6 @@ from typing import Literal
 from agentbench.baselines.models.policy import PolicyOptions
 from agentbench.baselines.training.learner import Schedule
 from agentbench.core.options import option
-from agentbench.core.splits import canonical_split
 
 OPERATIONAL = ("updates", "save_every", "batch_size", "micro_batch_tokens", "gradient_checkpointing")
 """Options that may change when a run resumes: they decide its length, speed and memory, and not its mathematics."""
@@ -72,8 +71,6 @@ class LanguageOptions(Schedule, PolicyOptions):
     def __post_init__(self) -> None:
         if self.top_p != 1:
             raise ValueError("training samples from the whole distribution, so top_p must be 1")
-        if canonical_split(self.dev_split) in ("test", "all"):
-            raise ValueError("checkpoints are never chosen on test tasks; name another dev_split")
         if self.minibatches > self.tasks * self.group_size:
             raise ValueError(f"{self.tasks * self.group_size} episodes do not make {self.minibatches} minibatches")
 

@@ -35,7 +35,9 @@ class Plan:
         inherited = {"plain": decoding.get("plain", False)}
         self.options = options = LanguageOptions.parse("the trainer", {**inherited, **preset.options, **own})
         self.estimator = make_estimator(setup.method, method)
-        self.splits = Splits(setup.env, {**preset.env_options, **setup.env_options}, options)
+        self._preset_arguments = {name: v for name, v in preset.env_options.items() if name not in setup.env_options}
+        arguments = {**self._preset_arguments, **setup.env_options}
+        self.splits = Splits(setup.env, arguments, options.dev_split, options.dev_tasks)
 
         self.chat: dict[str, Any] = {**(small.CHAT if self.is_small else {}), **earlier_chat, **chat}
         """The fields in which the chat layer differs from the environment's own."""
@@ -55,8 +57,9 @@ class Plan:
         return {
             **{name: value for name, value in vars(self.options).items() if name not in unused},
             **{f"{self.estimator.name}.{name}": value for name, value in self.estimator.settings.items()},
+            **{f"env.{name}": value for name, value in self._preset_arguments.items()},
             **{f"chat.{name}": value for name, value in self.chat.items()},
-            **({"weights": self.source.digest() or self.source.name} if self.source else {}),
+            **({"weights": self.source.identity()} if self.source else {}),
         }
 
     def _check(self, setup: Setup, own: Mapping[str, Any]) -> None:
@@ -69,7 +72,7 @@ class Plan:
             make_encoder(None, small.CONTEXT, options)
         if source and (unused := [name for name in _WARM_OPTIONS if name in own]):
             raise UsageError(f"{unused[0]} is an option of the small model's warm start; leave it out, or the model")
-        if options.lora_rank and (source is None or source.has_adapter):
+        if options.lora_rank and (source is None or source.base):
             raise UsageError("LoRA adapts a whole pretrained model; name one, or leave lora_rank out")
         if self.teacher:
             self.teacher.encoder(options)
@@ -89,9 +92,11 @@ def _earlier_policy(model: str | None) -> Mapping[str, Any]:
 
 
 def _divide(setup: Setup) -> list[dict[str, Any]]:
-    """The options of the trainer, the method and the chat layer. A name that two of them have goes to both."""
+    """The options of the trainer, the method and the chat layer."""
     owners = ([field.name for field in dataclasses.fields(LanguageOptions)], option_names(setup.method), CHAT_OPTIONS)
     known = [name for names in owners for name in names]
     if unknown := [name for name in setup.options if name not in known]:
         raise UsageError(f"the trainer and its method have no option {unknown[0]!r}; {suggest(unknown[0], known)}")
+    if shared := [name for name in setup.options if known.count(name) > 1]:
+        raise UsageError(f"both the trainer and the method have an option {shared[0]!r}; rename the method's")
     return [{name: value for name, value in setup.options.items() if name in names} for names in owners]

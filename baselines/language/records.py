@@ -33,6 +33,12 @@ def means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
 
 
+def merged(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """A method's figures over all processes. Whole numbers are counts, and add up."""
+    counts = [name for row in rows for name, value in row.items() if isinstance(value, int)]
+    return means(rows) | {name: sum(row.get(name, 0) for row in rows) for name in counts}
+
+
 def credit_rows(
     update: int, episodes: Sequence[Episode], advantages: Sequence[Floats], context: Context
 ) -> list[dict[str, Any]]:

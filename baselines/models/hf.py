@@ -12,7 +12,7 @@ try:
 
     from agentbench.baselines.models.policy import Policy, PolicyOptions
     from agentbench.baselines.models.pretrained import Pretrained
-    from agentbench.baselines.training.hardware import choose_device
+    from agentbench.baselines.training.hardware import choose_device, has_bf16
 except ImportError as error:
     raise missing_extra("an hf: agent", "train") from error
 
@@ -33,10 +33,9 @@ def build(game: AnyEnv, model: str, options: Mapping[str, Any]) -> Policy:
     require_text(game, "hf:")
     chosen = HfOptions.parse("the hf agent", options)
     device = choose_device(chosen.device)
-    fast = device.type == "cuda" and torch.cuda.is_bf16_supported()
-    dtype = chosen.dtype if chosen.dtype != "auto" else "bfloat16" if fast else "float32"
+    dtype = chosen.dtype if chosen.dtype != "auto" else "bfloat16" if has_bf16(device) else "float32"
     source = Pretrained(model, chosen.revision)
     policy = Policy(lambda: source.weights(device, getattr(torch, dtype)), source.encoder(chosen), chosen)
     policy.settings = {name: value for name, value in vars(chosen).items() if name not in _OPERATIONAL}
-    policy.settings |= {"dtype": dtype, **({"weights": weights} if (weights := source.digest()) else {})}
+    policy.settings |= {"dtype": dtype, "weights": source.identity()}
     return policy

@@ -69,7 +69,8 @@ class Policy:
 
     def forget(self) -> None:
         """Drop the cache of the last turn, which other weights must not use."""
-        self._generator.forget()
+        if "_generator" in vars(self):
+            self._generator.forget()
 
     def rescore(self, episodes: Sequence[Episode], *, skill: bool = False) -> tuple[list[Floats], int]:
         """The log-probability of each turn's sampled ids, and how many tokens that took to read."""

@@ -3,12 +3,20 @@
 import copy
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, cast
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.cache_utils import DynamicLayer
 
 Ids = tuple[int, ...]
+
+
+def changing_shapes() -> AbstractContextManager[Any]:
+    """A block without cuDNN's attention, which plans anew for every shape. Here no two passes have the same."""
+    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return cast("AbstractContextManager[Any]", sdpa_kernel(kernels))
 
 
 class Rows:
@@ -53,7 +61,10 @@ class Reader:
         """The last position's logits, and the longer cache."""
         extras = {"position_ids": positions, "logits_to_keep": 1}
         extras = {name: value for name, value in extras.items() if name in self._accepted}
-        output = self._model(input_ids=ids, attention_mask=mask, use_cache=True, **extras, **{self._cache_name: cache})
+        with changing_shapes():
+            output = self._model(
+                input_ids=ids, attention_mask=mask, use_cache=True, **extras, **{self._cache_name: cache}
+            )
         return output.logits[:, -1], output[self._cache_name]
 
     def start(self, prompts: Sequence[Ids], known: Sequence[int]) -> Rows:

@@ -9,6 +9,7 @@ import transformers
 
 from agentbench.baselines.models.encoding import Encoder
 from agentbench.baselines.models.policy import PolicyOptions
+from agentbench.baselines.training.stored import RESUME_FILE
 from agentbench.core.cache import path_digest
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, describe, missing_extra
@@ -20,17 +21,12 @@ class Pretrained:
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = str(Path(name).expanduser()) if name.startswith("~") else name
         self._revision = revision
-        self._base: Pretrained | None = None
+        self.base: Pretrained | None = None
         if Path(self.name, "adapter_config.json").is_file():
             adapter = self._load(_peft().PeftConfig)
-            self._base = Pretrained(adapter.base_model_name_or_path, adapter.revision)
-        self.config: Any = self._base.config if self._base else self._load(transformers.AutoConfig)
+            self.base = Pretrained(adapter.base_model_name_or_path, adapter.revision)
+        self.config: Any = self.base.config if self.base else self._load(transformers.AutoConfig)
         self.tokenizer = self._load(transformers.AutoTokenizer)
-
-    @property
-    def has_adapter(self) -> bool:
-        """Whether it is an adapter on another model."""
-        return self._base is not None
 
     def encoder(self, options: PolicyOptions) -> Encoder:
         """How prompts are made for this model."""
@@ -41,8 +37,8 @@ class Pretrained:
 
     def weights(self, device: Any, dtype: Any) -> Any:
         """The model, ready to run."""
-        if self._base:
-            base = self._base.weights(device, dtype)
+        if self.base:
+            base = self.base.weights(device, dtype)
             return self._load(_peft().PeftModel, base).merge_and_unload().requires_grad_().eval()
         model = self._load(transformers.AutoModelForCausalLM, dtype=dtype)
         try:
@@ -50,12 +46,13 @@ class Pretrained:
         except RuntimeError as error:
             raise UsageError(f"cannot put {self.name} on {device}: {describe(error, 200)}") from error
 
-    def digest(self) -> str | None:
-        """That of the weights, if they are in a folder: training overwrites a folder under the same name."""
+    def identity(self) -> str:
+        """Its name on the hub, or a digest of its weights: training overwrites a folder under the same name."""
         if not (folder := Path(self.name)).is_dir():
-            return None
-        files = sorted([*folder.glob("*model*.safetensors"), *folder.glob("pytorch_model*.bin")])
-        return digest([path_digest(file) for file in files])
+            return self.name
+        files = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+        own = [path_digest(file) for file in files if file.name != RESUME_FILE]
+        return digest([*own, self.base.identity()] if self.base else own)
 
     def _load(self, kind: Any, *before: Any, **options: Any) -> Any:
         if kind.__module__.startswith("transformers"):

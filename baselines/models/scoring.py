@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from agentbench.baselines.models.generation import tempered
-from agentbench.baselines.models.prefill import Ids
+from agentbench.baselines.models.prefill import Ids, changing_shapes
 
 
 class Trace(NamedTuple):
@@ -71,6 +71,6 @@ def _read(model: Any, traces: Sequence[Trace], places: Sequence[Sequence[int]]) 
         return states[0][None]
 
     # Logits for every position would take more memory than the rest of the model's pass.
-    with model.get_output_embeddings().register_forward_pre_hook(select):
+    with model.get_output_embeddings().register_forward_pre_hook(select), changing_shapes():
         logits = model(input_ids=ids, use_cache=False).logits[0]
     return logits, states[0]

@@ -25,9 +25,10 @@ def explained(folder: Path | None = None, memory_cure: str | None = None) -> Ite
     """Turn a lack of memory or context, or a number that is not finite, into the cure and the checkpoint's fate."""
     try:
         yield
-    except (NotFiniteError, FloatingPointError) as error:
-        cause = str(error).partition(";")[0]
-        raise TrainingError(f"{cause}; lower the learning rate, in a new folder. {_fate(folder)}") from error
+    except FloatingPointError as error:
+        raise TrainingError(f"{error} or a lower learning rate, in a new folder. {_fate(folder)}") from error
+    except NotFiniteError as error:
+        raise TrainingError(f"{error}; lower the learning rate, in a new folder. {_fate(folder)}") from error
     except ContextOverflowError as error:
         raise TrainingError(f"{error}. {_fate(folder)}") from error
     except (MemoryError, RuntimeError) as error:

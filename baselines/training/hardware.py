@@ -35,6 +35,11 @@ def choose_device(name: str) -> Any:
     return device
 
 
+def has_bf16(device: Any) -> bool:
+    """Whether it is a card that computes in bfloat16 natively."""
+    return bool(device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8)
+
+
 class Hardware:
     """This process's device, and its link to the other processes.
 
@@ -51,7 +56,7 @@ class Hardware:
         if int(os.environ.get("WORLD_SIZE") or 1) > 1:
             self._join()
         self.is_main = self.rank == 0
-        self.has_bf16 = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8
+        self.has_bf16 = has_bf16(self.device)
 
     def _join(self) -> None:
         try:

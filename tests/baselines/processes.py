@@ -6,7 +6,7 @@ import subprocess
 
 from tests.conftest import ROOT
 
-ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
+ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
 def in_two_processes(command):

@@ -4,6 +4,7 @@ SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "nu
 ARCHITECTURES = {
     "llama": {**SIZES, "num_key_value_heads": 1, "attention_dropout": 0.5},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2},
+    "opt": {"hidden_size": 32, "ffn_dim": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "init_std": 0.2},
     "mistral": {**SIZES, "num_key_value_heads": 2, "sliding_window": 12},
     "gemma2": {**SIZES, "num_key_value_heads": 2, "head_dim": 16, "final_logit_softcapping": 2.0},
     "lfm2": {**SIZES, "num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},

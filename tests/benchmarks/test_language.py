@@ -16,6 +16,11 @@ SHAPE = {
 }
 
 
+def alternating(group, context):
+    """Random weights win nothing, so the advantages are made up."""
+    return [[(-1) ** number] * turns for number, turns in enumerate(group.lengths)]
+
+
 @pytest.mark.gpu
 def test_an_update_at_the_size_of_the_papers(tmp_path, report):
     import torch
@@ -32,15 +37,18 @@ def test_an_update_at_the_size_of_the_papers(tmp_path, report):
         config = transformers.LlamaConfig(**SHAPE, eos_token_id=tokenizer.eos_token_id)
         transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
-    options = {"tasks": 16, "max_tokens": 256, "embedder": "hashed", "instruction": "", "micro_batch_tokens": 8192}
+    options = {"tasks": 16, "max_tokens": 256, "instruction": "", "micro_batch_tokens": 8192}
     choices = {"env_options": {"max_turns": 2}, "options": options, "model": str(tmp_path), "preset": "hpo-3b"}
-    learner = build(Setup(method="hpo", env="agentbench/TextCraft-v0", seed=0, hardware=Hardware("cuda"), **choices))
+    learner = build(
+        Setup(method=alternating, env="agentbench/TextCraft-v0", seed=0, hardware=Hardware("cuda"), **choices)
+    )
     list(learner.begin())
     seconds = []
     for number in (1, 2):
         began = time.perf_counter()
         metrics = learner.update(number, 0.0)
         seconds.append(time.perf_counter() - began)
+        print(f"update {number}: {seconds[-1]:.1f} s, {metrics}")
 
     began = time.perf_counter()
     for position in range(20):
@@ -50,4 +58,5 @@ def test_an_update_at_the_size_of_the_papers(tmp_path, report):
     card = torch.cuda.get_device_name()
     report(f"3B update on {card}: generated tokens per second", f"{metrics['spent'] / seconds[1]:,.0f}")
     report("3B update: share of its time spent on keyed noise", f"{noise / seconds[1]:.0%}")
+    report("3B update: tokens clipped because bfloat16 decoding and scoring differ", f"{metrics['clipped']:.2%}")
     report("3B update: peak memory", f"{torch.cuda.max_memory_allocated() / 2**30:.0f} GiB")

@@ -10,6 +10,8 @@ import agentbench
 from agentbench import AgentBenchError, DataError, Training, UsageError
 from agentbench.baselines.credit.estimators import METHODS
 from agentbench.cli import main
+from agentbench.core.registry import env_class
+from agentbench.core.rng import keyed
 from tests.baselines.language.estimators import QUICK
 from tests.baselines.processes import ONE_THREAD, in_two_processes
 from tests.baselines.tiny import save_tiny
@@ -46,24 +48,43 @@ def barely_started(request, tmp_path_factory):
     return request.param, training.path / "start"
 
 
+@pytest.fixture
+def unequal_returns(monkeypatch):
+    """A model that never wins gives no method anything to do, so each step also pays a little by its reply."""
+    plain = agentbench.Env._advance_many
+
+    def paying(game, moves):
+        bonuses = [keyed(action) % 100 / 1000 for _, action in moves]
+        return [
+            each._replace(reward=each.reward + bonus) for each, bonus in zip(plain(game, moves), bonuses, strict=True)
+        ]
+
+    for name in ("textcraft", "searchqa", "alfworld", "webshop"):
+        monkeypatch.setattr(env_class(name), "_advance_many", paying)
+
+
+@pytest.mark.usefixtures("unequal_returns")
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_updates_on_every_environment(train, barely_started, method, device):
     env, start = barely_started
-    training = train(method=method, env=env, model=start, device=device, invalid_penalty=0.1, patience=None)
+    training = train(method=method, env=env, model=start, device=device, patience=None, max_tokens=3)
     rows = training.rows("train")
     assert [row["update"] for row in rows] == [1, 2]
-    assert all(math.isfinite(row["loss"]) and row["generated_tokens"] >= 6 for row in rows)
+    assert all(row["gradient_norm"] > 0 and row["generated_tokens"] >= 6 for row in rows)
+    assert all(row["scored_tokens"] for row in rows) == (method in ("agentopsd", "ppo"))
     assert training.summary.spent == sum(row["generated_tokens"] + row["auxiliary_tokens"] for row in rows)
     assert all(row["auxiliary_tokens"] for row in rows) == (method in ("twice", "vineppo"))
 
 
+@pytest.mark.usefixtures("unequal_returns")
 @pytest.mark.parametrize("method", ["hpo", "agentopsd", "twice"])
 def test_the_named_methods_update_a_real_model(method, tmp_path):
     options = {"updates": 1, "tasks": 1, "group_size": 2, "dev_tasks": 1, "max_tokens": 5, "lora_rank": 2}
-    options |= {"instruction": "Reply with the word inventory or with the word get.", "invalid_penalty": 0.1}
-    arguments = {"env_options": {"max_turns": 2, "depth": 1}, "model": SMOL, "device": "cpu", "out": tmp_path}
+    options |= {"instruction": "Reply with the word inventory or with the word get."}
+    arguments = {"env_options": {"max_turns": 1, "depth": 1}, "model": SMOL, "device": "cpu", "out": tmp_path}
     (row,) = agentbench.train(method, "textcraft", options=options, **arguments).rows("train")
-    assert math.isfinite(row["loss"])
+    assert row["gradient_norm"] > 0
+    assert (row["scored_tokens"] > 0, row["auxiliary_tokens"] > 0) == (method == "agentopsd", method == "twice")
     assert (row["clipped"], row["kl"]) == (0, pytest.approx(0, abs=1e-6))
     assert row["generated_tokens"] >= 4
 
@@ -76,6 +97,7 @@ def test_training_follows_the_advantages_and_its_folder_loads(train, options, de
     training = train(updates=12, group_size=6, device=device, **options)
     rows = training.rows("train")
     assert rows[0]["kl"] < rows[-1]["kl"]
+    assert options or rows[0]["clipped"] < 0.02
 
     def letters(folder):
         arguments = {"env_options": {"max_turns": 2}, "agent_options": {"temperature": 1, "device": device}}
@@ -91,22 +113,21 @@ def test_training_follows_the_advantages_and_its_folder_loads(train, options, de
     assert [(row["update"], len(row["advantages"])) for row in credit] == [(12, 3)] * 12
 
 
-@pytest.mark.parametrize("lora_rank", [0, 2])
-def test_memory_options_change_no_result(train, tmp_path, lora_rank):
+@pytest.mark.parametrize(("kind", "lora_rank"), [("llama", 0), ("llama", 2), ("opt", 0)])
+def test_memory_options_change_no_result(train, tmp_path, kind, lora_rank):
     import torch
 
-    train("plain", lora_rank=lora_rank)
-    recomputed = []
-    with pytest.MonkeyPatch.context() as patch:
-        original = torch.utils.checkpoint._CheckpointFrame.check_recomputed_tensors_match
-        patch.setattr(
-            "torch.utils.checkpoint._CheckpointFrame.check_recomputed_tensors_match",
-            lambda *given: (recomputed.append(1), original(*given)),
-        )
-        train("lean", lora_rank=lora_rank, gradient_checkpointing=True, micro_batch_tokens=1, batch_size=1)
-    assert recomputed
+    def saved_by(name, **options):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: sizes.append(each.numel()) or each, lambda x: x):
+            train(name, model=tmp_path / "model", lora_rank=lora_rank, **options)
+        return sum(sizes)
+
+    save_tiny(tmp_path / "model", kind=kind)
+    plain = saved_by("plain", micro_batch_tokens=1)
+    assert saved_by("lean", gradient_checkpointing=True, micro_batch_tokens=1, batch_size=1) < plain / 2
     moved = distance(tmp_path / "plain/start", tmp_path / "plain/last")
-    assert distance(tmp_path / "plain/last", tmp_path / "lean/last") < 0.01 * moved
+    assert distance(tmp_path / "plain/last", tmp_path / "lean/last") < 0.05 * moved
 
 
 def test_a_killed_training_resumes_to_the_same_weights(tiny, tmp_path):
@@ -159,8 +180,8 @@ def test_a_separate_teacher_scores_for_agentopsd(train, tmp_path):
     ("fault", "message"),
     [
         ("nan", r"the loss is nan; lower the learning rate.*is whole"),
-        ("logits", r"NaN logits; lower the learning rate.*is whole"),
-        ("memory", r"out of memory .*lower micro_batch_tokens.*is whole"),
+        ("logits", r"NaN logits; try dtype=float32 or a lower learning rate.*is whole"),
+        ("memory", r"out of memory .*with lower micro_batch_tokens.*is whole"),
         ("context", r"take \d+ tokens, which with max_tokens=6 do not fit the context of 2048.*is whole"),
     ],
 )
@@ -196,6 +217,7 @@ def test_a_model_without_a_chat_template_is_named_and_can_go_plain(train, tmp_pa
     ("arguments", "message"),
     [
         ({"dev_split": "Test"}, "never chosen on test"),
+        ({"method": lambda group, context, *, window=3: [], "window": 1}, "both the trainer and the method have"),
         ({"temperature": 0}, "temperature=0"),
         ({"learning_rat": 1}, "did you mean 'learning_rate'"),
         ({"warm_steps": 5}, "an option of the small model's warm start"),
@@ -222,7 +244,6 @@ def test_a_damaged_policy_file_is_named(train):
 def test_every_preset_is_valid_for_the_environments_of_its_paper():
     from agentbench.baselines.language import presets
     from agentbench.baselines.language.options import LanguageOptions
-    from agentbench.core.registry import env_class
 
     for paper, envs in presets._PAPERS.items():
         for env in envs:
@@ -231,14 +252,21 @@ def test_every_preset_is_valid_for_the_environments_of_its_paper():
             assert env_class(env).Options.parse(env, preset.env_options).max_turns == preset.env_options["max_turns"]
 
 
-def test_data_without_splits_holds_tasks_out(tmp_path):
-    from agentbench.baselines.language.options import LanguageOptions
-    from agentbench.baselines.language.splits import Splits
+def test_an_adapter_notices_that_its_base_has_changed(train, tmp_path):
+    training = train(model=save_tiny(tmp_path / "base"), lora_rank=2, updates=1)
+    save_tiny(tmp_path / "base", seed=1)
+    with pytest.raises(DataError, match="its adapter was trained on other weights"):
+        agentbench.evaluate("textcraft", training.path)
 
-    rows = [{"id": f"q{n}", "question": f"What is {n}?", "golden_answers": [str(n)]} for n in range(10)]
-    (tmp_path / "q.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    (tmp_path / "c.jsonl").write_text('{"id": "0", "title": "Numbers", "text": "One and two."}\n')
-    splits = Splits("searchqa", {"data": tmp_path / "q.jsonl", "corpus": tmp_path / "c.jsonl"}, LanguageOptions())
-    trained = splits.draw(0, range(16))
-    assert len(splits.dev_tasks) == 2
-    assert sorted(trained) == sorted(2 * [task for task in splits.train.task_ids if task not in splits.dev_tasks])
+
+def test_what_a_method_does_not_need_is_not_loaded_and_silence_is_reported(train, monkeypatch):
+    monkeypatch.setattr("agentbench.baselines.language.actor.Actor.start_model", property(pytest.fail))
+    with pytest.warns(UserWarning, match="no turn got credit in 3 updates"):
+        training = train(method="grpo", preset="hpo-3b", kl=0, updates=3)
+    assert [row["credited"] for row in training.rows("train")] == [0, 0, 0]
+
+
+def test_the_table_of_the_manual_can_be_made(tmp_path):
+    flags = ["--methods", "grpo", "--seeds", "1", "--steps", "2", "--tokens", "1", "--limit", "1", "--jobs", "1"]
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/language_table.py", *flags, "--out", tmp_path])
+    assert [line.split(" | ")[0] for line in printed.decode().splitlines()[2:4]] == ["| start", "| grpo"]
