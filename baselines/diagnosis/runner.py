@@ -134,6 +134,9 @@ def _make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any], dev
     folder = name not in AGENT_NAMES and os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112
     local = name.startswith("hf:") or folder or isinstance(agent, os.PathLike)
     defaults: dict[str, Any] = {"temperature": 1.0} if local or name.startswith("openai:") else {}
+    if local:
+        # Here the benchmark ends an episode that is given up, where the agent would fill it with empty replies.
+        defaults["patience"] = None
     if local and device is not None:
         defaults["device"] = device
     player = make_player(agent, game, {**defaults, **options}, () if game.chat is None else CHAT_OPTIONS)

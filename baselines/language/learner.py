@@ -129,7 +129,7 @@ class LanguageLearner:
 
     def export(self, folder: Path) -> None:
         self._actor.export(folder)
-        kept = ("max_tokens", "context", "plain", "dtype", "batch_size")
+        kept = ("max_tokens", "context", "plain", "patience", "dtype", "batch_size")
         write_policy(
             folder,
             "language",

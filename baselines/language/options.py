@@ -20,8 +20,6 @@ class LanguageOptions(Schedule, PolicyOptions):
     temperature: float = option(1.0, gt=0)
     """Of the episodes that are trained on."""
     batch_size: int = option(32, ge=1)
-    patience: int | None = option(None, ge=1)
-    """Give an episode up after this many invalid turns in a row. `eval` never does."""
     invalid_penalty: float = option(0.0, ge=0)
     """Taken off the reward of each invalid turn."""
 

@@ -40,7 +40,7 @@ class Generator:
 
     def __init__(self, model: Any, tokenizer: Any, options: Decoding) -> None:
         self._tokenizer, self._options = tokenizer, options
-        self._reader = Reader(model)
+        self._model, self._reader = model, Reader(model)
         self._piece = functools.cache(lambda token: str(tokenizer.decode([token])))
         named = model.generation_config.eos_token_id
         self.ends = {*(named if isinstance(named, list) else [named]), tokenizer.eos_token_id} - {None}
@@ -51,7 +51,13 @@ class Generator:
         """What follows each prompt. A batch too large for the GPU is halved."""
         try:
             with torch.no_grad():
-                return self._decode(requests)
+                # A prompt that must be read whole goes apart, or all beside it would be read whole too.
+                apart = [request for request in requests if not request.known]
+                if 0 < len(apart) < len(requests):
+                    extending = iter(self._decode([request for request in requests if request.known], self._reader))
+                    whole = iter(self._decode(apart, Reader(self._model)))
+                    return [next(extending if request.known else whole) for request in requests]
+                return self._decode(requests, self._reader)
         except torch.OutOfMemoryError:
             self.forget()
             if len(requests) == 1:
@@ -59,10 +65,10 @@ class Generator:
         half = len(requests) // 2
         return [*self(requests[:half]), *self(requests[half:])]
 
-    def _decode(self, requests: Sequence[Request]) -> list[Written]:
+    def _decode(self, requests: Sequence[Request], reader: Reader) -> list[Written]:
         """Requests share a row of the batch for as long as their tokens agree, as a group's do at first."""
         known = {request.ids: request.known for request in requests}
-        rows = self._reader.start(list(known), list(known.values()))
+        rows = reader.start(list(known), list(known.values()))
         places = {ids: row for row, ids in enumerate(known)}
         written = [Written() for _ in requests]
         going = [(request, reply, places[request.ids]) for request, reply in zip(requests, written, strict=True)]

@@ -31,6 +31,8 @@ class PolicyOptions(Decoding):
     """The most tokens that are scored, or trained on, in one pass. A longer episode goes alone."""
     context: int | None = option(None, ge=2)
     """The most tokens of prompt and reply together. By default the model's own limit."""
+    patience: int | None = option(None, ge=1)
+    """Give an episode up after this many invalid turns in a row: its remaining turns pass with empty replies."""
     plain: bool = False
     """Join the messages as plain text, for a base model without a chat template."""
 
@@ -54,6 +56,9 @@ class Policy:
         replies: dict[Turn, Reply] = {}
         prompts: dict[Turn, Prompt] = {}
         for turn in turns:
+            if self._has_given_up(turn):
+                replies[turn] = Reply("", text="")
+                continue
             try:
                 before = last_prompt(turn.history)
                 prompts[turn] = self._encoder.prompt(turn.chat, turn.history, turn.observation, turn.info, before)
@@ -85,6 +90,13 @@ class Policy:
     def features(self, episodes: Sequence[Episode]) -> tuple[list[Floats], int]:
         """The last hidden state before each reply, and how many tokens that took to read."""
         return self._per_turn(lambda traces: prompt_states(self._model, traces).cpu().double().numpy(), episodes, False)
+
+    def _has_given_up(self, turn: Turn) -> bool:
+        if (patience := self._options.patience) is None or len(turn.history) < patience:
+            return False
+        gave_up = not isinstance(turn.history[-1].reply, Sampled) and turn.history[-1].reply.text == ""
+        latest = [*(step.info for step in turn.history), turn.info][-patience:]
+        return gave_up or not any(info["valid"] for info in latest)
 
     def _per_turn(
         self, measure: Callable[[Sequence[Trace]], Any], episodes: Sequence[Episode], skill: bool

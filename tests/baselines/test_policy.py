@@ -146,6 +146,7 @@ def test_the_teacher_scores_the_same_ids_and_never_loses_the_skill_text():
     policy = make_policy(model, tokenizer, context=90)
     episodes = play(policy, turns=6)
     assert any(step.reply.overflow for step in episodes[0].steps)
+    assert ids_of(episodes) == ids_of(play(make_policy(model, tokenizer, context=90, batch_size=1), turns=6))
     advice = tuple(tokenizer("<|user|>Go up.")["input_ids"])
     traces = policy._traces(episodes[0], skill=True)
     assert all(trace.ids[: len(advice)] == advice and len(trace.ids) <= 90 for trace in traces)
@@ -156,6 +157,12 @@ def test_the_teacher_scores_the_same_ids_and_never_loses_the_skill_text():
     episodes[0].game.chat = episodes[0].game.chat.replace(skills={"": "long " * 90})
     with pytest.raises(ContextOverflowError, match="the skill text, the task 't0' and its latest turn take"):
         policy.rescore(episodes, skill=True)
+
+
+def test_a_policy_out_of_patience_lets_its_turns_pass():
+    model, tokenizer = tiny_model()
+    for episode in play(make_policy(model, tokenizer, patience=2), turns=5):
+        assert [step.reply.completion_tokens > 0 for step in episode.steps] == [True, True, False, False, False]
 
 
 def test_features_are_the_hidden_state_before_each_reply():
