@@ -1,0 +1,130 @@
+"""Text files as numbered lines, and the numbers on them, with errors that name file and line."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agentbench.core.errors import DataError, brief
+from agentbench.core.files.members import DamageError, Member, read_members
+from agentbench.core.files.text import read_text
+
+MAX_CHARACTERS = 128 << 20
+"""One file. A full matrix of 4,000 nodes takes about 100 MB."""
+MAX_SIZE = 100_000
+"""The nodes or items of one instance."""
+MAX_TOTAL = 2**53
+"""Every number and every total stays below this, so that float64 holds it as exactly as int64 does."""
+
+NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?")
+_COMPRESSION = re.compile(r"\.(?:gz|xz|bz2)$", re.IGNORECASE)
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+
+class Line(NamedTuple):
+    """A line that is not blank, without the blanks around it."""
+
+    label: str
+    number: int
+    text: str
+
+    def error(self, cause: str) -> DataError:
+        """The error for a fault on this line."""
+        return DataError(f"{self.label}, line {self.number}: {cause}")
+
+    def fields(self, *names: str) -> list[str]:
+        """The line's words, which must be one for each name."""
+        words = self.text.split(maxsplit=len(names))
+        if len(words) != len(names):
+            raise self.error(f"expected `{' '.join(names)}`, separated by blanks, but found {brief(self.text)}")
+        return words
+
+    def decimal(self, word: str, what: str, *, signed: bool = False) -> Decimal:
+        """A word as an exact number."""
+        if not NUMBER.fullmatch(word):
+            raise self.error(f"{what} is {brief(word)}, which is not a number; write it like 1234 or 12.5")
+        value = Decimal(word)
+        if value < 0 and not signed:
+            raise self.error(f"{what} is {word}; it must be 0 or more")
+        if not -MAX_TOTAL < value < MAX_TOTAL:
+            raise self.error(f"{what} is {word}; scale it to below 2**53")
+        return value
+
+    def whole(self, word: str, what: str, least: int = 0, most: int = MAX_TOTAL - 1) -> int:
+        """A word as a whole number within bounds."""
+        plain = len(word) < 16 and word.isascii() and word.isdigit()
+        value = int(word) if plain else self.decimal(word, what, signed=least != 0)
+        if value != int(value):
+            raise self.error(f"{what} is {word}; it must be a whole number")
+        if not least <= value <= most:
+            raise self.error(f"{what} is {word}; it must be from {least} to {most}")
+        return int(value)
+
+
+@dataclass(frozen=True)
+class Document:
+    """The text of one file."""
+
+    path: PurePosixPath
+    """Its place inside the folder or archive, without a suffix of compression."""
+    label: str
+    text: str
+
+    def lines(self) -> Iterator[Line]:
+        """The lines that are not blank."""
+        for number, found in enumerate(re.finditer(r"[^\n]*\n?", self.text.removesuffix("\x1a")), 1):
+            if text := found[0].strip():
+                yield Line(self.label, number, text)
+
+
+def inner_path(member: Member) -> PurePosixPath:
+    """A member's name without a suffix of compression."""
+    return PurePosixPath(_COMPRESSION.sub("", member.name))
+
+
+def opening(member: Member) -> str:
+    """The ASCII characters at a member's start in any encoding, by which a folder's other files are passed over."""
+    return member.head.replace(b"\0", b"").decode("ascii", "ignore").lstrip().replace("\r", "\n")
+
+
+def read_document(member: Member) -> Document:
+    """A member's whole text."""
+    pieces: list[str] = []
+    length = 0
+    try:
+        for piece in read_text(member):
+            pieces.append(piece)
+            if (length := length + len(piece)) > MAX_CHARACTERS:
+                raise DamageError(member.label, f"is over {MAX_CHARACTERS >> 20} MiB; give a smaller instance")
+    except DamageError as error:
+        line = 1 + sum(piece.count("\n") for piece in pieces)
+        cause = "holds NUL bytes; save it as plain text" if "NUL" in error.cause else error.cause
+        raise DataError(f"{member.label}, line {line}: {cause}") from None
+    return Document(inner_path(member), member.label, "".join(pieces))
+
+
+def read_beside(path: Path, name: str) -> list[Document]:
+    """The file of this name in the folder of `path`, if there is one."""
+    other = path.with_name(name)
+    return [read_document(member) for member in read_members(other)] if other != path and other.is_file() else []
+
+
+def require_distinct(named: Iterable[tuple[str, str]]) -> None:
+    """Refuse two instances of one name, given as (name, label)."""
+    seen: dict[str, str] = {}
+    for name, label in named:
+        if name in seen:
+            raise DataError(f"{label}: holds the instance {name!r}, as does {seen[name]}; remove or rename one")
+        seen[name] = label
+
+
+def frozen(array: NDArray[Scalar]) -> NDArray[Scalar]:
+    """The array, made read-only."""
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,157 @@
+"""OPLib's orienteering instances, with the tours of their `.sol` files."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agentbench.core.errors import DataError, brief, suggest
+from agentbench.core.files.members import read_members
+from agentbench.envs.combinatorial.formats import documents
+from agentbench.envs.combinatorial.formats.documents import Document, frozen
+from agentbench.envs.combinatorial.formats.metric import AXES, Metric, degrees
+from agentbench.envs.combinatorial.formats.tsplib import Tsplib
+
+_MAX_COORDINATE = 1e10
+_SUFFIXES = (".oplib", ".op")
+_TYPE = re.compile(r"^\s*(TYPE\s*:\s*OP\s*$|COST_LIMIT\s*:)", re.IGNORECASE | re.MULTILINE)
+_CONSTRAINTS = ("FIXED_EDGES_SECTION", "EDGE_DATA_SECTION")
+
+
+@dataclass(frozen=True, eq=False)
+class OrienteeringRecord:
+    """One instance. Node 0 is the depot, and the others keep the file's order. The arrays are read-only."""
+
+    name: str
+    """Its path inside the folder or archive, without the suffix: `gen2/att48-gen2-50`."""
+    prizes: NDArray[np.int64]
+    """Each node's score. The depot's own counts in every tour, the empty one included."""
+    budget: int
+    """A closed tour may be this long, but no longer."""
+    metric: Metric
+    display: NDArray[np.float64] | None
+    """Each node's (x, y) for drawing, if the file has any. For GEO they are longitude and latitude."""
+    node_numbers: NDArray[np.int64]
+    """What the file calls each node."""
+    tour: tuple[int, ...] | None = None
+    """The nodes after the depot in the `.sol` file of the same name. It is feasible, but need not be optimal."""
+
+
+def read_orienteering(path: str | os.PathLike[str]) -> tuple[OrienteeringRecord, ...]:
+    """The instances in a file, folder or archive, in the order of their names. Other files in it are passed over."""
+    path = Path(path)
+    found: list[tuple[OrienteeringRecord, Document]] = []
+    solutions: list[Document] = []
+    for member in read_members(path):
+        inner, alone = documents.inner_path(member), member.label == str(path)
+        if inner.suffix.lower() == ".sol" and not alone:
+            solutions.append(documents.read_document(member))
+        elif alone or inner.suffix.lower() in _SUFFIXES or _TYPE.search(documents.opening(member)):
+            document = documents.read_document(member)
+            found.append((_instance(document), replace(document, text="")))
+            if alone:
+                solutions += documents.read_beside(path, f"{inner.stem}.sol")
+    if not found:
+        raise DataError(f"{path}: holds no OPLib instance; give a .oplib file, or a folder or archive with some")
+    found.sort(key=lambda pair: pair[0].name)
+    documents.require_distinct((record.name, document.label) for record, document in found)
+    instances = [document for _, document in found]
+    return tuple(_with_tour(record, _solution_of(document, instances, solutions)) for record, document in found)
+
+
+def _instance(document: Document) -> OrienteeringRecord:
+    file = Tsplib(document)
+    if (kind := file.entries.get("TYPE")) and kind.value.upper() != "OP":
+        raise kind.line.error(f"TYPE is {brief(kind.value)}; give an orienteering instance, of TYPE OP")
+    if tour := file.entries.get("NODE_SEQUENCE_SECTION"):
+        raise tour.line.error("this is a solution; give the .oplib file that it belongs to")
+    for key in _CONSTRAINTS:
+        if section := file.entries.get(key):
+            raise section.line.error(f"{key} restricts the edges, which orienteering does not; remove it")
+    dimension, limit = file.require("DIMENSION"), file.require("COST_LIMIT")
+    size = dimension.line.whole(dimension.value, "DIMENSION", 2, documents.MAX_SIZE)
+    budget = limit.line.whole(limit.value, "COST_LIMIT")
+    order = _depot_first(file, size)
+    metric = _metric(file, order)
+    scores = file.node_rows("NODE_SCORE_SECTION", size, "score")
+    prizes = [line.whole(word, "the score", 0, documents.MAX_TOTAL // size) for line, (word,) in scores]
+    known = document.path.suffix.lower() in (*_SUFFIXES, ".txt", ".tsp")
+    return OrienteeringRecord(
+        name=str(document.path.with_suffix("") if known else document.path),
+        prizes=frozen(np.array(prizes, dtype=np.int64)[order]),
+        budget=budget,
+        metric=metric,
+        display=_display(file, metric, order),
+        node_numbers=frozen(order + 1),
+    )
+
+
+def _depot_first(file: Tsplib, size: int) -> NDArray[np.int64]:
+    depots = file.node_list("DEPOT_SECTION", size) if "DEPOT_SECTION" in file.entries else [0]
+    if len(depots) != 1:
+        raise file.require("DEPOT_SECTION").line.error(f"there are {len(depots)} depots; name exactly one")
+    return np.concatenate([depots, np.delete(np.arange(size), depots)], dtype=np.int64)
+
+
+def _metric(file: Tsplib, order: NDArray[np.int64]) -> Metric:
+    entry = file.require("EDGE_WEIGHT_TYPE")
+    kind = entry.value.upper()
+    if kind == "EXPLICIT":
+        return Metric(kind, frozen(file.matrix(len(order))[np.ix_(order, order)]))
+    if kind in ("XRAY1", "XRAY2", "SPECIAL"):
+        raise entry.line.error(f"{kind} distances come from a program outside the file; write them out as EXPLICIT")
+    if kind not in AXES:
+        raise entry.line.error(f"EDGE_WEIGHT_TYPE is {brief(entry.value)}; {suggest(kind, (*AXES, 'EXPLICIT'))}")
+    if matrix := file.entries.get("EDGE_WEIGHT_SECTION"):
+        raise matrix.line.error(f"there is a matrix, but EDGE_WEIGHT_TYPE is {kind}; remove it, or say EXPLICIT")
+    return Metric(kind, _coordinates(file, "NODE_COORD_SECTION", order, AXES[kind]))
+
+
+def _coordinates(file: Tsplib, key: str, order: NDArray[np.int64], axes: int) -> NDArray[np.float64]:
+    points = []
+    for line, words in file.node_rows(key, len(order), *"xyz"[:axes]):
+        points.append([float(line.decimal(word, "a coordinate", signed=True)) for word in words])
+        if max(map(abs, points[-1])) > _MAX_COORDINATE:
+            raise line.error(f"a coordinate is beyond {_MAX_COORDINATE:g}; scale the instance down")
+    return frozen(np.array(points)[order])
+
+
+def _display(file: Tsplib, metric: Metric, order: NDArray[np.int64]) -> NDArray[np.float64] | None:
+    if "DISPLAY_DATA_SECTION" in file.entries:
+        return _coordinates(file, "DISPLAY_DATA_SECTION", order, 2)
+    if metric.kind != "EXPLICIT":
+        points = np.array(metric.data[:, :2], dtype=np.float64)
+        return frozen(degrees(points[:, ::-1]) if metric.kind == "GEO" else points)
+    if section := file.entries.get("NODE_COORD_SECTION"):
+        axes = 3 if section.body and len(section.body[0].text.split()) == 4 else 2
+        return _coordinates(file, section.key, order, axes)[:, :2]
+    return None
+
+
+def _solution_of(instance: Document, instances: Sequence[Document], solutions: Sequence[Document]) -> Document | None:
+    """The solution beside an instance, or else the only one of its name: OPLib keeps them in another folder."""
+    stem = instance.path.stem
+    namesakes = [solution for solution in solutions if solution.path.stem == stem]
+    if beside := [solution for solution in namesakes if solution.path.parent == instance.path.parent]:
+        return beside[0]
+    return namesakes[0] if len(namesakes) == 1 == sum(other.path.stem == stem for other in instances) else None
+
+
+def _with_tour(record: OrienteeringRecord, solution: Document | None) -> OrienteeringRecord:
+    """The stated score is not read: in seven of OPLib's files it dates from before the instance was corrected."""
+    if solution is None:
+        return record
+    file = Tsplib(solution)
+    nodes = np.argsort(record.node_numbers)[file.node_list("NODE_SEQUENCE_SECTION", len(record.prizes))].tolist()
+    line, cure = file.require("NODE_SEQUENCE_SECTION").line, "correct or remove this solution"
+    if len(nodes) > 1 and nodes[-1] == nodes[0]:
+        nodes.pop()
+    if nodes[:1] != [0] or len(set(nodes)) != len(nodes):
+        raise line.error(f"the tour must start at the depot and name no node twice; {cure}")
+    if (length := int(record.metric.between(nodes, np.roll(nodes, -1)).sum())) > record.budget:
+        raise line.error(f"the tour is {length} long, but {record.name} allows {record.budget}; {cure}")
+    return replace(record, tour=tuple(nodes[1:]))
