@@ -1,0 +1,1 @@
+"""Orienteering, PCTSP, StochasticPCTSP and Knapsack."""

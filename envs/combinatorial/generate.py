@@ -1,0 +1,108 @@
+"""Built-in instances: the sets of Kool et al. (2019) bit for bit, and keyed ones from the same distributions."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from agentbench.core.errors import UsageError
+from agentbench.core.memo import Memo
+from agentbench.core.rng import Rng, keyed, mix_array
+from agentbench.envs.combinatorial.arrays import Array, frozen, length
+from agentbench.envs.combinatorial.instances import (
+    Instances,
+    KnapsackInstances,
+    OrienteeringInstances,
+    PCTSPInstances,
+    Prizes,
+    Problem,
+)
+
+_SEEDS = {"test": 1234, "dev": 4321}
+_PCTSP_SCALES = {20: 2.0, 50: 3.0, 100: 4.0, 500: 9.0, 1000: 12.0, 2000: 17.0}
+SCALES: dict[Problem, dict[int, float]] = {
+    "orienteering": {20: 2.0, 50: 3.0, 100: 4.0, 500: 4.0, 1000: 4.0, 2000: 4.0},
+    "pctsp": _PCTSP_SCALES,
+    "stochasticpctsp": _PCTSP_SCALES,
+    "knapsack": {50: 12.5, 100: 25.0, 200: 25.0, 500: 50.0, 1000: 100.0, 2000: 200.0},
+}
+"""By size: Orienteering's budget, the K in PCTSP's penalties of up to 3K / size, and Knapsack's capacity."""
+
+_SETS: Memo[Instances] = Memo(6)
+
+
+class Distribution(NamedTuple):
+    """What instances are drawn from. `distribution` makes one."""
+
+    problem: Problem
+    size: int
+    prizes: Prizes
+    scale: float
+
+
+def distribution(problem: Problem, size: int, *, prizes: Prizes = "dist", scale: float | None = None) -> Distribution:
+    """A problem at a size. `scale` may be left out at the sizes in `SCALES`; only Orienteering reads `prizes`."""
+    if scale is None and size not in SCALES[problem]:
+        meaning = {"orienteering": "the budget", "knapsack": "the capacity"}.get(problem, "about half a full tour")
+        sizes = ", ".join(map(str, SCALES[problem]))
+        raise UsageError(f"{problem} has no standard scale at size {size}; set scale ({meaning}), or size to {sizes}")
+    return Distribution(problem, size, prizes, float(SCALES[problem][size] if scale is None else scale))
+
+
+def held_out_count(size: int) -> int:
+    """How many instances the test split has, and the dev split."""
+    return 10_000 if size < 500 else 128
+
+
+def held_out(source: Distribution, split: Literal["test", "dev"]) -> Instances:
+    """The whole test or dev set, shared and read-only. For routing at sizes 20, 50 and 100 it is Kool's, in order."""
+
+    def draw() -> Instances:
+        stream, count = np.random.RandomState(_SEEDS[split]), held_out_count(source.size)
+        return _build(
+            source,
+            lambda width: stream.random_sample((count, width)),
+            lambda width: stream.randint(0, 100, (count, width)),
+        ).map(frozen)
+
+    return _SETS.get((source, split), draw)
+
+
+def fresh(source: Distribution, count: int, *key: object) -> Instances:
+    """`count` new instances that depend on the key alone, as in `fresh(source, 64, seed, "train", step)`."""
+    return numbered(source, np.arange(count), *key)
+
+
+def numbered(source: Distribution, numbers: Array, *key: object) -> Instances:
+    """The instances at these places in the key's endless sequence. Each is the same in every batch."""
+    seeds = mix_array(np.asarray(numbers).astype(np.uint64) + np.uint64(keyed("instances", *key)))[:, None]
+    columns = Rng("columns", source.size)
+
+    def uniform(width: int) -> Array:
+        return (mix_array(seeds + columns.bits_array(width)) >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+    return _build(source, uniform, lambda width: (uniform(width) * 100).astype(np.int64))
+
+
+def _build(source: Distribution, uniform: Callable[[int], Array], percent: Callable[[int], Array]) -> Instances:
+    """The order of the draws, and of the operations on them, is that of Kool's generator: it decides the last bit."""
+    problem, size, prizes, scale = source
+    if problem == "knapsack":
+        pairs = uniform(2 * size)
+        return KnapsackInstances(pairs[:, 0::2].copy(), pairs[:, 1::2].copy(), np.full(len(pairs), scale))
+    coords = np.concatenate([uniform(2), uniform(2 * size)], axis=1).reshape(-1, size + 1, 2)
+    if problem == "orienteering":
+        if prizes == "dist":
+            away = length(coords[:, 1:, 0] - coords[:, :1, 0], coords[:, 1:, 1] - coords[:, :1, 1])
+            prize = (1 + (away / away.max(axis=1, keepdims=True) * 99).astype(np.int64)) / 100
+        else:
+            prize = (1 + percent(size)) / 100 if prizes == "unif" else np.ones((len(coords), size))
+        return OrienteeringInstances(coords, _after_depot(prize), np.full(len(coords), scale))
+    penalty = uniform(size) * (scale * 3 / size)
+    expected = uniform(size) * 4 / size
+    real = _after_depot(uniform(size) * expected * 2) if problem == "stochasticpctsp" else None
+    return PCTSPInstances(coords, _after_depot(expected), _after_depot(penalty), real)
+
+
+def _after_depot(values: Array) -> Array:
+    return np.concatenate([np.zeros((len(values), 1)), values], axis=1)

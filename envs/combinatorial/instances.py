@@ -1,0 +1,101 @@
+"""Batches of instances as named arrays, NumPy's or torch's. The first axis, B, counts instances.
+
+In routing, node 0 is the depot, so N is `size + 1`; the depot has no penalty, and no prize outside files. In Knapsack
+N is `size`. Instances of mixed size are padded with zeros at the end, and `present` marks what is real.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, Self, TypeAlias
+
+from agentbench.envs.combinatorial.arrays import Array
+
+Problem: TypeAlias = Literal["orienteering", "pctsp", "stochasticpctsp", "knapsack"]
+"""A problem, by its environment's short name."""
+Prizes: TypeAlias = Literal["dist", "const", "unif"]
+"""Orienteering's kinds of prize: growing with the distance from the depot, all 1, or uniform."""
+
+
+class Metric(Protocol):
+    """The integer distances of one instance from a file, computed on demand."""
+
+    def rows(self, nodes: Array) -> Array:
+        """From K nodes to all: int64 [K, nodes of this instance], in NumPy."""
+
+
+@dataclass(frozen=True)
+class Batched:
+    """Named arrays that share a first axis. `batch["name"]` and `dict(batch)` work too."""
+
+    def keys(self) -> list[str]:
+        """The names of the fields that are not `None`."""
+        return [name for name, value in vars(self).items() if value is not None]
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def map(self, convert: Callable[[Array], Array]) -> Self:
+        """With `convert` applied to every array, as in `batch.map(lambda array: torch.tensor(array, device=...))`."""
+        arrays = {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
+        return dataclasses.replace(self, **{name: convert(array) for name, array in arrays.items()})
+
+    def select(self, rows: Any) -> Self:
+        """The instances at a slice, or at a sequence of positions."""
+        chosen = {}
+        for name, value in vars(self).items():
+            if isinstance(value, tuple):
+                chosen[name] = value[rows] if isinstance(rows, slice) else tuple(value[row] for row in rows)
+            elif value is not None:
+                chosen[name] = value[rows]
+        return dataclasses.replace(self, **chosen)
+
+
+@dataclass(frozen=True)
+class OrienteeringInstances(Batched):
+    """Collect the most prize on a closed tour that is no longer than the budget."""
+
+    coords: Array
+    """[B, N, 2]. With `metrics` they are the file's own, or zeros where it has none."""
+    prize: Array
+    """[B, N]. A prize at the depot counts from the start."""
+    budget: Array
+    """[B]"""
+    present: Array | None = None
+    """bool [B, N]; `None` where nothing is padded."""
+    metrics: tuple[Metric, ...] | None = None
+    """Each instance's distances; `None` where they are plain Euclidean ones."""
+
+
+@dataclass(frozen=True)
+class PCTSPInstances(Batched):
+    """Collect a prize of 1, at the least tour length plus penalties of the skipped nodes."""
+
+    coords: Array
+    """[B, N, 2]"""
+    prize: Array
+    """[B, N]: what the agent sees. In StochasticPCTSP it is the expected prize."""
+    penalty: Array
+    """[B, N]"""
+    real_prize: Array | None = None
+    """[B, N], in StochasticPCTSP alone: what a visit collects. It is hidden state, which no policy may read."""
+
+
+@dataclass(frozen=True)
+class KnapsackInstances(Batched):
+    """Pack the most value within the capacity."""
+
+    weight: Array
+    """[B, N]"""
+    value: Array
+    """[B, N]"""
+    capacity: Array
+    """[B]"""
+    present: Array | None = None
+    """bool [B, N]; `None` where nothing is padded."""
+
+
+Instances: TypeAlias = OrienteeringInstances | PCTSPInstances | KnapsackInstances

@@ -1,0 +1,248 @@
+"""The rules of all four problems, batched, on NumPy arrays or torch tensors alike.
+
+    rules = rules_for(instances, table=True)     # B instances; their arrays are shared, never copied per rollout
+    state = rules.start(M)                       # M rollouts of each
+    while not state.done.all():
+        state = rules.step(state, actions)       # int64 [B, M], each from 0 to N - 1
+    state.score                                  # [B, M]: the objective, a cost unless `rules.higher_is_better`
+
+No state is ever changed. An action outside the mask leaves its rollout where it was, so a forced first move cannot
+break a rule, and finished rollouts rest. Floats keep the instances' type: only float64 is sure to agree with the
+environments at the edge of a budget.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from agentbench.envs.combinatorial import detours
+from agentbench.envs.combinatorial.arrays import (
+    Array,
+    copied,
+    is_float,
+    length,
+    library,
+    like,
+    pick,
+    pick_rows,
+    positions,
+    repeated,
+)
+from agentbench.envs.combinatorial.instances import (
+    Batched,
+    Instances,
+    KnapsackInstances,
+    Metric,
+    OrienteeringInstances,
+)
+
+SLACK = 1e-12
+"""The share by which a float total may miss its bound, so that rounding never refuses an exactly used budget."""
+
+
+class State(NamedTuple):
+    """M rollouts of each of B instances. Fields are [B, M] unless they say otherwise."""
+
+    mask: Array
+    """bool [B, M, N]: the legal actions. It is never empty: a finished rollout has action 0, which does nothing."""
+    unvisited: Array
+    """bool [B, M, N]: the nodes or items not yet taken. False at the depot and in padding."""
+    current: Array
+    """int64: the last node or item taken, and 0 at the start."""
+    remaining: Array
+    """The budget or capacity that is left. In PCTSP, the prize still to collect, which stops at 0."""
+    score: Array
+    """The objective so far. In PCTSP it is the length travelled, to which closing the tour adds `owed`."""
+    owed: Array
+    """The penalties of the unvisited nodes; 0 outside PCTSP."""
+    moved: Array
+    """bool: whether the last action was taken. False after an illegal one, and for a rollout that was resting."""
+    done: Array
+    """bool. A knapsack in which nothing fits is done from the start."""
+
+
+@dataclass(frozen=True)
+class Rules(Batched, ABC):
+    """A problem's rules, with the static arrays of B instances."""
+
+    higher_is_better: ClassVar[bool] = True
+
+    available: Array
+    """bool [B, N]: `unvisited` at the start."""
+
+    @abstractmethod
+    def start(self, rollouts: int = 1) -> State:
+        """The first state."""
+
+    @abstractmethod
+    def step(self, state: State, actions: Array) -> State:
+        """The state after one action of each rollout."""
+
+    @staticmethod
+    def _take(state: State, actions: Array) -> tuple[Array, Array, Array]:
+        """The new `moved`, `current` and `unvisited`."""
+        places = positions(state.mask, actions)
+        moved = state.mask.take(places) & ~state.done
+        unvisited = copied(state.unvisited)
+        unvisited.reshape(-1)[places] = state.unvisited.take(places) & ~moved
+        return moved, library(actions).where(moved, actions, state.current), unvisited
+
+    def _blank(self, remaining: Array, rollouts: int) -> tuple[Array, Array, Array, Array]:
+        """`unvisited` at the start, and zeros [B, M] as int64, as numbers like `remaining`, and as flags."""
+        xp, zeros = library(remaining), library(remaining).zeros_like(remaining)
+        flags = xp.zeros_like(remaining, dtype=bool)
+        return repeated(self.available, rollouts), xp.zeros_like(remaining, dtype=xp.int64), zeros, flags
+
+
+@dataclass(frozen=True)
+class RoutingRules(Rules, ABC):
+    """What the routing problems share: distances, from coordinates, a table or a file's metric."""
+
+    x: Array
+    y: Array
+    table: Array | None
+    metrics: tuple[Metric, ...] | None
+
+    def distances(self, nodes: Array) -> Array:
+        """From nodes [B, M] to all: a new [B, M, N]."""
+        if self.table is not None:
+            return pick_rows(self.table, nodes)
+        if self.metrics is not None:
+            return like(detours.rows(self.metrics, nodes, self.x.shape[1]), self.x)
+        x, y = self.x, self.y
+        return length(x[:, None] - pick(x, nodes)[..., None], y[:, None] - pick(y, nodes)[..., None])
+
+    def _leg(self, origin: Array, target: Array) -> Array:
+        if self.table is not None:
+            return pick(self.table.reshape(len(self.table), -1), origin * self.table.shape[1] + target)
+        if self.metrics is not None:
+            rows = self.distances(origin)
+            return rows.take(positions(rows, target))
+        x, y = self.x, self.y
+        return length(pick(x, target) - pick(x, origin), pick(y, target) - pick(y, origin))
+
+
+@dataclass(frozen=True)
+class OrienteeringRules(RoutingRules):
+    """A node is legal if it is unvisited and some way home from it, through unvisited nodes, fits the budget."""
+
+    prize: Array
+    budget: Array
+    home: Array
+    """[B, N]: the shortest path to the depot, less the slack. Only a file's can be shorter than the direct way."""
+
+    def start(self, rollouts: int = 1) -> State:
+        remaining = repeated(self.budget, rollouts)
+        unvisited, depot, zeros, no = self._blank(remaining, rollouts)
+        mask = self._mask(unvisited, depot, remaining, no)
+        return State(mask, unvisited, depot, remaining, repeated(self.prize[:, 0], rollouts), zeros, no, no)
+
+    def step(self, state: State, actions: Array) -> State:
+        moved, current, unvisited = self._take(state, actions)
+        away = current != 0
+        remaining = state.remaining - self._leg(state.current, current)
+        score = state.score + pick(self.prize, current) * (moved & away)
+        done = state.done | (moved & ~away)
+        mask = self._mask(unvisited, current, remaining, done)
+        return State(mask, unvisited, current, remaining, score, state.owed, moved, done)
+
+    def _mask(self, unvisited: Array, current: Array, remaining: Array, done: Array) -> Array:
+        needed = self.distances(current)
+        needed += self.home[:, None]
+        mask = needed <= library(done).where(done, -1 - self.budget[:, None], remaining)[..., None]
+        mask &= unvisited
+        mask[..., 0] = True
+        if self.metrics is not None:
+            return like(detours.tighten(self.metrics, mask, unvisited, current, remaining), mask)
+        return mask
+
+
+@dataclass(frozen=True)
+class PCTSPRules(RoutingRules):
+    """Every unvisited node is legal. The depot is legal once the prize is collected, or every node is visited."""
+
+    higher_is_better: ClassVar[bool] = False
+
+    collected: Array
+    """[B, N]: what a visit collects. In StochasticPCTSP it is hidden state."""
+    penalty: Array
+
+    def start(self, rollouts: int = 1) -> State:
+        # Unlike `sum`, `cumsum` adds in one order everywhere.
+        owed = repeated(self.penalty.cumsum(1)[:, -1], rollouts)
+        unvisited, depot, zeros, no = self._blank(owed, rollouts)
+        return State(unvisited, unvisited, depot, zeros + 1, zeros, owed, no, no)
+
+    def step(self, state: State, actions: Array) -> State:
+        moved, current, unvisited = self._take(state, actions)
+        closing = moved & (current == 0)
+        remaining = state.remaining - pick(self.collected, current) * moved
+        short = remaining > SLACK
+        remaining = library(short).where(short, remaining, 0)
+        more = unvisited.any(-1)
+        owed = library(more).where(more, state.owed - pick(self.penalty, current) * moved, 0)
+        score = state.score + self._leg(state.current, current) + owed * closing
+        done = state.done | closing
+        mask = unvisited & ~done[..., None]
+        mask[..., 0] = ~(short & more)
+        return State(mask, unvisited, current, remaining, score, owed, moved, done)
+
+
+@dataclass(frozen=True)
+class KnapsackRules(Rules):
+    """An item is legal if it is unpacked and fits. The episode ends when none does."""
+
+    weight: Array
+    value: Array
+    capacity: Array
+
+    def start(self, rollouts: int = 1) -> State:
+        remaining = repeated(self.capacity, rollouts)
+        unvisited, first, zeros, no = self._blank(remaining, rollouts)
+        mask, done = self._mask(unvisited, remaining)
+        return State(mask, unvisited, first, remaining, repeated(self.value[:, 0] * 0, rollouts), zeros, no, done)
+
+    def step(self, state: State, actions: Array) -> State:
+        moved, current, unvisited = self._take(state, actions)
+        remaining = state.remaining - pick(self.weight, current) * moved
+        score = state.score + pick(self.value, current) * moved
+        mask, done = self._mask(unvisited, remaining)
+        return State(mask, unvisited, current, remaining, score, state.owed, moved, done)
+
+    def _mask(self, unvisited: Array, remaining: Array) -> tuple[Array, Array]:
+        room = remaining + self.capacity[:, None] * SLACK if is_float(remaining) else remaining
+        mask = self.weight[:, None] <= room[..., None]
+        mask &= unvisited
+        done = ~mask.any(-1)
+        mask[..., 0] |= done
+        return mask, done
+
+
+def rules_for(instances: Instances, *, table: bool = False) -> Rules:
+    """The rules on a batch. `table` works out all Euclidean distances at once, which pays when M is large.
+
+    It takes B * N * N floats, and changes no result.
+    """
+    if isinstance(instances, KnapsackInstances):
+        available = _everything(instances.weight) if instances.present is None else instances.present
+        return KnapsackRules(available, instances.weight, instances.value, instances.capacity)
+    x, y = copied(instances.coords[..., 0]), copied(instances.coords[..., 1])
+    present, metrics = getattr(instances, "present", None), getattr(instances, "metrics", None)
+    available = _everything(x) if present is None else copied(present)
+    available[:, 0] = False
+    pairs = length(x[:, None] - x[..., None], y[:, None] - y[..., None]) if table and metrics is None else None
+    if not isinstance(instances, OrienteeringInstances):
+        collected = instances.prize if instances.real_prize is None else instances.real_prize
+        return PCTSPRules(available, x, y, pairs, None, collected, instances.penalty)
+    if metrics is None:
+        home = length(x - x[:, :1], y - y[:, :1]) - instances.budget[:, None] * SLACK
+    else:
+        shortest = [detours.shortest_home(metric) for metric in metrics]
+        home = like(np.stack([np.pad(path, (0, x.shape[1] - len(path))) for path in shortest]), x)
+    return OrienteeringRules(available, x, y, pairs, metrics, instances.prize, instances.budget, home)
+
+
+def _everything(model: Array) -> Array:
+    return library(model).ones_like(model, dtype=bool)
