@@ -56,6 +56,13 @@ _registry.register("SearchQA", version=0, family="searchqa", summary="Answer que
 _registry.register("TextCraft", version=0, family="textcraft", summary="Craft a Minecraft item from its recipes")
 _registry.register("ALFWorld", version=0, family="alfworld", summary="Do a household task in a room of text")
 _registry.register("WebShop", version=0, family="webshop", summary="Find and buy the product that a shopper asks for")
+for _name, _summary in (
+    ("Orienteering", "Collect the most prize on a tour of limited length"),
+    ("PCTSP", "Collect enough prize at the least length and penalties"),
+    ("StochasticPCTSP", "PCTSP with prizes that are revealed on arrival"),
+    ("Knapsack", "Pack the most value within a capacity"),
+):
+    _registry.register(_name, version=0, family="combinatorial", summary=_summary, vector=True)
 
 _LAZY = {
     "Batch": "core.batch",

@@ -132,10 +132,7 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
 
     def begin(self, task: str) -> Snapshot[State]:
         """The snapshot at the start of a task."""
-        if not isinstance(task, str) or task not in self._task_numbers:
-            example = self.task_ids[0]
-            raise UsageError(f"no task {brief(task, 200)} in this split; task_ids lists them, starting at {example!r}")
-        return self._begin(self._task_numbers[task])
+        return self._begin(self._number(task))
 
     def advance(
         self, snapshots: Sequence[Snapshot[State]], actions: Sequence[Any]
@@ -218,6 +215,12 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
     @cached_property
     def _task_numbers(self) -> Mapping[str, int]:
         return {task: number for number, task in enumerate(self.task_ids)}
+
+    def _number(self, task: str) -> int:
+        if not isinstance(task, str) or (number := self._task_numbers.get(task)) is None:
+            example = self.task_ids[0]
+            raise UsageError(f"no task {brief(task, 200)} in this split; task_ids lists them, starting at {example!r}")
+        return number
 
     def _next_task(self) -> int:
         if self._walk is None:

@@ -26,15 +26,22 @@ class EnvEntry(NamedTuple):
 _ENTRIES: dict[str, EnvEntry] = {}
 
 
-def register(name: str, *, version: int, family: str, summary: str) -> None:
+def register(name: str, *, version: int, family: str, summary: str, vector: bool = False) -> None:
     """Register a class of a family's `env.py`: `Name` for version 0, `NameV1` for version 1, and so on.
 
-    No wrapper is added, since they hold state that breaks `restore`.
+    No wrapper is added, since they hold state that breaks `restore`. With `vector`, `gymnasium.make_vec` defaults to
+    the class `NameVector` (or `NameV1Vector`) of the family's `vector.py`.
     """
     entry = EnvEntry(f"agentbench/{name}-v{version}", name.lower(), family, summary)
     _ENTRIES[entry.id] = entry
-    entry_point = f"agentbench.envs.{family}.env:{name}{f'V{version}' if version else ''}"
-    gymnasium.register(entry.id, entry_point=entry_point, order_enforce=False, disable_env_checker=True)
+    package, kind = f"agentbench.envs.{family}", f"{name}V{version}" if version else name
+    gymnasium.register(
+        entry.id,
+        entry_point=f"{package}.env:{kind}",
+        vector_entry_point=f"{package}.vector:{kind}Vector" if vector else None,
+        order_enforce=False,
+        disable_env_checker=True,
+    )
 
 
 def list_envs() -> list[EnvEntry]:

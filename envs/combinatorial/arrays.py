@@ -1,6 +1,7 @@
 """The few operations in which NumPy arrays and torch tensors differ. Nothing here imports torch."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -72,6 +73,14 @@ def length(dx: Array, dy: Array) -> Array:
 def is_float(array: Array) -> bool:
     """Whether it holds floats rather than integers or flags."""
     return bool(array.dtype.kind == "f" if isinstance(array, np.ndarray) else array.is_floating_point())
+
+
+def padded(arrays: Sequence[Array]) -> Array:
+    """NumPy arrays stacked, with zeros at the end of every axis along which one is short."""
+    stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
+    for target, array in zip(stacked, arrays, strict=True):
+        target[tuple(map(slice, array.shape))] = array
+    return stacked
 
 
 def frozen(array: Array) -> Array:

@@ -11,20 +11,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from agentbench.envs.combinatorial.arrays import Array, frozen, to_numpy
-from agentbench.envs.combinatorial.instances import Metric
+from agentbench.envs.combinatorial.formats.metric import Metric
 
 _HOME: weakref.WeakKeyDictionary[Metric, tuple[Array, Array]] = weakref.WeakKeyDictionary()
 
 
 def rows(metrics: Sequence[Metric], nodes: Array, width: int) -> Array:
-    """From nodes [B, M] to all: int64 [B, M, width], with 0 in padding and from a node to itself."""
+    """From nodes [B, M] to all: int64 [B, M, width], with 0 in padding."""
     nodes = to_numpy(nodes)
     found = np.zeros((*nodes.shape, width), np.int64)
     for target, metric, origins in zip(found, metrics, nodes, strict=True):
-        distances = metric.rows(origins)
-        target[:, : distances.shape[1]] = distances
-        target[np.arange(len(origins)), origins] = 0
+        target[:, : len(metric)] = _rows(metric, origins)
     return found
+
+
+def legs(metrics: Sequence[Metric], origins: Array, targets: Array) -> Array:
+    """Between nodes [B, M]: int64 [B, M]."""
+    pairs = zip(metrics, to_numpy(origins), to_numpy(targets), strict=True)
+    return np.stack([metric.between(first, second) for metric, first, second in pairs])
 
 
 def shortest_home(metric: Metric) -> Array:
@@ -38,7 +42,7 @@ def tighten(metrics: Sequence[Metric], mask: Array, unvisited: Array, current: A
     for row, metric in enumerate(metrics):
         direct, _ = _home(metric)
         count = len(direct)
-        left = remaining[row, :, None] - metric.rows(current[row])
+        left = remaining[row, :, None] - _rows(metric, current[row])
         for rollout, node in np.argwhere(mask[row, :, :count] & (direct > left)):
             if node:
                 way = way_home(metric, int(node), unvisited[row, rollout, :count], int(left[rollout, node]))
@@ -65,7 +69,7 @@ def way_home(metric: Metric, origin: int, unvisited: Array, budget: int) -> list
                 way.append(node)
                 node = int(before[node])
             return way[::-1]
-        through = spent + _row(metric, node)
+        through = spent + metric.row(node)
         better = np.flatnonzero(unvisited & (through < reached) & (through + shortest <= budget))
         reached[better], before[better] = through[better], node
         for entry in np.stack([(through + shortest)[better], direct[better], through[better], better], 1).tolist():
@@ -73,19 +77,18 @@ def way_home(metric: Metric, origin: int, unvisited: Array, budget: int) -> list
     return None
 
 
-def _row(metric: Metric, node: int) -> Array:
-    return metric.rows(np.array([node]))[0]
+def _rows(metric: Metric, nodes: Array) -> Array:
+    return metric.between(nodes[:, None], np.arange(len(metric)))
 
 
 def _home(metric: Metric) -> tuple[Array, Array]:
     """The direct way and the shortest path to the depot, by Dijkstra's algorithm a row at a time."""
     if (known := _HOME.get(metric)) is None:
-        direct = _row(metric, 0).copy()
-        direct[0] = 0
+        direct = metric.row(0)
         shortest, settled = direct.copy(), np.zeros(len(direct), bool)
         for _ in direct:
             node = int(np.where(settled, np.iinfo(np.int64).max, shortest).argmin())
             settled[node] = True
-            np.minimum(shortest, shortest[node] + _row(metric, node), out=shortest)
+            np.minimum(shortest, shortest[node] + metric.row(node), out=shortest)
         known = _HOME[metric] = frozen(direct), frozen(shortest)
     return known

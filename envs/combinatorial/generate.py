@@ -51,7 +51,7 @@ def distribution(problem: Problem, size: int, *, prizes: Prizes = "dist", scale:
 
 def held_out_count(size: int) -> int:
     """How many instances the test split has, and the dev split."""
-    return 10_000 if size < 500 else 128
+    return 10_000 if size <= 200 else 128
 
 
 def held_out(source: Distribution, split: Literal["test", "dev"]) -> Instances:

@@ -7,21 +7,15 @@ N is `size`. Instances of mixed size are padded with zeros at the end, and `pres
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from agentbench.envs.combinatorial.arrays import Array
+from agentbench.envs.combinatorial.formats.metric import Metric
 
 Problem: TypeAlias = Literal["orienteering", "pctsp", "stochasticpctsp", "knapsack"]
 """A problem, by its environment's short name."""
 Prizes: TypeAlias = Literal["dist", "const", "unif"]
 """Orienteering's kinds of prize: growing with the distance from the depot, all 1, or uniform."""
-
-
-class Metric(Protocol):
-    """The integer distances of one instance from a file, computed on demand."""
-
-    def rows(self, nodes: Array) -> Array:
-        """From K nodes to all: int64 [K, nodes of this instance], in NumPy."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +53,7 @@ class OrienteeringInstances(Batched):
     """Collect the most prize on a closed tour that is no longer than the budget."""
 
     coords: Array
-    """[B, N, 2]. With `metrics` they are the file's own, or zeros where it has none."""
+    """[B, N, 2]. With `metrics` they are the file's own, which may have a third axis, or zeros where it has none."""
     prize: Array
     """[B, N]. A prize at the depot counts from the start."""
     budget: Array

@@ -30,13 +30,8 @@ from agentbench.envs.combinatorial.arrays import (
     positions,
     repeated,
 )
-from agentbench.envs.combinatorial.instances import (
-    Batched,
-    Instances,
-    KnapsackInstances,
-    Metric,
-    OrienteeringInstances,
-)
+from agentbench.envs.combinatorial.formats.metric import Metric
+from agentbench.envs.combinatorial.instances import Batched, Instances, KnapsackInstances, OrienteeringInstances
 
 SLACK = 1e-12
 """The share by which a float total may miss its bound, so that rounding never refuses an exactly used budget."""
@@ -118,8 +113,7 @@ class RoutingRules(Rules, ABC):
         if self.table is not None:
             return pick(self.table.reshape(len(self.table), -1), origin * self.table.shape[1] + target)
         if self.metrics is not None:
-            rows = self.distances(origin)
-            return rows.take(positions(rows, target))
+            return like(detours.legs(self.metrics, origin, target), origin)
         x, y = self.x, self.y
         return length(pick(x, target) - pick(x, origin), pick(y, target) - pick(y, origin))
 

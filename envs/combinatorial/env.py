@@ -1,0 +1,147 @@
+"""`agentbench/Orienteering-v0`, `PCTSP-v0`, `StochasticPCTSP-v0` and `Knapsack-v0`."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from agentbench.core.env import Env, Outcome, Snapshot
+from agentbench.core.errors import UsageError
+from agentbench.envs.combinatorial import observations, position, turns
+from agentbench.envs.combinatorial.arrays import Array
+from agentbench.envs.combinatorial.instances import Instances, PCTSPInstances, Problem
+from agentbench.envs.combinatorial.observations import Observation
+from agentbench.envs.combinatorial.options import CombinatorialOptions, KnapsackOptions, OrienteeringOptions
+from agentbench.envs.combinatorial.position import Position
+from agentbench.envs.combinatorial.tasks import Builtin, load_tasks
+
+if TYPE_CHECKING:
+    from agentbench.envs.combinatorial.generate import Distribution
+
+
+class Combinatorial(Env[Position, Observation, int]):
+    """Build a solution one node or item at a time. An action is its index, and `info["score"]` is the objective."""
+
+    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
+    problem: ClassVar[Problem]
+    Options: ClassVar[type[CombinatorialOptions]]
+    options: CombinatorialOptions
+
+    distribution: "Distribution | None"
+    """What built-in instances are drawn from; `None` for files."""
+
+    def __init__(self, **arguments: Any) -> None:
+        options = self.Options.parse(self.id, arguments)
+        self.tasks = tasks = load_tasks(self.problem, options)
+        self.distribution = tasks.source if isinstance(tasks, Builtin) else None
+        max_turns = options.max_turns or 2 * tasks.size + 1
+        super().__init__(options, task_ids=tasks.ids, content=(tasks.content, max_turns))
+        self.max_turns = max_turns
+        space = observations.space(tasks.shown(0), tasks.bounds())
+        self.observation_space = space
+        self._width = len(tasks.shown(0)["weight" if self.problem == "knapsack" else "prize"])
+        self.action_space = gymnasium.spaces.Discrete(self._width)  # type: ignore[assignment]
+
+    def action_masks(self) -> Array:
+        """bool [N]: the legal actions, under the name that sb3-contrib looks for."""
+        return np.frombuffer(self.snapshot().state.mask, bool).copy()
+
+    def instances(self, task_ids: Iterable[str]) -> Instances:
+        """These tasks as one batch of named arrays, without the real prizes of StochasticPCTSP."""
+        if isinstance(task_ids, str):
+            raise UsageError(f"instances takes a list of task ids; write [{task_ids!r}]")
+        batch = self.tasks.load([self._number(task) for task in task_ids])
+        return dataclasses.replace(batch, real_prize=None) if isinstance(batch, PCTSPInstances) else batch
+
+    def solution(self, snapshot: Snapshot[Position] | None = None) -> list[int]:
+        """The nodes after the depot or the packed items, in order, with any that the turn limit added."""
+        return self._own(snapshot or self.snapshot()).state.solution
+
+    @cached_property
+    def _task_numbers(self) -> Mapping[str, int]:
+        return self.tasks.numbers
+
+    def _start(self, task: int) -> Position:
+        return position.unstack(self.tasks.rules((task,)).start(), [b""])[0]
+
+    def _admit(self, action: object) -> tuple[int, str]:
+        return turns.admit(action, self._width)
+
+    def _advance(self, now: Snapshot[Position], action: int) -> Outcome[Position]:
+        return self._advance_many([(now, action)])[0]
+
+    def _advance_many(self, moves: Sequence[tuple[Snapshot[Position], int]]) -> list[Outcome[Position]]:
+        if not moves:
+            return []
+        played = turns.play(
+            self.tasks.rules(tuple(now.task for now, _ in moves)),
+            position.stack([now.state for now, _ in moves]),
+            np.array([action for _, action in moves], np.int64),
+            np.array([now.turn + 1 >= self.max_turns for now, _ in moves]),
+        )
+        paths, packing = [now.state.path for now, _ in moves], self.problem == "knapsack"
+        for moved, nodes in played.taken:
+            for row, (went, node) in enumerate(zip(moved.tolist(), nodes.tolist(), strict=True)):
+                if went and (node or packing):
+                    paths[row] += node.to_bytes(4, "little")
+        outcomes = []
+        ends = zip(moves, position.unstack(played.state, paths), played.terminated.tolist(), strict=True)
+        for row, ((now, _), after, ended) in enumerate(ends):
+            reward = after.score - now.score if self.higher_is_better else now.score - after.score
+            outcomes.append(Outcome(after, played.reasons.get(row, ""), reward, after.score, ended, ended))
+        return outcomes
+
+    def _observe(self, now: Snapshot[Position]) -> Observation:
+        state = now.state
+        observation = {
+            **self.tasks.shown(now.task),
+            "remaining": np.array([0.0 if state.remaining < 0 else state.remaining]),
+            "unvisited": np.frombuffer(state.unvisited, np.int8),
+            "action_mask": np.frombuffer(state.mask, np.int8),
+        }
+        if self.problem != "knapsack":
+            observation["current"] = np.int64(state.current)
+        return observation
+
+    def _task_type(self, task: int) -> str:
+        return self.tasks.kind(task)
+
+    def _render(self, now: Snapshot[Position]) -> Any:
+        from agentbench.envs.combinatorial.drawing import render
+
+        return render(self, now.task, now.state)
+
+
+class Orienteering(Combinatorial):
+    """Collect the most prize on a closed tour within a budget. Naming the depot, 0, ends the tour."""
+
+    id = "agentbench/Orienteering-v0"
+    problem = "orienteering"
+    Options = OrienteeringOptions
+
+
+class PCTSP(Combinatorial):
+    """Collect a prize of 1 at the least tour length plus penalties of skipped nodes. The depot, 0, ends the tour."""
+
+    id = "agentbench/PCTSP-v0"
+    problem: ClassVar[Problem] = "pctsp"
+    Options = CombinatorialOptions
+    higher_is_better = False
+
+
+class StochasticPCTSP(PCTSP):
+    """PCTSP in which the agent sees expected prizes, and learns a node's real one on arrival."""
+
+    id = "agentbench/StochasticPCTSP-v0"
+    problem = "stochasticpctsp"
+
+
+class Knapsack(Combinatorial):
+    """Pack the most value within a capacity. The episode ends when nothing more fits."""
+
+    id = "agentbench/Knapsack-v0"
+    problem = "knapsack"
+    Options = KnapsackOptions
