@@ -2,7 +2,6 @@
 
 import copy
 import operator
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -15,8 +14,7 @@ from agentbench.core.chat import Chat
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, NoOracleError, UsageError, brief
 from agentbench.core.options import EnvOptions
-from agentbench.core.rng import permuted
-from agentbench.core.splits import canonical_split
+from agentbench.core.walks import first_seed, walked
 
 State = TypeVar("State")
 Obs = TypeVar("Obs")
@@ -223,17 +221,9 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         return number
 
     def _next_task(self) -> int:
-        if self._walk is None:
-            training = canonical_split(self.options.split or "train") == "train"
-            self._walk = (secrets.randbits(63) if training else 0, 0)
-        seed, taken = self._walk
+        seed, taken = self._walk or (first_seed(self.options.split), 0)
         self._walk = (seed, taken + 1)
-        count = len(self.task_ids)
-        if taken == 0:
-            return seed % count
-        lap, position = divmod(taken, count)
-        # Each lap visits every task once. Turning the shuffle makes the first lap start at the seed's own task.
-        return (seed + permuted(position, count, "tasks", seed, lap) - permuted(0, count, "tasks", seed, 0)) % count
+        return walked(seed, taken, len(self.task_ids))
 
     def _begin(self, task: int) -> Snapshot[State]:
         return Snapshot(self.fingerprint, task, 0, self._start(task))

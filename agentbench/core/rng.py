@@ -104,3 +104,18 @@ def permuted(position: int, count: int, *key: object) -> int:
         position = left << half | right
         if position < count:
             return position
+
+
+def permuted_array(positions: NDArray[np.int64], count: int, seeds: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """`permuted` of every position, each under the key whose `keyed` number stands beside it in `seeds`."""
+    half = np.uint64(max(2, ((count - 1).bit_length() + 1) // 2))
+    mask = (np.uint64(1) << half) - np.uint64(1)
+    found, waiting = positions.astype(np.uint64), np.arange(len(positions))
+    while len(waiting):
+        left, right, seed = found[waiting] >> half, found[waiting] & mask, seeds[waiting]
+        for turn in range(6):
+            word = seed + (right * np.uint64(8) + np.uint64(turn)) * np.uint64(_STRIDE)
+            left, right = right, left ^ (mix_array(word) & mask)
+        found[waiting] = left << half | right
+        waiting = waiting[found[waiting] >= count]
+    return found.astype(np.int64)

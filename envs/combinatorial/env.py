@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -12,14 +12,12 @@ from agentbench.core.env import Env, Outcome, Snapshot
 from agentbench.core.errors import UsageError
 from agentbench.envs.combinatorial import observations, position, turns
 from agentbench.envs.combinatorial.arrays import Array
+from agentbench.envs.combinatorial.generate import Distribution
 from agentbench.envs.combinatorial.instances import Instances, PCTSPInstances, Problem
 from agentbench.envs.combinatorial.observations import Observation
 from agentbench.envs.combinatorial.options import CombinatorialOptions, KnapsackOptions, OrienteeringOptions
 from agentbench.envs.combinatorial.position import Position
 from agentbench.envs.combinatorial.tasks import Builtin, load_tasks
-
-if TYPE_CHECKING:
-    from agentbench.envs.combinatorial.generate import Distribution
 
 
 class Combinatorial(Env[Position, Observation, int]):
@@ -30,7 +28,7 @@ class Combinatorial(Env[Position, Observation, int]):
     Options: ClassVar[type[CombinatorialOptions]]
     options: CombinatorialOptions
 
-    distribution: "Distribution | None"
+    distribution: Distribution | None
     """What built-in instances are drawn from; `None` for files."""
 
     def __init__(self, **arguments: Any) -> None:
@@ -40,10 +38,22 @@ class Combinatorial(Env[Position, Observation, int]):
         max_turns = options.max_turns or 2 * tasks.size + 1
         super().__init__(options, task_ids=tasks.ids, content=(tasks.content, max_turns))
         self.max_turns = max_turns
-        space = observations.space(tasks.shown(0), tasks.bounds())
-        self.observation_space = space
-        self._width = len(tasks.shown(0)["weight" if self.problem == "knapsack" else "prize"])
-        self.action_space = gymnasium.spaces.Discrete(self._width)  # type: ignore[assignment]
+        self.observation_space = observations.space(tasks.shown(0), tasks.bounds())
+        self.width = len(tasks.shown(0)["weight" if self.problem == "knapsack" else "prize"])
+        """N, the number of actions."""
+        self.action_space = gymnasium.spaces.Discrete(self.width)  # type: ignore[assignment]
+
+    # Gymnasium's checker refuses observations that share memory, even read-only. `observe` shares it.
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        observation, info = super().reset(seed=seed, options=options)
+        return _copied(observation), info
+
+    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = super().step(action)
+        return _copied(observation), reward, terminated, truncated, info
 
     def action_masks(self) -> Array:
         """bool [N]: the legal actions, under the name that sb3-contrib looks for."""
@@ -68,7 +78,7 @@ class Combinatorial(Env[Position, Observation, int]):
         return position.unstack(self.tasks.rules((task,)).start(), [b""])[0]
 
     def _admit(self, action: object) -> tuple[int, str]:
-        return turns.admit(action, self._width)
+        return turns.admit(action, self.width)
 
     def _advance(self, now: Snapshot[Position], action: int) -> Outcome[Position]:
         return self._advance_many([(now, action)])[0]
@@ -112,7 +122,11 @@ class Combinatorial(Env[Position, Observation, int]):
     def _render(self, now: Snapshot[Position]) -> Any:
         from agentbench.envs.combinatorial.drawing import render
 
-        return render(self, now.task, now.state)
+        return render(self.tasks, now.task, now.state, self.render_mode)
+
+
+def _copied(observation: Observation) -> Observation:
+    return {name: value.copy() if type(value) is np.ndarray else value for name, value in observation.items()}
 
 
 class Orienteering(Combinatorial):

@@ -47,6 +47,17 @@ class Batched:
                 chosen[name] = value[rows]
         return dataclasses.replace(self, **chosen)
 
+    def overwrite(self, rows: Array, other: Self) -> Self:
+        """With `other` in place of these rows. The arrays are written to, so no one else may hold them."""
+        swapped = {}
+        for name, value in vars(self).items():
+            if isinstance(value, tuple):
+                new = dict(zip(rows.tolist(), other[name], strict=True))
+                swapped[name] = tuple(new.get(row, old) for row, old in enumerate(value))
+            elif value is not None:
+                value[rows] = other[name]
+        return dataclasses.replace(self, **swapped)
+
 
 @dataclass(frozen=True)
 class OrienteeringInstances(Batched):

@@ -26,9 +26,12 @@ class TaskIds(Sequence[str]):
     def __getitem__(self, number: int | slice) -> str | list[str]:
         if isinstance(number, slice):
             return [self[each] for each in range(self._count)[number]]
-        number = range(self._count)[number]
-        split = next(split for split, numbers in self.splits.items() if number < numbers.stop)
-        return f"{self._kind}-{split}-{number - self.splits[split].start}"
+        if type(number) is not int or number < 0:
+            number = range(self._count)[number]
+        for split, numbers in self.splits.items():
+            if number < numbers.stop:
+                return f"{self._kind}-{split}-{number - numbers.start}"
+        raise IndexError(f"there are only {self._count:,} tasks")
 
     def find(self, task: object) -> int | None:
         """The number of an id, if it is one."""

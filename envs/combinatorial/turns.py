@@ -38,15 +38,18 @@ def admit(action: object, width: int) -> tuple[int, str]:
     return (action, "") if 0 <= action < width else (REFUSED, f"the action is not from 0 to {width - 1}")
 
 
-def play(rules: Rules, state: State, actions: Array, last: Array) -> Played:
-    """Take admitted actions [B]. Where `last` [B] marks the last turn, an open tour is then completed."""
+def play(rules: Rules, state: State, actions: Array, last: Array, resting: Array = False) -> Played:
+    """Take admitted actions [B]. Where `last` [B] marks the last turn, an open tour is then completed.
+
+    Rows that are `resting` [B] get no reason.
+    """
     after = _step(rules, state, actions)
     moved, terminated = after.moved[:, 0], after.done[:, 0]
     taken = [(moved, after.current[:, 0])]
     reasons = {}
     if not moved.all():
         # Where nothing fits from the start, action 0 ends the episode without a move.
-        valid = moved | (state.done[:, 0] & (actions == 0))
+        valid = moved | (state.done[:, 0] & (actions == 0)) | resting
         terminated = terminated & valid
         reasons = {row: _reason(rules, state, row, int(actions[row])) for row in np.flatnonzero(~valid).tolist()}
     # Any packing is feasible as it stands. A tour takes the lowest legal node until that is the depot.
