@@ -2,14 +2,19 @@
 
 from agentbench.graders.crafting import crafting_success
 from agentbench.graders.household import household_success
+from agentbench.graders.packing import knapsack_grade
 from agentbench.graders.qa import qa_em, qa_f1, qa_normalize, qa_sub_em
 from agentbench.graders.qa_hardened import qa_hardened_em
 from agentbench.graders.qa_replies import qa_format_reward
+from agentbench.graders.routing import orienteering_grade, pctsp_grade
 from agentbench.graders.shopping import shopping_reward
 
 __all__ = [
     "crafting_success",
     "household_success",
+    "knapsack_grade",
+    "orienteering_grade",
+    "pctsp_grade",
     "qa_em",
     "qa_f1",
     "qa_format_reward",

@@ -4,7 +4,7 @@ import copy
 import importlib
 import importlib.util
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
@@ -46,11 +46,17 @@ def _draw(turn: Turn) -> Any:
     return space.sample()
 
 
-def _family_agent(game: AnyEnv, name: str) -> Agent | None:
-    """An instance of the class `name` in the module that is called after the environment's family, if there is one."""
+def _family_agent(game: AnyEnv, name: str, options: Mapping[str, Any]) -> Agent | None:
+    """An instance of the class `name` in the module that is called after the environment's family, if there is one.
+
+    A class that takes options has a class method `build(game, options)`.
+    """
     entry = registry.lookup(game.id)
     module = entry and f"{__package__}.{entry.family}"
     kind = getattr(importlib.import_module(module), name, None) if module and importlib.util.find_spec(module) else None
+    if build := getattr(kind, "build", None):
+        return cast(Agent, build(game, options))
+    _refuse_options(name.lower(), options)
     return kind() if kind else None
 
 
@@ -60,14 +66,12 @@ def _refuse_options(name: str, options: Mapping[str, Any]) -> None:
 
 def build_random(game: AnyEnv, _: str, options: Mapping[str, Any]) -> Agent:
     """The `random` agent."""
-    _refuse_options("random", options)
-    return _family_agent(game, "Random") or Random()
+    return _family_agent(game, "Random", options) or Random()
 
 
 def build_heuristic(game: AnyEnv, _: str, options: Mapping[str, Any]) -> Agent:
     """The `heuristic` agent."""
-    _refuse_options("heuristic", options)
-    if agent := _family_agent(game, "Heuristic"):
+    if agent := _family_agent(game, "Heuristic", options):
         return agent
     raise UsageError(f"{game.id} has no heuristic agent; choose another")
 

@@ -89,8 +89,8 @@ def _skeletons(goal: Goal, count: int) -> list[Nodes]:
         seeds.append(int(nodes[apart.argmax()]))
         apart = np.where(nodes == seeds[-1], -1, np.minimum(apart, graph.between(seeds[-1], nodes)))
     paths = [force(graph, empty, seed) for seed in seeds]
-    for index, seed in enumerate(seeds):
-        wider = (force(graph, paths[index], other) for other in seeds[index + 1 :] if other != seed)
+    for index in range(len(seeds)):
+        wider = (force(graph, paths[index], other) for other in seeds[index + 1 :])
         paths[index] = next(
             (path for path in wider if goal.merit(goal.measure(path)[0], np.inf, 0.0) > -np.inf), paths[index]
         )
