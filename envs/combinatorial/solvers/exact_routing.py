@@ -96,7 +96,11 @@ def _solve(goal: Goal, ceiling: _Ceiling, limit: int) -> Nodes:
     sets, members = np.zeros(1, dtype=np.int64), np.zeros((1, len(inner)), dtype=bool)
     onward = graph.between(0, inner)[None]
     while True:
-        rows, lasts = (~members & (onward < np.inf)).nonzero()
+        steps = ~members & (onward < np.inf)
+        # A set is reached at most once from each of its nodes, so this gives up before the memory is taken.
+        if np.count_nonzero(steps) // (len(layers) + 1) * len(inner) > limit:
+            raise WorkLimitError
+        rows, lasts = steps.nonzero()
         sets, places = np.unique(sets[rows] | bits[lasts], return_inverse=True)
         if len(sets) * len(inner) > limit:
             raise WorkLimitError

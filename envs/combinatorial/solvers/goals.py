@@ -62,7 +62,8 @@ class Orienteering(Goal):
         return np.where(length <= self.limit, gain * (1 - 1e-9 * length / (self.limit + _TINY)), -np.inf)
 
     def priority(self, nodes: Nodes, added: Floats, length: float, prize: float) -> Floats:
-        return np.where(added <= self.limit - length, self.prizes[nodes] / np.maximum(added, _TINY), -np.inf)
+        ratios = self.prizes[nodes] / np.maximum(added, _TINY)
+        return np.where((added <= self.limit - length) & (ratios > 0), ratios, -np.inf)
 
     def expendable(self, nodes: Nodes, saved: Floats, length: float, prize: float) -> Floats:
         return saved / (self.prizes[nodes] + _TINY) if length > self.limit else np.full(len(nodes), -np.inf)

@@ -20,7 +20,8 @@ ROUNDS = 30
 
 _SMALL = 320
 _STRETCH = 60
-_ROUNDS_PER_START = 6
+_MARGIN = 0.015
+_STARTS = 5
 
 
 def search_orienteering(
@@ -63,13 +64,13 @@ def search(goal: Goal, rounds: int = ROUNDS, initial: Iterable[int] | None = Non
     rng, graph = Rng("local search"), goal.graph
     paths = [goal.empty() if initial is None else graph.path(initial)]
     if initial is None and graph.size > 2:
-        starts = rounds // _ROUNDS_PER_START if graph.size <= _SMALL else min(rounds, 3000 // graph.size)
-        paths += _skeletons(goal, starts)
+        paths += _skeletons(goal, min(rounds, _STARTS, 3000 // graph.size))
+        paths += [_thinned(goal, rng)] if rounds else []
     best = max((_descend(goal, path) for path in paths), key=goal.rate)
     if goal.rate(best) == -np.inf:
         best = _fallback(goal)
     if graph.size > _SMALL:
-        return _sweep(goal, best, rounds // 5, rng) if rounds else best
+        return _sweep(goal, best, rounds // 2, rng) if rounds else best
     return _iterate(goal, best, rounds, rng)
 
 
@@ -97,6 +98,15 @@ def _skeletons(goal: Goal, count: int) -> list[Nodes]:
     return paths
 
 
+def _thinned(goal: Goal, rng: Rng) -> Nodes:
+    """A path through every node, the more gainful ones tending to go in first, less those that the goal drops."""
+    graph, path = goal.graph, goal.empty()
+    nodes = np.array(rng.shuffled(graph.outside(path).tolist()), dtype=np.intp)
+    for node in nodes[np.argsort(-goal.gains[nodes] * np.arange(len(nodes)), kind="stable")].tolist():
+        path = force(graph, path, node)
+    return drop(goal, shorten(graph, path))
+
+
 def _descend(goal: Goal, path: Nodes) -> Nodes:
     """Insert, shorten, drop and exchange, until that brings nothing."""
     graph, best, merit = goal.graph, path, -np.inf
@@ -114,12 +124,15 @@ def _descend(goal: Goal, path: Nodes) -> Nodes:
 
 
 def _iterate(goal: Goal, path: Nodes, rounds: int, rng: Rng) -> Nodes:
-    merit = goal.rate(path)
+    """Shake and descend. A slightly worse path is taken too, by a margin that shrinks to nothing."""
+    best, merit, margin = path, goal.rate(path), _MARGIN * goal.measure(path)[2]
     for turn in range(rounds):
-        shaken = _grow(goal, path, rng) if turn % 2 else _cut(goal, path, rng)
-        if (rating := goal.rate(other := _descend(goal, shaken))) > merit:
-            path, merit = other, rating
-    return path
+        other = _descend(goal, (_cut, _grow, _reweave)[turn % 3](goal, path, rng))
+        if (rating := goal.rate(other)) > merit:
+            best, merit = other, rating
+        if rating >= merit - margin * (1 - turn / rounds):
+            path = other
+    return best
 
 
 def _cut(goal: Goal, path: Nodes, rng: Rng) -> Nodes:
@@ -142,6 +155,19 @@ def _grow(goal: Goal, path: Nodes, rng: Rng) -> Nodes:
     for node in cluster.tolist():
         path = force(graph, path, node)
     return drop(goal, shorten(graph, path), keep=centre)
+
+
+def _reweave(goal: Goal, path: Nodes, rng: Rng) -> Nodes:
+    """Take out the nodes around one place, and put them back in another order."""
+    graph, inner = goal.graph, path[1:-1]
+    if not len(inner):
+        return path
+    nearness = graph.between(inner[rng.below(len(inner))], inner).argsort(kind="stable")
+    places = nearness[: 3 + rng.below(min(15, len(inner)))]
+    path = np.delete(path, places + 1)
+    for node in rng.shuffled(inner[places].tolist()):
+        path = force(graph, path, node)
+    return drop(goal, shorten(graph, path))
 
 
 def _sweep(goal: Goal, path: Nodes, rounds: int, rng: Rng) -> Nodes:
