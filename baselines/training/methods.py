@@ -10,6 +10,7 @@ from agentbench.core.imports import is_import_string, load_object, qualified_nam
 _LANGUAGE = "agentbench.baselines.language.learner:build"
 METHODS = {
     **dict.fromkeys(estimators.METHODS, _LANGUAGE),
+    **dict.fromkeys(("rwpo", "po", "pomo"), "agentbench.baselines.rwpo.learner:build"),
 }
 """Each method's `build(setup) -> Learner`. Any other object, or `module:object`, is a user's credit estimator."""
 
