@@ -77,7 +77,9 @@ class Document:
     text: str
 
     def lines(self) -> Iterator[Line]:
-        """The lines that are not blank."""
+        """The lines that are not blank, of which there must be one."""
+        if not self.text.removesuffix("\x1a").strip():
+            raise Line(self.label, 1, "").error("the file is empty; copy it again, or remove it")
         for number, found in enumerate(re.finditer(r"[^\n]*\n?", self.text.removesuffix("\x1a")), 1):
             if text := found[0].strip():
                 yield Line(self.label, number, text)

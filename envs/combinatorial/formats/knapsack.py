@@ -87,7 +87,7 @@ def _name(path: PurePosixPath) -> str:
 
 def _instance(document: Document) -> KnapsackRecord:
     lines = document.lines()
-    first = next(lines, Line(document.label, 1, ""))
+    first = next(lines)
     head = first.text.split(maxsplit=2)
     if len(head) not in (1, 2):
         raise first.error(f"expected `n` or `n capacity`, as a knapsack file starts, but found {brief(first.text)}")
