@@ -42,7 +42,7 @@ class RwpoOptions(Schedule, Architecture):
 
     optimizer: Literal["muon", "adam"] = "muon"
     """`muon` takes Muon for the hidden matrices, and Adam for the rest."""
-    learning_rate: float = option(3e-3, gt=0)
+    learning_rate: float = option(6e-3, gt=0)
     """At its peak."""
     warm_up: int = option(20, ge=0)
     """The updates over which the rate rises from 0."""

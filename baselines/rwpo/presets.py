@@ -9,7 +9,7 @@ Phase = Literal["base", "fine-tune", "tilt"]
 
 NAMES = ("laptop", "paper")
 
-_LAPTOP_UPDATES = {"orienteering": 5000, "pctsp": 3500, "stochasticpctsp": 3500, "knapsack": 2000}
+_LAPTOP_UPDATES = {"orienteering": 4000, "pctsp": 3000, "stochasticpctsp": 3000, "knapsack": 1500}
 _EPOCH, _TILT_EPOCH = 1_280_000, 51_200
 
 
@@ -36,8 +36,7 @@ def _laptop(problem: Problem, size: int, phase: Phase) -> dict[str, Any]:
     dev = {} if size <= 50 else {"dev_tasks": 128 if size <= 200 else 16, "dev_starts": 16}
     if phase == "base":
         return {"batch": batch, **dev, "updates": _LAPTOP_UPDATES[problem]}
-    rate = 1e-3 if phase == "fine-tune" else 1e-4
-    return {"batch": batch, **dev, "updates": 500, "validate_every": 100, "save_every": 100, "learning_rate": rate}
+    return {"batch": batch, **dev, "updates": 500, "validate_every": 100, "save_every": 100, "learning_rate": 6e-4}
 
 
 def _paper(problem: Problem, size: int, phase: Phase) -> dict[str, Any]:
