@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from agentbench.envs.combinatorial.instances import Metric
+from agentbench.envs.combinatorial.formats.metric import Metric
 
 _ROWS = 256
 
@@ -14,12 +14,11 @@ _ROWS = 256
 def unit_square(coords: Any, metrics: Sequence[Metric]) -> tuple[Any, Any, Any]:
     """Coordinates [B, N, 2], all distances [B, N, N] in their units, and the length of one unit in the file [B, 1]."""
     count, size, _ = coords.shape
-    table = torch.empty(count, size, size)
+    table, nodes = torch.empty(count, size, size), np.arange(size)
     placed, units = [], []
     for own, distances, metric in zip(coords.cpu().double(), table, metrics, strict=True):
         for first in range(0, size, _ROWS):
-            distances[first : first + _ROWS] = torch.tensor(metric.rows(np.arange(first, min(first + _ROWS, size))))
-        distances.fill_diagonal_(0)
+            distances[first : first + _ROWS] = torch.tensor(metric.between(nodes[first : first + _ROWS, None], nodes))
         points = own if (own != own[0]).any() else _layout(distances.double())
         points = points - points.amin(0)
         points = points / points.max().clamp(min=1e-300)
