@@ -41,11 +41,12 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: setup.cfg constraints.txt | $(BIN)/pyth
 	$(INSTALL) -e ".[$*]"
 	@touch $@
 
-$(VENV)/.bench: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[test,textworld]"
+# rl4co goes into a folder that only its benchmark reads, so it moves no pinned package.
+$(VENV)/.bench: $(VENV)/.slow tests/benchmarks/rl4co.txt
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/rl4co -r tests/benchmarks/rl4co.txt
 	@touch $@
 
-# The slow tests also start a real model server.
+# The slow tests also start a real model server, and run the MaskablePPO example.
 $(VENV)/.slow: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[test,train,textworld]" "transformers[serving]"
+	$(INSTALL) -e ".[test,train,textworld]" "transformers[serving]" sb3-contrib
 	@touch $@

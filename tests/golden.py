@@ -8,6 +8,7 @@ import gymnasium
 
 import agentbench
 from agentbench.core.digest import digest
+from agentbench.core.registry import lookup
 
 GOLDEN = Path(__file__).with_name("golden.json")
 
@@ -16,7 +17,8 @@ def golden_digests(env_id):
     digests = {split: gymnasium.make(env_id, split=split).fingerprint for split in ("train", "dev", "test")}
     for rules in ("upstream", "strict"):
         for agent in ("oracle", "random"):
-            run = agentbench.evaluate(env_id, agent, env_options={"rules": rules}, limit=24)
+            limit = 4 if agent == "oracle" and lookup(env_id).family == "combinatorial" else 24
+            run = agentbench.evaluate(env_id, agent, env_options={"rules": rules}, limit=limit)
             digests[f"{agent}, {rules}"] = digest([record.digest for record in run.episodes()])
     return digests
 

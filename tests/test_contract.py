@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 import agentbench
 from agentbench.core.digest import digest, encode
+from agentbench.core.registry import lookup
 from agentbench.core.spaces import TextSpace
 from tests.conftest import ROOT
 from tests.golden import GOLDEN, golden_digests
@@ -54,6 +55,11 @@ def text_only(game):
         pytest.skip("not a text environment")
 
 
+def optimises(env_id):
+    """Whether any feasible solution is a success, the test set is a published one, and the train split is vast."""
+    return lookup(env_id).family == "combinatorial"
+
+
 def test_make_adds_no_wrapper_and_passes_gymnasiums_checker(env_id):
     env = gymnasium.make(f"agentbench:{env_id}")
     assert env is env.unwrapped
@@ -62,11 +68,23 @@ def test_make_adds_no_wrapper_and_passes_gymnasiums_checker(env_id):
 
 
 def test_task_ids_are_unique_text_and_splits_are_disjoint(env_id):
-    splits = {split: list(gymnasium.make(env_id, split=split).task_ids) for split in ("train", "dev", "test", "all")}
+    def listed(**arguments):
+        ids = gymnasium.make(env_id, **arguments).task_ids
+        return [*ids[:30_000], *ids[-30_000:]] if optimises(env_id) and len(ids) > 60_000 else list(ids)
+
+    splits = {split: listed(split=split) for split in ("train", "dev", "test", "all")}
     assert all(type(task) is str and task for task in splits["all"])
     assert len(set(splits["all"])) == len(splits["all"])
-    assert sorted(splits["train"] + splits["dev"] + splits["test"]) == sorted(splits["all"])
-    assert list(gymnasium.make(env_id).task_ids) == splits["train"]
+    parts = splits["train"] + splits["dev"] + splits["test"]
+    if optimises(env_id):
+        *each, everything = (gymnasium.make(env_id, split=split).task_ids for split in splits)
+        assert sum(map(len, each)) == len(everything)
+        assert len(set(parts)) == len(parts)
+        assert set(splits["all"]) <= set(parts)
+        assert all(task in everything for task in parts[::97])
+    else:
+        assert sorted(parts) == sorted(splits["all"])
+    assert listed() == splits["train"]
 
 
 def test_a_task_is_the_same_in_every_split_that_holds_it(env_id, game, scripts):
@@ -233,10 +251,10 @@ def test_misuse_raises(game, scripts):
 
 
 def test_max_turns_truncates(env_id, game):
-    text_only(game)
+    nonsense = "nonsense" if isinstance(game.action_space, TextSpace) else float("nan")
     short = gymnasium.make(env_id, max_turns=2)
     short.reset(seed=0)
-    assert [short.step("nonsense")[2:4] for _ in range(2)] == [(False, False), (False, True)]
+    assert [short.step(nonsense)[2:4] for _ in range(2)] == [(False, False), (False, True)]
 
 
 def test_the_fingerprint_follows_what_decides_episodes(env_id, game):
@@ -246,6 +264,10 @@ def test_the_fingerprint_follows_what_decides_episodes(env_id, game):
     same = ({"render_mode": game.metadata["render_modes"][0]}, {"max_turns": game.max_turns}, {"data": "builtin"})
     assert {fingerprint(**arguments) for arguments in same} == {game.fingerprint}
     others = ({"split": "dev"}, {"max_turns": game.max_turns + 1}, {"rules": "strict"}, {"world_seed": 1})
+    if optimises(env_id):
+        assert fingerprint(world_seed=1) == game.fingerprint
+        assert fingerprint(world_seed=1, split="train") != fingerprint(split="train")
+        others = (*others[:3], {"size": 100})
     assert len({game.fingerprint, *(fingerprint(**arguments) for arguments in others)}) == 5
     game.reset(seed=0)
     with pytest.raises(agentbench.UsageError, match="fingerprint"):
@@ -275,6 +297,12 @@ def test_the_global_generators_are_left_alone(env_id, scripts):
 
 
 def test_the_oracle_beats_the_heuristic_which_beats_chance(env_id):
+    if optimises(env_id):
+        sign = 1 if gymnasium.make(env_id).higher_is_better else -1
+        runs = [agentbench.evaluate(env_id, name, limit=8).summary for name in ("random", "heuristic", "oracle")]
+        assert sign * runs[0].score.mean < sign * runs[1].score.mean <= sign * runs[2].score.mean + 1e-12
+        assert [(run.success.mean, run.invalid_turns) for run in runs] == [(1, 0)] * 3
+        return
     rates = [
         agentbench.evaluate(env_id, name, limit=40).summary.success.mean for name in ("random", "heuristic", "oracle")
     ]

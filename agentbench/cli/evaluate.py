@@ -11,6 +11,7 @@ from agentbench.cli.output import print_json, print_table, printable
 
 if TYPE_CHECKING:
     from agentbench.evaluation.runs import Run
+    from agentbench.evaluation.stored import Summary
 
 _AGENTS = "random, heuristic, oracle, hf:MODEL, openai:MODEL, actions:FILE, package.module:object or a training folder."
 _OUT = "The run folder, which the same command resumes. By default one under runs/."
@@ -73,15 +74,30 @@ def print_run(run: "Run") -> None:
         rows = [(kind, part.tasks, part.episodes, part.score, part.success) for kind, part in groups]
         print_table(("task type", "tasks", "episodes", "score [95%]", "success [95%]"), rows)
         print()
+        _print_gaps(summary)
         if config.repeats > 1:
             print("\n".join(f"pass@{k}: {estimate}" for k, estimate in summary.pass_at.items()))
         print(f"turns: {summary.turns:,} ({summary.invalid_turns:,} invalid)")
-        print(f"tokens: {summary.tokens.prompt:,} prompt, {summary.tokens.completion:,} completion")
-        print(f"context overflows: {summary.overflows:,}")
-        cure = " (raise it with --opt max_tokens=N)" if summary.cutoffs else ""
-        print(f"replies cut off at the token limit: {summary.cutoffs:,}{cure}")
+        if config.environments[name].chat or summary.tokens.prompt or summary.tokens.completion:
+            print(f"tokens: {summary.tokens.prompt:,} prompt, {summary.tokens.completion:,} completion")
+            print(f"context overflows: {summary.overflows:,}")
+            cure = " (raise it with --opt max_tokens=N)" if summary.cutoffs else ""
+            print(f"replies cut off at the token limit: {summary.cutoffs:,}{cure}")
         print(f"errors: {summary.errors:,}")
     print(printable(f"run: {run.path}"))
+
+
+def _print_gaps(summary: "Summary") -> None:
+    if summary.published:
+        rows = [
+            (row.label, f"{row.mean:g}", None if row.gap is None else f"{row.gap:.2%}") for row in summary.published
+        ]
+        print_table(("reference", "mean", "this run's gap"), rows)
+        print()
+    if gap := summary.gap:
+        interval = "" if gap.share.low is None else f" [{gap.share.low:.3%}, {gap.share.high:.3%}]"
+        basis = f"{gap.tasks:,} of {summary.tasks:,} tasks ({', '.join(gap.kinds)})"
+        print(printable(f"gap to the best known: {gap.share.mean:.3%}{interval} on {basis}"))
 
 
 def _warn_incomplete(run: "Run") -> None:

@@ -25,9 +25,12 @@ def command(
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Play the task with this number.")] = 0,
 ) -> None:
     """Play one episode yourself."""
-    game = registry.make(env, parse_pairs("--set", settings))
+    arguments = parse_pairs("--set", settings)
+    if "ansi" in registry.env_class(env).metadata["render_modes"]:
+        arguments["render_mode"] = "ansi"
+    game = registry.make(env, arguments)
     observation, info = game.reset(seed=seed, options=None if task is None else {"task": task})
-    print(printable(f"Task {info['task']}, at most {game.max_turns} turns. {_HELP}\n\n{observation}"))
+    print(printable(f"Task {info['task']}, at most {game.max_turns} turns. {_HELP}\n\n{_shown(game, observation)}"))
     earlier: list[Any] = []
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
@@ -41,14 +44,29 @@ def command(
             return
         if line.strip() == ":undo":
             observation, info = game.restore(earlier.pop() if earlier else game.snapshot())
-            print(printable(str(observation)))
+            print(printable(_shown(game, observation)))
         elif line.strip() == ":actions":
-            print(printable("\n".join(info.get("admissible_actions") or ["This environment lists none."])))
+            print(printable(_listed(observation, info) or "This environment lists none."))
         elif (action := _action(game, line)) is not None:
-            earlier.append(game.snapshot())
-            observation, _, _, _, info = game.step(action)
-            print(printable(str(observation) + (f"\n(invalid: {info['reason']})" if info["reason"] else "")))
+            before = game.snapshot()
+            try:
+                observation, _, _, _, info = game.step(action)
+            except TypeError as error:
+                print(error)
+                continue
+            earlier.append(before)
+            print(printable(_shown(game, observation) + (f"\n(invalid: {info['reason']})" if info["reason"] else "")))
     print(f"{'Success' if info['success'] else 'No success'}, with score {info['score']:g} after {info['turn']} turns.")
+
+
+def _shown(game: "AnyEnv", observation: object) -> str:
+    return str(game.render() if game.render_mode == "ansi" and not isinstance(observation, str) else observation)
+
+
+def _listed(observation: object, info: dict[str, Any]) -> str:
+    if isinstance(observation, dict) and "action_mask" in observation:
+        return " ".join(str(action) for action, legal in enumerate(observation["action_mask"]) if legal)
+    return "\n".join(info.get("admissible_actions") or ())
 
 
 def _action(game: "AnyEnv", line: str) -> Any:

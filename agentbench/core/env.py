@@ -3,7 +3,7 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -14,6 +14,7 @@ from agentbench.core.chat import Chat
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, NoOracleError, UsageError, brief
 from agentbench.core.options import EnvOptions
+from agentbench.core.references import BestKnown, PublishedMean
 from agentbench.core.walks import first_seed, walked
 
 State = TypeVar("State")
@@ -66,8 +67,9 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
     id: ClassVar[str]
     Options: ClassVar[type[EnvOptions]]
     higher_is_better: ClassVar[bool] = True
-    builtin_is_generated: ClassVar[bool] = True
 
+    builtin_is_generated: bool = True
+    """Whether the built-in tasks are our own, so that scores on them compare with no published one."""
     chat: Chat | None = None
     """How a language model sees this environment; `None` where it is not text. Assign another to change it."""
     verifiable: bool = True
@@ -125,6 +127,14 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
     def _oracle(self, now: Snapshot[State]) -> Act:
         """A winning action. Raise `DeadEndError` where there is none."""
         raise NoOracleError(f"{self.id} has no oracle")
+
+    def best_known(self, task: str) -> BestKnown | None:
+        """The best score known on a task, where scores have no fixed top. It is privileged knowledge."""
+        return None
+
+    def published_means(self, tasks: Collection[str]) -> list[PublishedMean]:
+        """The published means that may stand beside a mean over exactly these tasks."""
+        return []
 
     # Episodes as values. These neither read nor move the running episode.
 

@@ -19,6 +19,7 @@ from agentbench.evaluation.stored import AgentConfig, Configuration, EnvConfig, 
 
 CHAT_OPTIONS = ("layout", "window", "system", "instruction", "template", "rebuild_template")
 _STORED_CHAT = (*CHAT_OPTIONS, "stop", "tag")
+_ENDLESS = 50_000_000
 
 EnvLike = str | gymnasium.Env[Any, Any]
 
@@ -47,6 +48,8 @@ def choose_tasks(game: AnyEnv, tasks: Iterable[str] | None, limit: int | None) -
     if limit is not None:
         require_count("limit", limit)
     if tasks is None:
+        if limit is None and len(game.task_ids) > _ENDLESS:
+            raise UsageError(f"this split has {len(game.task_ids):,} tasks, too many to play; set a limit (--limit N)")
         return [game.task_ids[number] for number in range(len(game.task_ids))[:limit]]
     if isinstance(tasks, str) or not (chosen := list(tasks)[:limit]):
         raise UsageError("tasks must be a list of at least one task id")

@@ -4,7 +4,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import DataError, UsageError
 from agentbench.core.history import Reply
-from agentbench.evaluation.stored import Record
+from agentbench.evaluation.stored import Record, restored_action
 
 
 def replay(game: AnyEnv, record: Record) -> Episode:
@@ -25,7 +25,7 @@ def replay(game: AnyEnv, record: Record) -> Episode:
         if episode.done:
             raise differs(f"it was over before turn {turn}")
         try:
-            found = episode.step(Reply(action, text=text))
+            found = episode.step(Reply(restored_action(action), text=text))
         except TypeError as error:
             raise differs(f"at turn {turn}, {error}") from None
         if (found, episode.info["valid"]) != (reward, valid):

@@ -19,6 +19,7 @@ from agentbench.core.version import VERSION
 from agentbench.evaluation import workers as pool
 from agentbench.evaluation.agents import AgentLike
 from agentbench.evaluation.folders import claim
+from agentbench.evaluation.gaps import with_gaps
 from agentbench.evaluation.job import EnvLike, Job, choose_tasks, make_game
 from agentbench.evaluation.journal import Journal
 from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
@@ -142,7 +143,7 @@ def _close(job: Job, journal: Journal, ordered: BinaryIO, file: RunFile, seconds
     for record in journal.records():
         ordered.write(record.line())
         tally.add(record)
-    summary = tally.summary()
+    summary = with_gaps(tally.summary(), job.game, tally.means())
     changes = {
         "status": "complete" if summary.complete else "incomplete",
         "summary": {job.game.id: summary},

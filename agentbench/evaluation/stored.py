@@ -1,6 +1,7 @@
 """The stored form of a run: `run.json`, and the lines of `episodes.jsonl`."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from agentbench.core.imports import qualified_name
 FORMAT = 1
 OBJECT = "$object"
 """The key under which a stored option names an object that JSON cannot hold."""
+FLOAT = "$float"
+"""The key under which a stored action spells a number that JSON cannot hold."""
 
 _SECRET = re.compile(
     r"^(keys?|tokens?)$|(api|access|secret|auth|bearer|hf|hub)[_-]?(key|token)s?$"
@@ -69,7 +72,7 @@ class Record(Stored):
             task=episode.task,
             task_type=episode.game.observe(last)[1]["task_type"],
             repeat=episode.repeat,
-            actions=[_plain(reply.action) for reply in replies],
+            actions=[storable_action(reply.action) for reply in replies],
             rewards=[step.reward for step in episode.steps],
             valid=[not snapshot.reason for snapshot in episode.snapshots[1:]],
             score=None if failure else last.score,
@@ -111,6 +114,25 @@ class Scores(Stored):
     success: Estimate | None
 
 
+class Gap(Stored):
+    """How far scores fall short of the best known ones, on the tasks that have one."""
+
+    tasks: int
+    kinds: list[str]
+    """How the best scores are known, such as `exact`."""
+    share: Estimate
+    """The mean over tasks of the shortfall as a share of the best. It is negative for better scores."""
+
+
+class Published(Stored):
+    """A mean that a paper reports. It was not measured in this run."""
+
+    label: str
+    mean: float
+    gap: float | None
+    """The run's shortfall as a share of it; `None` if the paper played other tasks."""
+
+
 class Summary(Scores):
     """The results on one environment."""
 
@@ -124,6 +146,8 @@ class Summary(Scores):
     errors: int
     unplayed: int
     common_errors: dict[str, int]
+    gap: Gap | None = None
+    published: list[Published] = []
 
     @property
     def complete(self) -> bool:
@@ -192,7 +216,21 @@ def storable(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int | float) else {OBJECT: qualified_name(value)}
 
 
-def _plain(action: Any) -> Any:
+def storable_action(action: Any) -> Any:
+    """An action as strict JSON holds it. NaN becomes `{"$float": "nan"}`, and the infinities likewise."""
     if isinstance(action, str):
         return str(action)
-    return np.asarray(action).tolist()
+    return action if type(action) is int else _spelled(np.asarray(action).tolist())
+
+
+def restored_action(action: Any) -> Any:
+    """The inverse of `storable_action`, with lists for arrays."""
+    if isinstance(action, list):
+        return [restored_action(item) for item in action]
+    return float(action[FLOAT]) if isinstance(action, dict) and action.get(FLOAT) in ("nan", "inf", "-inf") else action
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_spelled(item) for item in value]
+    return {FLOAT: str(value)} if isinstance(value, float) and not math.isfinite(value) else value

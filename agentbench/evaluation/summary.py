@@ -67,6 +67,10 @@ class Tally:
             common_errors=dict(self._errors.most_common(_COMMON_ERRORS)),
         )
 
+    def means(self) -> dict[str, float]:
+        """The mean score of each task that has one."""
+        return {name: task.total / task.episodes for name, task in self._tasks.items()}
+
     def _scores(self, tasks: Collection[_Task]) -> Scores:
         if not tasks:
             return Scores(tasks=0, episodes=0, score=None, success=None)

@@ -13,6 +13,7 @@ from agentbench.core.files.rows import Row, read_rows
 from agentbench.core.history import Reply
 from agentbench.core.options import Options
 from agentbench.evaluation.agent import Turn
+from agentbench.evaluation.stored import restored_action
 
 
 class Recorded:
@@ -42,7 +43,7 @@ class Recorded:
             return Reply(error=DataError(f"{self._name} has no row for this task and repeat"))
         if len(turn.history) >= len(script):
             return Reply(error=DataError(f"{self._name} runs out of actions before the episode is over"))
-        return Reply(script[len(turn.history)])
+        return Reply(restored_action(script[len(turn.history)]))
 
 
 def _task(row: Row, game: AnyEnv) -> str:

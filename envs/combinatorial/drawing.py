@@ -14,7 +14,7 @@ from agentbench.envs.combinatorial.position import Position
 from agentbench.envs.combinatorial.tasks import Files, Tasks
 
 _COLUMNS, _ROWS = 72, 24
-_LISTED = 60
+_LISTED, _LABELLED = 60, 51
 _INCHES, _DOTS = 6.4, 100
 _TAKEN, _OPEN, _CLOSED, _DEPOT = "#0072b2", "#e69f00", "#c4c4c4", "#000000"
 
@@ -69,7 +69,7 @@ def _listing(name: str, numbers: list[int]) -> str:
 
 
 def _text_map(points: Array, stops: list[int], legal: Array) -> str:
-    labelled = len(points) <= 101
+    labelled = len(points) <= _LABELLED
     spread = np.ptp(points, axis=0)
     cells = (points - points.min(0)) / np.where(spread > 0, spread, 1) * (_COLUMNS - 4, _ROWS - 1)
     grid = np.full((_ROWS, _COLUMNS), " ")
@@ -122,7 +122,7 @@ def _scatter(axes: Any, points: Array, sizes: Array, taken: list[int], legal: Ar
     for members, colour, label in groups:
         axes.scatter(*points[members].T, s=sizes[members], color=colour, linewidths=0, zorder=2)
         axes.plot([], [], "o", color=colour, label=label)
-    if len(points) <= 51:
+    if len(points) <= _LABELLED:
         for index, point in enumerate(points):
             axes.annotate(str(index), point, xytext=(5, 5), textcoords="offset points", fontsize=7)
 

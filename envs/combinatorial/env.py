@@ -1,7 +1,7 @@
 """`agentbench/Orienteering-v0`, `PCTSP-v0`, `StochasticPCTSP-v0` and `Knapsack-v0`."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from agentbench.core.env import Env, Outcome, Snapshot
 from agentbench.core.errors import UsageError
-from agentbench.envs.combinatorial import observations, position, turns
+from agentbench.core.references import BestKnown, PublishedMean
+from agentbench.envs.combinatorial import drawing, observations, oracle, position, references, turns
 from agentbench.envs.combinatorial.arrays import Array
 from agentbench.envs.combinatorial.generate import Distribution
 from agentbench.envs.combinatorial.instances import Instances, PCTSPInstances, Problem
@@ -38,6 +39,7 @@ class Combinatorial(Env[Position, Observation, int]):
         max_turns = options.max_turns or 2 * tasks.size + 1
         super().__init__(options, task_ids=tasks.ids, content=(tasks.content, max_turns))
         self.max_turns = max_turns
+        self.builtin_is_generated = not (isinstance(tasks, Builtin) and tasks.is_published)
         self.observation_space = observations.space(tasks.shown(0), tasks.bounds())
         self.width = len(tasks.shown(0)["weight" if self.problem == "knapsack" else "prize"])
         """N, the number of actions."""
@@ -69,6 +71,12 @@ class Combinatorial(Env[Position, Observation, int]):
     def solution(self, snapshot: Snapshot[Position] | None = None) -> list[int]:
         """The nodes after the depot or the packed items, in order, with any that the turn limit added."""
         return self._own(snapshot or self.snapshot()).state.solution
+
+    def best_known(self, task: str) -> BestKnown | None:
+        return references.best(self.tasks, self._number(task))
+
+    def published_means(self, tasks: Collection[str]) -> list[PublishedMean]:
+        return references.published(self.tasks, self.id.partition("/")[2].rpartition("-")[0], tasks)
 
     @cached_property
     def _task_numbers(self) -> Mapping[str, int]:
@@ -116,13 +124,14 @@ class Combinatorial(Env[Position, Observation, int]):
             observation["current"] = np.int64(state.current)
         return observation
 
+    def _oracle(self, now: Snapshot[Position]) -> int:
+        return oracle.best_action(self.tasks, now.task, now.state)
+
     def _task_type(self, task: int) -> str:
         return self.tasks.kind(task)
 
     def _render(self, now: Snapshot[Position]) -> Any:
-        from agentbench.envs.combinatorial.drawing import render
-
-        return render(self.tasks, now.task, now.state, self.render_mode)
+        return drawing.render(self.tasks, now.task, now.state, self.render_mode)
 
 
 def _copied(observation: Observation) -> Observation:

@@ -72,6 +72,9 @@ class Builtin(Tasks):
         self._kind = f"{source.prizes if source.problem == 'orienteering' else 'n'}{source.size}"
         counts = {split: TRAIN_COUNT if split == "train" else generate.held_out_count(source.size) for split in splits}
         ids = TaskIds(self._kind, counts)
+        standard = source.size in (20, 50, 100) and source.scale == generate.SCALES[source.problem].get(source.size)
+        self.is_published = standard and source.problem != "knapsack" and "train" not in splits
+        """Whether these are Kool's own instances."""
         super().__init__(ids, TaskNumbers(ids), source.size, (source, splits, world_seed))
 
     def load(self, numbers: Sequence[int] | Array) -> Instances:

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from agentbench.core.errors import UsageError, require_count
 from agentbench.core.walks import Walks
-from agentbench.envs.combinatorial import env, position, turns
+from agentbench.envs.combinatorial import drawing, env, position, turns
 from agentbench.envs.combinatorial.arrays import Array, frozen
 from agentbench.envs.combinatorial.observations import Observation
 from agentbench.envs.combinatorial.rules import Rules, State, rules_for
@@ -103,13 +103,11 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         return [path[:moves].tolist() for path, moves in zip(self._paths, self._moves, strict=True)]
 
     def render(self) -> tuple[Any, ...] | None:
-        from agentbench.envs.combinatorial.drawing import render
-
         if self.render_mode is None:
             return None
         paths = [np.array(solution, "<u4").tobytes() for solution in self.solutions()]
         pairs = zip(self._tasks.tolist(), position.unstack(self._state, paths), strict=True)
-        return tuple(render(self.game.tasks, task, now, self.render_mode) for task, now in pairs)
+        return tuple(drawing.render(self.game.tasks, task, now, self.render_mode) for task, now in pairs)
 
     def _require_running(self) -> None:
         if not self._running:

@@ -1,0 +1,85 @@
+"""Making and playing the combinatorial environments."""
+
+import gymnasium
+import numpy as np
+
+from agentbench import graders
+from agentbench.core.rng import Rng
+from agentbench.envs.combinatorial.formats.metric import AXES
+
+NAMES = ("Orienteering", "PCTSP", "StochasticPCTSP", "Knapsack")
+
+
+def make(name, **arguments):
+    return gymnasium.make(f"agentbench/{name}-v0", **{"split": "test", **arguments})
+
+
+def run(game, task, actions):
+    """The last `info` after these actions, which must all be valid and end the episode."""
+    game.reset(options={"task": task})
+    for action in actions:
+        info = game.step(action)[4]
+        assert info["valid"], (task, action, info["reason"])
+    assert info["success"], task
+    return info
+
+
+def finish(game, choose):
+    """Play the running episode to its end, and return its rewards."""
+    rewards = []
+    while not game.snapshot().done:
+        rewards.append(game.step(choose())[1])
+    return rewards
+
+
+def at_random(game, *key):
+    rng = Rng(*key)
+    return lambda: rng.choice(np.flatnonzero(game.action_masks()))
+
+
+def grade(game):
+    """The independent grade of the running episode's solution."""
+    instance, solution = game.tasks.load([game.snapshot().task]), game.solution()
+    one = {name: instance[name][0] for name in instance}
+    if "weight" in one:
+        return graders.knapsack_grade(solution, value=one["value"], weight=one["weight"], capacity=one["capacity"])
+    if "penalty" in one:
+        prize = one.get("real_prize", one["prize"])
+        return graders.pctsp_grade(solution, coords=one["coords"], prize=prize, penalty=one["penalty"])
+    where, count = {"coords": one["coords"]}, None
+    if metric := one.get("metrics"):
+        count = len(metric)
+        where = {"coords": metric.data, "metric": metric.kind} if metric.kind in AXES else {"matrix": metric.data}
+    return graders.orienteering_grade(solution, prize=one["prize"][:count], budget=one["budget"], **where)
+
+
+def write_oplib(path, prizes, budget, *, matrix=None, points=None):
+    """An OPLib file with a full matrix, or with points under rounded Euclidean distances."""
+    lines = [f"NAME : {path.stem}", "TYPE : OP", f"DIMENSION : {len(prizes)}", f"COST_LIMIT : {budget}"]
+    if matrix is None:
+        lines += ["EDGE_WEIGHT_TYPE : EUC_2D", "NODE_COORD_SECTION"]
+        lines += [f"{node} {x} {y}" for node, (x, y) in enumerate(points, 1)]
+    else:
+        lines += ["EDGE_WEIGHT_TYPE : EXPLICIT", "EDGE_WEIGHT_FORMAT : FULL_MATRIX", "EDGE_WEIGHT_SECTION"]
+        lines += [" ".join(map(str, row)) for row in matrix]
+    lines += ["NODE_SCORE_SECTION", *(f"{node} {prize}" for node, prize in enumerate(prizes, 1))]
+    path.write_text("\n".join([*lines, "DEPOT_SECTION", "1", "-1", "EOF", ""]))
+    return path
+
+
+def write_mixed(folder, name):
+    """A folder of instances of several sizes. Those of orienteering break the triangle inequality."""
+    rng = Rng("mixed", name)
+    for size in (3, 5, 7):
+        numbers = [rng.between(1, 30) for _ in range(2 * size)]
+        if name == "Knapsack":
+            items = "".join(f"{value} {weight}\n" for value, weight in zip(numbers[::2], numbers[1::2], strict=True))
+            (folder / f"{size}.kp").write_text(f"{size}\n{8 * size}\n{items}")
+        else:
+            upper = np.triu([[rng.between(1, 20) for _ in range(size)] for _ in range(size)], 1)
+            write_oplib(folder / f"{size}.oplib", numbers[:size], 4 * size, matrix=upper + upper.T)
+    if name == "Knapsack":
+        (folder / "none.kp").write_text("2\n1\n5 5\n6 6\n")
+    else:
+        write_oplib(folder / "plane.oplib", [0, 1, 2, 3], 12, points=[(0, 0), (3, 0), (3, 4), (9, 9)])
+    return folder

@@ -1,0 +1,100 @@
+"""Integer actions and gaps in runs and on the command line, and the MaskablePPO example."""
+
+import io
+import json
+import math
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import agentbench
+from agentbench.cli.evaluate import print_run
+from agentbench.cli.play import command as play
+from agentbench.evaluation.replay import replay
+from tests.conftest import ROOT
+from tests.envs.combinatorial.playing import make, write_oplib
+
+
+def test_numpy_integers_and_nan_are_stored_as_strict_json_and_replay(tmp_path):
+    def agent(observation, info):
+        odd = (math.nan, np.float32("-inf"), 10**30)
+        return odd[info["turn"]] if info["turn"] < 3 else np.flatnonzero(observation["action_mask"])[-1]
+
+    run = agentbench.evaluate("orienteering", agent, limit=3, out=tmp_path / "run")
+    file = tmp_path / "run" / "episodes.jsonl"
+    rows = [json.loads(line, parse_constant=pytest.fail) for line in file.read_text().splitlines()]
+    assert rows[0]["actions"][:3] == [{"$float": "nan"}, {"$float": "-inf"}, 10**30]
+    assert (run.summary.invalid_turns, run.summary.success.mean) == (9, 1)
+    records = list(agentbench.Run.open(tmp_path / "run").episodes())
+    assert [replay(make("Orienteering"), record).info["score"] for record in records] == [row["score"] for row in rows]
+    assert list(agentbench.evaluate("orienteering", f"actions:{file}", limit=3).episodes()) == records
+
+
+def test_the_gap_is_to_each_instances_optimum(tmp_path, capsys):
+    (tmp_path / "a.kp").write_text("3\n10\n7 6\n5 5\n5 5\n")
+    (tmp_path / "b.kp").write_text("1\n10\n4 4\n")
+    (tmp_path / "c.kp").write_text("1\n1\n4 4\n")
+    run = agentbench.evaluate("knapsack", lambda observation, info: 0, env_options={"data": tmp_path}, repeats=2)
+    assert (run.summary.gap.tasks, run.summary.gap.share.mean) == (2, pytest.approx((0.3 + 0) / 2))
+    print_run(run)
+    assert re.search(r"gap to the best known: 15\.000% .* on 2 of 3 tasks \(exact\)", capsys.readouterr().out)
+
+
+def test_a_stored_tour_is_the_best_known_and_can_be_beaten(tmp_path):
+    file = write_oplib(tmp_path / "a.oplib", [0, 4, 1], 12, points=[(0, 0), (3, 0), (3, 4)])
+    assert agentbench.evaluate("orienteering", "oracle", env_options={"data": file}).summary.gap is None
+    (tmp_path / "a.sol").write_text("NAME : a\nTYPE : OP\nDIMENSION : 3\nNODE_SEQUENCE_SECTION\n1\n2\n-1\nEOF\n")
+    gap = agentbench.evaluate("orienteering", "oracle", env_options={"data": file}).summary.gap
+    assert (gap.kinds, gap.share.mean) == (["stated tour"], -0.25)
+
+
+def test_published_means_stand_only_beside_the_whole_test_set(tmp_path, capsys):
+    game = make("PCTSP")
+    assert [mean for label, mean, same in game.published_means(set(game.task_ids)) if "Gurobi" in label and same] == [
+        3.13
+    ]
+    assert game.published_means(set(game.task_ids[1:])) == []
+    for other in (make("PCTSP", split="dev"), make("PCTSP", scale=3)):
+        assert other.published_means(set(other.task_ids)) == []
+    run = agentbench.evaluate("orienteering", lambda *_: 0, env_options={"size": 500}, out=tmp_path)
+    print_run(agentbench.Run.open(run.path))
+    assert re.search(r"Compass \(published, .*other instances\) +81.123 +-", capsys.readouterr().out)
+    assert (
+        agentbench.evaluate("orienteering", lambda *_: 0, env_options={"size": 500}, limit=127).summary.published == []
+    )
+
+
+@pytest.mark.slow
+def test_tsiligirides_on_the_whole_set_has_its_gap_to_compass():
+    summary = agentbench.evaluate("orienteering", "heuristic", agent_options={"method": "tsiligirides"}).summary
+    assert summary.score.mean == pytest.approx(4.0797, abs=5e-5)
+    assert [row.gap for row in summary.published if "Compass" in row.label] == [pytest.approx(0.2403, abs=1e-4)]
+
+
+def test_the_whole_train_split_is_refused():
+    with pytest.raises(agentbench.UsageError, match="set a limit"):
+        agentbench.evaluate("pctsp", "random", env_options={"split": "train"})
+
+
+def test_play_draws_the_tour_and_survives_typing_mistakes(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(["x", "1.5", "NaN", "99", ":actions", "10", ":undo", "0"])))
+    play("orienteering")
+    printed = capsys.readouterr().out
+    for part in (
+        "one integer from 0 to 20",
+        "not a finite number",
+        "3> 0 1 2",
+        "tour: 0 10\n",
+        "Success, with score 0",
+    ):
+        assert part in printed
+
+
+@pytest.mark.slow
+def test_maskable_ppo_learns_in_the_example():
+    command = [sys.executable, ROOT / "examples" / "maskable_ppo.py", "--steps", "4096", "--tasks", "50"]
+    before, after = re.findall(r"cost ([\d.]+) .* 0 invalid", subprocess.check_output(command, text=True))
+    assert float(after) < float(before)
