@@ -1,5 +1,11 @@
-"""The few operations in which NumPy arrays and torch tensors differ. Nothing here imports torch."""
+"""The few operations in which NumPy arrays and torch tensors differ. Nothing here imports torch.
 
+Those that a step uses also take a lone rollout without the axes B and M, so that [B, M] is a scalar and [B, M, N] is
+[N]. An operation on a scalar takes a tenth of the time of one on an array.
+"""
+
+import functools
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -39,10 +45,43 @@ def repeated(array: Array, rollouts: int) -> Array:
     return array[:, None].repeat_interleave(rollouts, 1)
 
 
+def where(condition: Array, chosen: Array, other: Array) -> Array:
+    """`chosen` where the condition holds, and elsewhere `other`."""
+    if type(condition) is np.bool_:
+        return chosen if condition else other
+    return library(condition).where(condition, chosen, other)
+
+
+def per_rollout(array: Array) -> Array:
+    """[B, N] as [B, 1, N]."""
+    return array if array.ndim == 1 else array[:, None]
+
+
+def per_node(array: Array) -> Array:
+    """With a last axis of length 1 added, unless it is a scalar."""
+    return array[..., None] if getattr(array, "ndim", 0) else array
+
+
+def anywhere(flags: Array) -> Array:
+    """Whether any is set: from [B, M, N] to [B, M]."""
+    # NumPy's `argmax` stops at the first, and is several times as quick as `any`.
+    return flags.ravel()[positions(flags, flags.argmax(-1))] if isinstance(flags, np.ndarray) else flags.any(-1)
+
+
+def clear(flags: Array, rollouts: Array) -> None:
+    """Unset, in [B, M, N], all of the rollouts that [B, M] marks."""
+    if not isinstance(flags, np.ndarray):
+        flags &= ~rollouts[..., None]
+    elif flags.ndim > 1 or rollouts:
+        flags[rollouts] = False
+
+
 def pick(array: Array, index: Array) -> Array:
     """`array[b, index[b, m]]`: from [B, N] and [B, M] to [B, M]."""
+    if array.ndim == 1:
+        return array[index]
     if isinstance(array, np.ndarray):
-        return array.take(index if len(array) == 1 else index + np.arange(0, array.size, array.shape[1])[:, None])
+        return array.take(index + _starts((len(array), 1), array.shape[1]))
     return array.gather(1, index)
 
 
@@ -50,7 +89,7 @@ def pick_rows(table: Array, index: Array) -> Array:
     """`table[b, index[b, m]]`: from [B, N, N] and [B, M] to a new [B, M, N]."""
     count, width, _ = table.shape
     if isinstance(table, np.ndarray):
-        return table.reshape(-1, width).take(index + np.arange(0, count * width, width)[:, None], 0)
+        return table.reshape(-1, width).take(index + _starts((count, 1), width), 0)
     rows = index + library(table).arange(0, count * width, width, device=table.device)[:, None]
     return table.reshape(-1, width).index_select(0, rows.reshape(-1)).reshape(count, -1, width)
 
@@ -58,7 +97,7 @@ def pick_rows(table: Array, index: Array) -> Array:
 def positions(array: Array, index: Array) -> Array:
     """Where `array[b, m, index[b, m]]` lies in the flattened [B, M, N] array."""
     if isinstance(array, np.ndarray):
-        return index if index.size == 1 else index + np.arange(0, array.size, array.shape[2]).reshape(index.shape)
+        return index if array.ndim == 1 else index + _starts(index.shape, array.shape[2])
     return index + library(array).arange(0, array.numel(), array.shape[2], device=array.device).reshape(index.shape)
 
 
@@ -67,12 +106,14 @@ def length(dx: Array, dy: Array) -> Array:
     dx *= dx
     dy *= dy
     dx += dy
+    if isinstance(dx, float):
+        return math.sqrt(dx)
     return np.sqrt(dx, out=dx) if isinstance(dx, np.ndarray) else dx.sqrt_()
 
 
 def is_float(array: Array) -> bool:
     """Whether it holds floats rather than integers or flags."""
-    return bool(array.dtype.kind == "f" if isinstance(array, np.ndarray) else array.is_floating_point())
+    return bool(array.dtype.kind == "f" if isinstance(array, np.ndarray | np.generic) else array.is_floating_point())
 
 
 def padded(arrays: Sequence[Array]) -> Array:
@@ -87,3 +128,8 @@ def frozen(array: Array) -> Array:
     """The NumPy array itself, made read-only."""
     array.setflags(write=False)
     return array
+
+
+@functools.lru_cache(64)
+def _starts(shape: tuple[int, ...], width: int) -> Array:
+    return frozen(np.arange(0, math.prod(shape) * width, width).reshape(shape))

@@ -20,6 +20,9 @@ from agentbench.envs.combinatorial.options import CombinatorialOptions, Knapsack
 from agentbench.envs.combinatorial.position import Position
 from agentbench.envs.combinatorial.tasks import Builtin, load_tasks
 
+_FEW = 6
+"""Up to so many moves are quicker one by one."""
+
 
 class Combinatorial(Env[Position, Observation, int]):
     """Build a solution one node or item at a time. An action is its index, and `info["score"]` is the objective."""
@@ -89,28 +92,39 @@ class Combinatorial(Env[Position, Observation, int]):
         return turns.admit(action, self.width)
 
     def _advance(self, now: Snapshot[Position], action: int) -> Outcome[Position]:
-        return self._advance_many([(now, action)])[0]
+        state = now.state
+        plain = action != turns.REFUSED and state.mask[action] and not state.done and now.turn + 1 < self.max_turns
+        if not plain or (rules := self.tasks.lone(now.task)) is None:
+            return self._advance_together([(now, action)])[0]
+        after = position.step_alone(rules, state, action, state.path + self._mark(action))
+        return self._outcome(now, after, "", after.done)
 
     def _advance_many(self, moves: Sequence[tuple[Snapshot[Position], int]]) -> list[Outcome[Position]]:
-        if not moves:
-            return []
+        return self._advance_together(moves) if len(moves) > _FEW else super()._advance_many(moves)
+
+    def _advance_together(self, moves: Sequence[tuple[Snapshot[Position], int]]) -> list[Outcome[Position]]:
         played = turns.play(
             self.tasks.rules(tuple(now.task for now, _ in moves)),
             position.stack([now.state for now, _ in moves]),
             np.array([action for _, action in moves], np.int64),
             np.array([now.turn + 1 >= self.max_turns for now, _ in moves]),
         )
-        paths, packing = [now.state.path for now, _ in moves], self.problem == "knapsack"
+        paths = [now.state.path for now, _ in moves]
         for moved, nodes in played.taken:
             for row, (went, node) in enumerate(zip(moved.tolist(), nodes.tolist(), strict=True)):
-                if went and (node or packing):
-                    paths[row] += node.to_bytes(4, "little")
-        outcomes = []
+                if went:
+                    paths[row] += self._mark(node)
         ends = zip(moves, position.unstack(played.state, paths), played.terminated.tolist(), strict=True)
-        for row, ((now, _), after, ended) in enumerate(ends):
-            reward = after.score - now.score if self.higher_is_better else now.score - after.score
-            outcomes.append(Outcome(after, played.reasons.get(row, ""), reward, after.score, ended, ended))
-        return outcomes
+        reasons = played.reasons
+        return [self._outcome(now, after, reasons.get(row, ""), end) for row, ((now, _), after, end) in enumerate(ends)]
+
+    def _mark(self, action: int) -> bytes:
+        """What a move adds to `Position.path`."""
+        return action.to_bytes(4, "little") if action or self.problem == "knapsack" else b""
+
+    def _outcome(self, now: Snapshot[Position], after: Position, reason: str, ended: bool) -> Outcome[Position]:
+        reward = after.score - now.score if self.higher_is_better else now.score - after.score
+        return Outcome(after, reason, reward, after.score, ended, ended)
 
     def _observe(self, now: Snapshot[Position]) -> Observation:
         state = now.state

@@ -81,7 +81,7 @@ def _route(instance: _Routing, now: Position, effort: dict[str, Any]) -> list[in
     if isinstance(instance, PCTSPInstances):
         prize = instance.prize if instance.real_prize is None else instance.real_prize
         problem = (solvers.euclidean(instance.coords[0]), prize[0], instance.penalty[0], now.remaining)
-        return solvers.exact_pctsp(*problem, **where) if exact else solvers.search_pctsp(*problem, **where, **effort)
+        return solvers.exact_pctsp(*problem, **where) if exact else solvers.search_pctsp(*problem, **(where | effort))
     distance = instance.metrics[0].between if instance.metrics else solvers.euclidean(instance.coords[0])
     if exact:
         return solvers.exact_orienteering(distance, instance.prize[0], now.remaining, **where)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agentbench.envs.combinatorial.rules import State
+from agentbench.envs.combinatorial.rules import Rules, State
 
 
 class Position(NamedTuple):
@@ -26,6 +26,19 @@ class Position(NamedTuple):
         """`path` as numbers."""
         taken: list[int] = np.frombuffer(self.path, "<u4").tolist()
         return taken
+
+
+def step_alone(rules: Rules, now: Position, action: int, path: bytes) -> Position:
+    """The position after an action under `Rules.lone`, which gives the same bits as a batch."""
+    mask, unvisited = np.frombuffer(now.mask, bool), np.frombuffer(now.unvisited, bool)
+    done = np.True_ if now.done else np.False_
+    after = rules.step(
+        State(mask, unvisited, now.current, now.remaining, now.score, now.owed, done, done), np.int64(action)
+    )
+    numbers = type(now.remaining)(after.remaining), type(now.score)(after.score), type(now.owed)(after.owed)
+    return Position(
+        after.mask.tobytes(), after.unvisited.tobytes(), int(after.current), *numbers, bool(after.done), path
+    )
 
 
 def stack(positions: Sequence[Position]) -> State:

@@ -13,22 +13,27 @@ environments at the edge of a budget.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from agentbench.envs.combinatorial import detours
 from agentbench.envs.combinatorial.arrays import (
     Array,
+    anywhere,
+    clear,
     copied,
     is_float,
     length,
     library,
     like,
+    per_node,
+    per_rollout,
     pick,
     pick_rows,
     positions,
     repeated,
+    where,
 )
 from agentbench.envs.combinatorial.formats.metric import Metric
 from agentbench.envs.combinatorial.instances import Batched, Instances, KnapsackInstances, OrienteeringInstances
@@ -75,14 +80,18 @@ class Rules(Batched, ABC):
     def step(self, state: State, actions: Array) -> State:
         """The state after one action of each rollout."""
 
+    def lone(self) -> Self | None:
+        """The first instance's rules with no batch axes, for a `step` on scalars; `None` if they need those axes."""
+        return self.map(lambda array: array[0])
+
     @staticmethod
     def _take(state: State, actions: Array) -> tuple[Array, Array, Array]:
         """The new `moved`, `current` and `unvisited`."""
         places = positions(state.mask, actions)
-        moved = state.mask.take(places) & ~state.done
+        moved = state.mask.ravel()[places] & ~state.done
         unvisited = copied(state.unvisited)
-        unvisited.reshape(-1)[places] = state.unvisited.take(places) & ~moved
-        return moved, library(actions).where(moved, actions, state.current), unvisited
+        unvisited.ravel()[places] &= ~moved
+        return moved, where(moved, actions, state.current), unvisited
 
     def _blank(self, remaining: Array, rollouts: int) -> tuple[Array, Array, Array, Array]:
         """`unvisited` at the start, and zeros [B, M] as int64, as numbers like `remaining`, and as flags."""
@@ -100,6 +109,9 @@ class RoutingRules(Rules, ABC):
     table: Array | None
     metrics: tuple[Metric, ...] | None
 
+    def lone(self) -> Self | None:
+        return super().lone() if self.table is None and self.metrics is None else None
+
     def distances(self, nodes: Array) -> Array:
         """From nodes [B, M] to all: a new [B, M, N]."""
         if self.table is not None:
@@ -107,7 +119,7 @@ class RoutingRules(Rules, ABC):
         if self.metrics is not None:
             return like(detours.rows(self.metrics, nodes, self.x.shape[1]), self.x)
         x, y = self.x, self.y
-        return length(x[:, None] - pick(x, nodes)[..., None], y[:, None] - pick(y, nodes)[..., None])
+        return length(per_rollout(x) - per_node(pick(x, nodes)), per_rollout(y) - per_node(pick(y, nodes)))
 
     def _leg(self, origin: Array, target: Array) -> Array:
         if self.table is not None:
@@ -137,16 +149,17 @@ class OrienteeringRules(RoutingRules):
         moved, current, unvisited = self._take(state, actions)
         away = current != 0
         remaining = state.remaining - self._leg(state.current, current)
-        score = state.score + pick(self.prize, current) * (moved & away)
+        score = state.score + where(moved & away, pick(self.prize, current), 0)
         done = state.done | (moved & ~away)
         mask = self._mask(unvisited, current, remaining, done)
         return State(mask, unvisited, current, remaining, score, state.owed, moved, done)
 
     def _mask(self, unvisited: Array, current: Array, remaining: Array, done: Array) -> Array:
         needed = self.distances(current)
-        needed += self.home[:, None]
-        mask = needed <= library(done).where(done, -1 - self.budget[:, None], remaining)[..., None]
+        needed += per_rollout(self.home)
+        mask = needed <= per_node(remaining)
         mask &= unvisited
+        clear(mask, done)
         mask[..., 0] = True
         if self.metrics is not None:
             return like(detours.tighten(self.metrics, mask, unvisited, current, remaining), mask)
@@ -172,14 +185,15 @@ class PCTSPRules(RoutingRules):
     def step(self, state: State, actions: Array) -> State:
         moved, current, unvisited = self._take(state, actions)
         closing = moved & (current == 0)
-        remaining = state.remaining - pick(self.collected, current) * moved
+        remaining = state.remaining - where(moved, pick(self.collected, current), 0)
         short = remaining > SLACK
-        remaining = library(short).where(short, remaining, 0)
-        more = unvisited.any(-1)
-        owed = library(more).where(more, state.owed - pick(self.penalty, current) * moved, 0)
-        score = state.score + self._leg(state.current, current) + owed * closing
+        remaining = where(short, remaining, 0.0)
+        more = anywhere(unvisited)
+        owed = where(more, state.owed - where(moved, pick(self.penalty, current), 0), 0.0)
+        score = state.score + self._leg(state.current, current) + where(closing, owed, 0)
         done = state.done | closing
-        mask = unvisited & ~done[..., None]
+        mask = copied(unvisited)
+        clear(mask, done)
         mask[..., 0] = ~(short & more)
         return State(mask, unvisited, current, remaining, score, owed, moved, done)
 
@@ -200,16 +214,16 @@ class KnapsackRules(Rules):
 
     def step(self, state: State, actions: Array) -> State:
         moved, current, unvisited = self._take(state, actions)
-        remaining = state.remaining - pick(self.weight, current) * moved
-        score = state.score + pick(self.value, current) * moved
+        remaining = state.remaining - where(moved, pick(self.weight, current), 0)
+        score = state.score + where(moved, pick(self.value, current), 0)
         mask, done = self._mask(unvisited, remaining)
         return State(mask, unvisited, current, remaining, score, state.owed, moved, done)
 
     def _mask(self, unvisited: Array, remaining: Array) -> tuple[Array, Array]:
-        room = remaining + self.capacity[:, None] * SLACK if is_float(remaining) else remaining
-        mask = self.weight[:, None] <= room[..., None]
+        room = remaining + per_node(self.capacity) * SLACK if is_float(remaining) else remaining
+        mask = per_rollout(self.weight) <= per_node(room)
         mask &= unvisited
-        done = ~mask.any(-1)
+        done = ~anywhere(mask)
         mask[..., 0] |= done
         return mask, done
 

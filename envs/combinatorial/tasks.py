@@ -18,7 +18,7 @@ from agentbench.envs.combinatorial.arrays import Array, frozen, padded
 from agentbench.envs.combinatorial.formats import KnapsackRecord, OrienteeringRecord
 from agentbench.envs.combinatorial.instances import Instances, KnapsackInstances, OrienteeringInstances, Problem
 from agentbench.envs.combinatorial.numbering import TaskIds, TaskNumbers
-from agentbench.envs.combinatorial.options import CombinatorialOptions
+from agentbench.envs.combinatorial.options import CombinatorialOptions, OrienteeringOptions
 from agentbench.envs.combinatorial.rules import Rules, rules_for
 
 TRAIN_COUNT = 4**13
@@ -36,6 +36,8 @@ class Tasks(ABC):
         """That of the largest instance."""
         self.rules = functools.lru_cache(4)(self._rules)
         """The rules on a tuple of task numbers."""
+        self.lone = functools.lru_cache(16)(lambda number: self.rules((number,)).lone())
+        """`Rules.lone` of a task."""
         self.shown = functools.lru_cache(min(2048, 2**19 // size))(self._shown)
         """The static part of a task's observations."""
 
@@ -87,7 +89,7 @@ class Builtin(Tasks):
             if len(rows):
                 parts.append((rows, self._draw(split, numbers[rows] - span.start)))
         first = parts[0][1]
-        joined = {name: np.concatenate([part[name] for _, part in parts]) for name in first}
+        joined: dict[str, Array] = {name: np.concatenate([part[name] for _, part in parts]) for name in first}
         return dataclasses.replace(first, **joined).select(np.concatenate([rows for rows, _ in parts]).argsort())
 
     def kind(self, number: int) -> str:
@@ -137,7 +139,7 @@ class Files(Tasks):
 def load_tasks(problem: Problem, options: CombinatorialOptions) -> Tasks:
     """The tasks that the options select."""
     if options.data == "builtin":
-        prizes = getattr(options, "prizes", "dist")
+        prizes = options.prizes if isinstance(options, OrienteeringOptions) else "dist"
         source = generate.distribution(problem, options.size, prizes=prizes, scale=options.scale)
         splits = select_splits(options.split, STANDARD)
         seed = options.world_seed if "train" in splits else None

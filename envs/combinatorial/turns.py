@@ -32,7 +32,11 @@ def admit(action: object, width: int) -> tuple[int, str]:
             action = action[()]
         if isinstance(action, float | np.floating) and not math.isfinite(action):
             return REFUSED, "the action is not a finite number"
-        if isinstance(action, bool | np.bool_) or getattr(action, "ndim", 0) or not hasattr(action, "__index__"):
+        if (
+            isinstance(action, bool | np.bool_)
+            or getattr(action, "shape", ()) != ()
+            or not hasattr(action, "__index__")
+        ):
             raise TypeError(f"an action is one integer from 0 to {width - 1}, not {type(action).__name__}")
         action = operator.index(action)
     return (action, "") if 0 <= action < width else (REFUSED, f"the action is not from 0 to {width - 1}")

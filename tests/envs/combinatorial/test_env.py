@@ -48,6 +48,18 @@ def test_exactly_the_masked_actions_are_refused_and_change_nothing(name):
         observation = game.step(np.flatnonzero(mask)[-1])[0]
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_episodes_stepped_together_equal_those_stepped_alone(name):
+    game, rng = make(name, size=12, scale=2, max_turns=12), np.random.default_rng(0)
+    active = [game.begin(task) for task in game.task_ids[:40]]
+    while active:
+        actions = rng.integers(-1, game.width, len(active))
+        together = game.advance(active, actions)
+        alone = [game.advance([now], [action])[0] for now, action in zip(active, actions, strict=True)]
+        assert digest(together) == digest(alone)
+        active = [now for now, _ in together if not now.done]
+
+
 def test_reasons_and_types_of_action():
     game = make("PCTSP")
     game.reset(seed=0)
