@@ -43,18 +43,24 @@ def _solve(values: Floats, weights: Floats, capacity: float, limit: int) -> NDAr
     size = len(values)
     low = high = int(np.searchsorted(weights.cumsum(), capacity, side="right"))
     packed = np.arange(size) < low
+    if low == size:
+        return packed
     load, worth = np.array([math.fsum(weights[:low])]), np.array([math.fsum(values[:low])])
     density = densities(values, weights)
     weightless = int(np.count_nonzero(weights == 0))
     best, best_at = float(worth[0]), (0, 0)
     whole = bool((values == np.floor(values)).all())
     grain = float(np.gcd.reduce(values.astype(np.int64))) if whole and values.sum() < 2**53 else 0.0
+    # Dembo and Hammer's bound on the packings that differ from the greedy one in each item.
+    promise = (best + (capacity - load[0]) * density[low] - np.abs(values - density[low] * weights)).tolist()
     steps: list[tuple[int, int, NDArray[np.int32]]] = []
     while len(load) and (low > weightless or high < size):
-        if high < size and (len(steps) % 2 == 0 or low == weightless):
+        if high < size and ((high - low) % 2 == 0 or low == weightless):
             item, sign, high = high, 1, high + 1
         else:
             item, sign, low = low - 1, -1, low - 1
+        if promise[item] < best + grain - _ROUNDING * best:
+            continue
         count = len(load)
         load = np.concatenate([load, load + sign * weights[item]])
         worth = np.concatenate([worth, worth + sign * values[item]])
