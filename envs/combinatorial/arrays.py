@@ -86,12 +86,20 @@ def pick(array: Array, index: Array) -> Array:
 
 
 def pick_rows(table: Array, index: Array) -> Array:
-    """`table[b, index[b, m]]`: from [B, N, N] and [B, M] to a new [B, M, N]."""
-    count, width, _ = table.shape
+    """`table[b, index[b, m]]`: from [B, N, K] and [B, M] to a new [B, M, K]."""
+    count, width, depth = table.shape
     if isinstance(table, np.ndarray):
-        return table.reshape(-1, width).take(index + _starts((count, 1), width), 0)
+        return table.reshape(-1, depth).take(index + _starts((count, 1), width), 0)
     rows = index + library(table).arange(0, count * width, width, device=table.device)[:, None]
-    return table.reshape(-1, width).index_select(0, rows.reshape(-1)).reshape(count, -1, width)
+    return table.reshape(-1, depth).index_select(0, rows.reshape(-1)).reshape(count, -1, depth)
+
+
+def pick_columns(table: Array, index: Array) -> Sequence[Array]:
+    """`pick_rows` as K arrays [B, M]."""
+    if table.ndim == 2:
+        return tuple(table[index])
+    rows = pick_rows(table, index)
+    return [rows[..., column] for column in range(table.shape[2])]
 
 
 def positions(array: Array, index: Array) -> Array:

@@ -30,6 +30,7 @@ from agentbench.envs.combinatorial.arrays import (
     per_node,
     per_rollout,
     pick,
+    pick_columns,
     pick_rows,
     positions,
     repeated,
@@ -172,25 +173,29 @@ class PCTSPRules(RoutingRules):
 
     higher_is_better: ClassVar[bool] = False
 
-    collected: Array
-    """[B, N]: what a visit collects. In StochasticPCTSP it is hidden state."""
-    penalty: Array
+    nodes: Array
+    """[B, N, 4]: x, y, the prize that a visit collects, and the penalty. Side by side, they take one memory read.
+
+    In StochasticPCTSP that prize is hidden state.
+    """
 
     def start(self, rollouts: int = 1) -> State:
         # Unlike `sum`, `cumsum` adds in one order everywhere.
-        owed = repeated(self.penalty.cumsum(1)[:, -1], rollouts)
+        owed = repeated(self.nodes[..., 3].cumsum(1)[:, -1], rollouts)
         unvisited, depot, zeros, no = self._blank(owed, rollouts)
         return State(unvisited, unvisited, depot, zeros + 1, zeros, owed, no, no)
 
     def step(self, state: State, actions: Array) -> State:
         moved, current, unvisited = self._take(state, actions)
+        from_x, from_y, _, _ = pick_columns(self.nodes, state.current)
+        x, y, prize, penalty = pick_columns(self.nodes, current)
         closing = moved & (current == 0)
-        remaining = state.remaining - where(moved, pick(self.collected, current), 0)
+        remaining = state.remaining - where(moved, prize, 0)
         short = remaining > SLACK
         remaining = where(short, remaining, 0.0)
         more = anywhere(unvisited)
-        owed = where(more, state.owed - where(moved, pick(self.penalty, current), 0), 0.0)
-        score = state.score + self._leg(state.current, current) + where(closing, owed, 0)
+        owed = where(more, state.owed - where(moved, penalty, 0), 0.0)
+        score = state.score + length(x - from_x, y - from_y) + where(closing, owed, 0)
         done = state.done | closing
         mask = copied(unvisited)
         clear(mask, done)
@@ -243,7 +248,7 @@ def rules_for(instances: Instances, *, table: bool = False) -> Rules:
     pairs = length(x[:, None] - x[..., None], y[:, None] - y[..., None]) if table and metrics is None else None
     if not isinstance(instances, OrienteeringInstances):
         collected = instances.prize if instances.real_prize is None else instances.real_prize
-        return PCTSPRules(available, x, y, pairs, None, collected, instances.penalty)
+        return PCTSPRules(available, x, y, pairs, None, library(x).stack([x, y, collected, instances.penalty], -1))
     if metrics is None:
         home = length(x - x[:, :1], y - y[:, :1]) - instances.budget[:, None] * SLACK
     else:

@@ -20,7 +20,7 @@ Info = dict[str, Any]
 
 
 class CombinatorialVector(VectorEnv[Observation, Array, Array]):
-    """A slot whose episode has ended starts its next task on the next step. Observations are shared and read-only."""
+    """A slot whose episode has ended starts its next task on the next step. Unchanged arrays are shared, read-only."""
 
     single: ClassVar[type[env.Combinatorial]]
     metadata = {**env.Combinatorial.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -41,9 +41,9 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         self._running = False
         self._tasks, self._turn, self._moves = (np.zeros(num_envs, np.int64) for _ in range(3))
         self._ids, self._kinds = np.full(num_envs, "", object), np.full(num_envs, "", object)
-        self._no_reasons = np.full(num_envs, "", object)
+        self._no_reasons = frozen(np.full(num_envs, "", object))
         self._score, self._ended = np.zeros(num_envs), np.zeros(num_envs, bool)
-        self._paths = np.zeros((num_envs, game.width + 1), "<u4")
+        self._paths = np.zeros((game.width + 1, num_envs), np.int64)
         self._slots = np.arange(num_envs)
 
     def reset(
@@ -66,7 +66,7 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         self._begin(slots, self._walks.take(slots) if task is None else np.full(len(slots), task))
         info = self._info({}, np.zeros(self.num_envs, bool), chosen)
         for name in ("task", "task_type", "reason", "turn", "valid", "score"):
-            info[name][~chosen] = None if info[name].dtype == object else 0
+            info[name] = _with_rows(info[name], ~chosen, None if info[name].dtype == object else 0)
         return self._observe(), info
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
@@ -79,7 +79,7 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         played = turns.play(self._rules, self._state, admitted, last, resting)
         self._state, self._turn = played.state, turn
         for moved, nodes in played.taken:
-            self._paths[self._slots, self._moves] = nodes
+            self._paths.ravel()[self._moves * self.num_envs + self._slots] = nodes
             self._moves += moved if game.problem == "knapsack" else moved & (nodes != 0)
         before, self._score = self._score, played.state.score[:, 0].astype(np.float64)
         rewards = self._score - before if game.higher_is_better else before - self._score
@@ -100,7 +100,7 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
     def solutions(self) -> list[list[int]]:
         """Each slot's nodes after the depot, or its packed items, in order."""
         self._require_running()
-        return [path[:moves].tolist() for path, moves in zip(self._paths, self._moves, strict=True)]
+        return [path[:moves].tolist() for path, moves in zip(self._paths.T, self._moves, strict=True)]
 
     def render(self) -> tuple[Any, ...] | None:
         if self.render_mode is None:
@@ -149,8 +149,8 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
             static = {name: _with_rows(self._static[name], slots, new) for name, new in static.items()}
         self._static = {name: frozen(array) for name, array in static.items()}
         self._tasks[slots] = numbers
-        self._ids[slots] = [tasks.ids[number] for number in numbers.tolist()]
-        self._kinds[slots] = [tasks.kind(number) for number in numbers.tolist()]
+        self._ids = frozen(_with_rows(self._ids, slots, [tasks.ids[number] for number in numbers.tolist()]))
+        self._kinds = frozen(_with_rows(self._kinds, slots, [tasks.kind(number) for number in numbers.tolist()]))
         for counter in (self._turn, self._moves, self._score, self._ended):
             counter[slots] = 0
 
@@ -167,12 +167,12 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         return observation
 
     def _info(self, reasons: dict[int, str], success: Array, known: Array) -> Info:
-        reason, valid = self._no_reasons.copy(), np.ones(self.num_envs, bool)
+        reason, valid = self._no_reasons, np.ones(self.num_envs, bool)
         if reasons:
-            reason[list(reasons)], valid[list(reasons)] = list(reasons.values()), False
+            reason, valid[list(reasons)] = _with_rows(reason, list(reasons), list(reasons.values())), False
         values = {
-            "task": self._ids.copy(),
-            "task_type": self._kinds.copy(),
+            "task": self._ids,
+            "task_type": self._kinds,
             "reason": reason,
             "turn": self._turn.copy(),
             "valid": valid,
