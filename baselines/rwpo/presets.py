@@ -9,7 +9,7 @@ Phase = Literal["base", "fine-tune", "tilt"]
 
 NAMES = ("laptop", "paper")
 
-_LAPTOP_UPDATES = {"orienteering": 4000, "pctsp": 3000, "stochasticpctsp": 3000, "knapsack": 1500}
+_LAPTOP_UPDATES = {"orienteering": 4000, "pctsp": 2000, "stochasticpctsp": 2000, "knapsack": 1000}
 _EPOCH, _TILT_EPOCH = 1_280_000, 51_200
 
 

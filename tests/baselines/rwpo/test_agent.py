@@ -1,0 +1,144 @@
+import json
+
+import numpy as np
+import pytest
+
+import agentbench
+from agentbench import DataError, UsageError
+from agentbench.core import registry
+from agentbench.core.episode import Episode
+from agentbench.core.history import Reply
+from agentbench.evaluation.agent import Turn
+from tests.baselines.rwpo.conftest import SMALL
+from tests.envs.combinatorial.playing import write_oplib
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def saved(network, tmp_path):
+    from agentbench.baselines.rwpo.stored import save_network
+
+    def save(problem):
+        (folder := tmp_path / problem).mkdir()
+        save_network(network(problem), folder, method="rwpo", env=registry.resolve(problem).id)
+        return folder
+
+    return save
+
+
+def played(env, agent, **arguments):
+    """The episodes by task. Every one must have ended by legal moves alone."""
+    episodes = {each.task: each for each in agentbench.evaluate(env, agent, **arguments).episodes()}
+    assert episodes
+    assert all(each.success and all(each.valid) for each in episodes.values())
+    return episodes
+
+
+@pytest.mark.parametrize("problem", ["orienteering", "knapsack"])
+def test_a_plan_that_the_environment_refuses_is_left(saved, problem, monkeypatch):
+    from agentbench.baselines.rwpo import agent, solver
+
+    def stuck(*arguments):
+        return [solver.Solution(each.actions[:1] * 30, 0.0) for each in solver.solve(*arguments)]
+
+    folder, arguments = saved(problem), {"env_options": SMALL, "limit": 10, "agent_options": {"starts": 1}}
+    expected = played(problem, folder, **arguments)
+    monkeypatch.setattr(agent, "solve", stuck)
+    assert played(problem, folder, **arguments) == expected
+
+
+def test_episodes_that_others_began_are_played_from_where_they_stand(network):
+    from agentbench.baselines.rwpo.agent import Solver
+
+    game = registry.make("pctsp", {"split": "test", **SMALL})
+    episodes = [Episode(game, game.task_ids[0]) for _ in range(8)]
+    solver = Solver(network("pctsp"), 8)
+    solver.act([Turn(episodes[0], 0)])
+    for node, episode in enumerate(episodes, 1):
+        episode.step(Reply(node))
+    turns = [Turn(episode, 0) for episode in episodes]
+    alone = [Solver(network("pctsp"), 8).act([turn])[0] for turn in turns]
+    assert solver.act(turns) == alone
+    assert len(set(alone)) > 1
+
+
+def test_a_files_units_and_position_do_not_matter(saved, tmp_path, device):
+    stream = np.random.RandomState(0)
+    points, prizes = stream.randint(0, 100_000, (15, 2)), np.r_[0, stream.randint(1, 100, 14)]
+    matrix = np.rint(np.linalg.norm(points[:, None] - points, axis=-1)).astype(int)
+    (data := tmp_path / "data").mkdir()
+    write_oplib(data / "plain.oplib", prizes, 200_000, points=points)
+    write_oplib(data / "scaled.oplib", 7 * prizes, 200_000_000, points=1000 * points - 55_555)
+    write_oplib(data / "smaller.oplib", prizes[:6], 200_000, points=points[:6])
+    write_oplib(data / "matrix.oplib", prizes, 200_000, matrix=matrix)
+    found = played("orienteering", saved("orienteering"), env_options={"data": data}, agent_options={"device": device})
+    assert found["scaled"].actions == found["plain"].actions
+    assert len(found["plain"].actions) > 4
+    assert found["matrix"].score > 0.8 * found["plain"].score
+
+
+def test_a_matrix_is_laid_out_at_its_own_distances(torch):
+    from agentbench.baselines.rwpo.geometry import unit_square
+    from agentbench.envs.combinatorial.formats.metric import Metric
+
+    points = np.random.RandomState(0).rand(300, 2) * 1e6
+    matrix = np.rint(np.linalg.norm(points[:, None] - points, axis=-1)).astype(np.int64)
+    coords, table, unit = unit_square(torch.zeros(1, 300, 2), [Metric("EXPLICIT", matrix)])
+    assert (coords.min(), coords.max()) == (0, 1)
+    assert (table * unit).numpy()[0] == pytest.approx(matrix, rel=1e-5)
+    assert torch.cdist(coords.double(), coords.double()).numpy() == pytest.approx(table.numpy(), abs=1e-4)
+
+
+def test_real_files_of_every_kind_are_solved_by_legal_moves(saved, real_data):
+    tours = ["gen2/gr48-gen2-50", "gen3/att48-gen3-50", "gen1/gr96-gen1-50", "gen2/eil51-gen2-50"]
+    sacks = ["pisinger/f8_l-d_kp_23_10000", "jooken/n_600_c_100000000_g_6_f_0.1_eps_0.001_s_100"]
+    for problem, folder, tasks in (("orienteering", "oplib", tours), ("knapsack", "knapsack", sacks)):
+        game = registry.make(problem, {"data": real_data / "co" / folder})
+        tasks = [next(task for task in game.task_ids if task.startswith(name)) for name in tasks]
+        assert list(played(game, saved(problem), tasks=tasks, agent_options={"starts": 4})) == tasks
+
+
+def test_2000_nodes_are_solved_in_parts_of_bounded_size(saved, monkeypatch, torch):
+    from agentbench.baselines.rwpo import network, solver
+
+    sizes, softmax = [], torch.Tensor.softmax
+    monkeypatch.setattr(torch.Tensor, "softmax", lambda self, axis: sizes.append(self.numel()) or softmax(self, axis))
+    monkeypatch.setattr(solver, "_CPU_CELLS", 1 << 16)
+    monkeypatch.setattr(network, "_ENCODER_CELLS", 1 << 17)
+    arguments = {"env_options": {"size": 2000, "scale": 0.3}, "agent_options": {"device": "cpu"}, "limit": 1}
+    assert len(next(iter(played("orienteering", saved("orienteering"), **arguments).values())).actions) > 8
+    assert max(sizes) <= 1 << 17
+
+
+def test_a_policy_plays_only_its_own_kind_of_problem(saved):
+    folder = saved("pctsp")
+    played("stochasticpctsp", folder, limit=2)
+    with pytest.raises(UsageError, match="a policy for pctsp, which cannot play knapsack"):
+        agentbench.evaluate("knapsack", folder)
+    with pytest.raises(UsageError, match="which cannot play agentbench/TextCraft"):
+        agentbench.evaluate("textcraft", folder)
+    with pytest.raises(UsageError, match="the best of several is hindsight"):
+        agentbench.evaluate("stochasticpctsp", folder, agent_options={"starts": 2})
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda policy, _: policy.pop("architecture"), "policy.json: is damaged"),
+        (lambda policy, _: policy.update(problem=["tsp"]), "names no known problem"),
+        (lambda policy, _: policy["architecture"].update(heads=3), "cannot be shared among 3 heads"),
+        (lambda policy, _: policy["architecture"].update(width=32), "model.safetensors: is missing or damaged"),
+        (lambda _, file: file.unlink(), "model.safetensors: is missing or damaged"),
+        (lambda _, file: file.write_bytes(file.read_bytes()[:-9]), "model.safetensors: is missing or damaged"),
+        (lambda _, file: file.write_bytes(file.read_bytes()[:-4] + b"\xff" * 4), "not finite"),
+    ],
+)
+def test_a_damaged_folder_is_named_in_one_line(saved, damage, message):
+    folder = saved("knapsack")
+    policy = json.loads((folder / "policy.json").read_text())
+    damage(policy, folder / "model.safetensors")
+    (folder / "policy.json").write_text(json.dumps(policy))
+    with pytest.raises(DataError, match=message) as caught:
+        agentbench.evaluate("knapsack", folder)
+    assert "\n" not in str(caught.value)
