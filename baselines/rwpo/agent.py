@@ -115,8 +115,10 @@ def _by_size(turns: Sequence[Turn]) -> Iterator[list[Turn]]:
 
 def _instances(turns: Sequence[Turn]) -> Instances:
     singles = [instance_of(turn.observation) for turn in turns]
-    fields: dict[str, Any] = {name: [single[name] for single in singles] for name in singles[0]}
-    joined = {name: sum(each, ()) if name == "metrics" else np.concatenate(each) for name, each in fields.items()}
+    joined: dict[str, Any] = {}
+    for name in singles[0]:
+        parts = [single[name] for single in singles]
+        joined[name] = sum(parts, ()) if name == "metrics" else np.concatenate(parts)
     return dataclasses.replace(singles[0], **joined)
 
 

@@ -1,4 +1,4 @@
-"""The loop of Algorithm 1 in the RWPO paper. Its three phases, and PO and POMO, differ only in `_loss`."""
+"""The loop of Algorithm 1 in the RWPO paper. Its three phases, and PO and POMO, differ in little but `_loss`."""
 
 import copy
 import math
@@ -72,7 +72,8 @@ class RwpoLearner:
             else:
                 starts = first_moves(network, view, encoded, rules, options.starts)
             played = play(network, view, encoded, rules, *starts, generator)
-        likelihood = log_likelihood(network, view, encoded, played)
+        # A forced move is played however unlikely it is, so REINFORCE would push a bad one's logit down without end.
+        likelihood = log_likelihood(network, view, encoded, played, first=self._plan.objective != "pomo")
         loss = self._loss(view, played, likelihood)
         loss.backward()
 

@@ -68,10 +68,11 @@ def play(
     return Rollouts(torch.stack(actions, -1), steps, state.score, valid, situations)
 
 
-def log_likelihood(network: Network, view: View, encoded: Encoded, rollouts: Rollouts) -> Any:
-    """[B, M]: the summed log-probability of each sampled rollout's actions, the first included. 0 for a spare one."""
+def log_likelihood(network: Network, view: View, encoded: Encoded, rollouts: Rollouts, *, first: bool = True) -> Any:
+    """[B, M]: the summed log-probability of each sampled rollout's actions, with the first or without. 0 if spare."""
     count, starts, length = rollouts.actions.shape
     taken = torch.arange(length, device=rollouts.steps.device) < (rollouts.steps * rollouts.valid)[..., None]
+    taken[..., 0] &= first
     taken = taken.flatten(1)
     # Each instance's real steps move to the front, so that most of the padding is never computed.
     places = taken.byte().argsort(dim=1, descending=True, stable=True)[:, : max(1, int(taken.sum(1).max()))]

@@ -89,6 +89,12 @@ def test_methods_share_their_start_and_samples_and_each_option_changes_the_resul
     assert weights(train(out="seed", seed=1).path / "start") != weights(plain.path / "start")
 
 
+def test_pomo_leaves_the_forced_first_move_out_and_so_does_not_diverge(train):
+    options = {"updates": 40, "batch": 16, "starts": 8, "learning_rate": 0.05, "cool_down": 0}
+    chances = [row["log_likelihood"] for row in train("pomo", "pctsp", options=options).rows("train")]
+    assert chances[0] < chances[-1] < 0
+
+
 def test_fine_tuning_starts_from_the_model_at_another_size_and_a_lower_rate(train):
     base = train()
     tuned = train(out="tuned", model=base.path / "last", env_options={"size": 12, "scale": 2})
