@@ -59,7 +59,10 @@ def _stops(tour: Iterable[int]) -> list[int]:
     """The depot, and then the other nodes."""
     nodes = indices("tour", tour)
     nodes = nodes if nodes[:1] == [0] else [0, *nodes]
-    return nodes[:-1] if len(nodes) > 1 and nodes[-1] == 0 else nodes
+    # Batched solvers pad a finished tour with the depot.
+    while len(nodes) > 1 and nodes[-1] == 0:
+        nodes.pop()
+    return nodes
 
 
 def _misuse(stops: Sequence[int], count: int) -> str:

@@ -18,7 +18,7 @@ def with_gaps(summary: Summary, game: AnyEnv, scores: Mapping[str, float]) -> Su
     known = {task: best for task in scores if (best := game.best_known(task)) and best.score}
     changes: dict[str, object] = {}
     if known:
-        share = statistics.average([gap(scores[task], best.score) for task, best in known.items()])
+        share = statistics.average([gap(scores[task], best.score) for task, best in known.items()], rates=False)
         changes["gap"] = Gap(tasks=len(known), kinds=sorted({best.kind for best in known.values()}), share=share)
     if summary.score is not None:
         changes["published"] = [

@@ -26,15 +26,15 @@ def rate(task_rates: Sequence[float], episodes: int) -> Estimate:
     return Estimate(mean=mean, low=0.0 if mean == 0 else centre - half, high=1.0 if mean == 1 else centre + half)
 
 
-def average(task_means: Sequence[float]) -> Estimate:
-    """The mean of per-task means, with Student's interval. It is cut off at 0 and 1 if every value lies between."""
+def average(task_means: Sequence[float], *, rates: bool = True) -> Estimate:
+    """The mean of per-task means, with Student's interval. That of `rates` between 0 and 1 is cut off there."""
     tasks = len(task_means)
     mean = math.fsum(task_means) / tasks
     if tasks == 1:
         return Estimate(mean=mean, low=None, high=None)
     variance = math.fsum((value - mean) ** 2 for value in task_means) / (tasks - 1)
     half = _student(tasks) * math.sqrt(variance / tasks)
-    if min(task_means) >= 0 and max(task_means) <= 1:
+    if rates and min(task_means) >= 0 and max(task_means) <= 1:
         return Estimate(mean=mean, low=max(0.0, mean - half), high=min(1.0, mean + half))
     return Estimate(mean=mean, low=mean - half, high=mean + half)
 

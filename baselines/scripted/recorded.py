@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gymnasium.spaces import Discrete
+
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
@@ -31,6 +33,7 @@ class Recorded:
             if key in self._scripts:
                 raise row.error(f"repeat {key[1]} of the task {task!r} is given twice")
             self._scripts[key] = _actions(row)
+            _refuse_early_end(row, game, task, self._scripts[key])
             seen[task] += 1
         self.settings = {"content": digest(sorted(self._scripts.items()))}
 
@@ -76,6 +79,17 @@ def _actions(row: Row) -> list[Any]:
     if not isinstance(actions, list):
         raise row.error(f"'actions' must be a list, not {brief(actions)}")
     return actions
+
+
+def _refuse_early_end(row: Row, game: AnyEnv, task: str, actions: Sequence[Any]) -> None:
+    """Solvers often list the depot first. Played as it stands, such a tour would score as an empty one."""
+    leading_zero = game.chat is None and actions[:1] == [0] and any(action != 0 for action in actions)
+    if (
+        leading_zero
+        and isinstance(game.action_space, Discrete)
+        and game.advance([game.begin(task)], [0])[0][0].terminated
+    ):
+        raise row.error("its first action, 0, ends the episode, though more follow; leave out the leading depot")
 
 
 def build(game: AnyEnv, file: str, options: Mapping[str, Any]) -> Recorded:

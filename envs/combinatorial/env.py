@@ -71,6 +71,10 @@ class Combinatorial(Env[Position, Observation, int]):
         batch = self.tasks.load([self._number(task) for task in task_ids])
         return dataclasses.replace(batch, real_prize=None) if isinstance(batch, PCTSPInstances) else batch
 
+    def grading(self, task: str) -> dict[str, Any]:
+        """The keyword arguments of a task's grader. They hold StochasticPCTSP's real prizes, so this is privileged."""
+        return self.tasks.grading(self._number(task))
+
     def solution(self, snapshot: Snapshot[Position] | None = None) -> list[int]:
         """The nodes after the depot or the packed items, in order, with any that the turn limit added."""
         return self._own(snapshot or self.snapshot()).state.solution
@@ -79,7 +83,7 @@ class Combinatorial(Env[Position, Observation, int]):
         return references.best(self.tasks, self._number(task))
 
     def published_means(self, tasks: Collection[str]) -> list[PublishedMean]:
-        return references.published(self.tasks, self.id.partition("/")[2].rpartition("-")[0], tasks)
+        return references.published(self.tasks, tasks)
 
     @cached_property
     def _task_numbers(self) -> Mapping[str, int]:

@@ -69,7 +69,7 @@ def held_out(source: Distribution, split: Literal["test", "dev"]) -> Instances:
 
 
 def fresh(source: Distribution, count: int, *key: object) -> Instances:
-    """`count` new instances that depend on the key alone, as in `fresh(source, 64, seed, "train", step)`."""
+    """`count` new instances that depend on the key alone, for a training loop of your own."""
     return numbered(source, np.arange(count), *key)
 
 

@@ -27,6 +27,8 @@ class Batched:
         return [name for name, value in vars(self).items() if value is not None]
 
     def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            raise TypeError(f"a batch is indexed by an array's name; for some of its instances, call select([{name}])")
         return vars(self)[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """The best known values and the published means that belong to an environment's tasks."""
 
 from collections.abc import Collection
-from typing import cast
 
 from agentbench.core.references import BestKnown, PublishedMean
 from agentbench.envs.combinatorial.generate import SCALES
@@ -14,15 +13,14 @@ def best(tasks: Tasks, task: int) -> BestKnown | None:
     known = best_known.stated(tasks.records[task]) if isinstance(tasks, Files) else None
     if known is None and "weight" in (shown := tasks.shown(task)):
         known = best_known.knapsack_optimum(shown["value"], shown["weight"], shown["capacity"].item())
-    return None if known is None else BestKnown(*known)
+    return known
 
 
-def published(tasks: Tasks, name: str, played: Collection[str]) -> list[PublishedMean]:
-    """The means for the problem called `name`, if `played` is the whole built-in test split at the standard scale."""
+def published(tasks: Tasks, played: Collection[str]) -> list[PublishedMean]:
+    """The published means, if `played` is the whole built-in test split at the standard scale."""
     if not isinstance(tasks, Builtin) or SCALES[tasks.source.problem].get(tasks.size) != tasks.source.scale:
         return []
     test = tasks.ids.splits.get("test", ())
     if len(played) != len(test) or not all(tasks.ids[number] in played for number in test):
         return []
-    means = best_known.published_means(cast(best_known.Problem, name), tasks.size, tasks.source.prizes)
-    return [PublishedMean(entry.label, entry.mean, entry.same_instances) for entry in means]
+    return list(best_known.published_means(tasks.source.problem, tasks.size, tasks.source.prizes))

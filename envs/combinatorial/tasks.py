@@ -5,7 +5,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -56,6 +56,19 @@ class Tasks(ABC):
     def static(self, instances: Instances) -> dict[str, Array]:
         """What observations show of a batch from `load`."""
         return observations.static(instances)
+
+    def grading(self, number: int) -> dict[str, Any]:
+        """One instance as its grader takes it: without padding, and with a file's own distances."""
+        batch = self.load([number])
+        named = {name: batch[name][0] for name in batch}
+        present, metric = named.pop("present", slice(None)), named.pop("metrics", None)
+        named = {name: array[present] if array.ndim else array for name, array in named.items()}
+        if "real_prize" in named:
+            named["prize"] = named.pop("real_prize")
+        if metric is not None:
+            del named["coords"]
+            named |= {"matrix" if metric.kind == "EXPLICIT" else "coords": metric.data, "metric": metric.kind}
+        return named
 
     def _rules(self, numbers: tuple[int, ...]) -> Rules:
         return rules_for(self.load(numbers))

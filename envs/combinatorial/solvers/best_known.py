@@ -4,113 +4,84 @@ Instances vary widely, so a published mean may only be set beside a mean over th
 """
 
 import math
-from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from agentbench.core.references import BestKnown, PublishedMean
 from agentbench.envs.combinatorial.formats import KnapsackRecord, OrienteeringRecord
+from agentbench.envs.combinatorial.instances import Problem
 from agentbench.envs.combinatorial.solvers.exact_knapsack import exact_knapsack
 from agentbench.envs.combinatorial.solvers.work import WorkLimitError
-
-Problem = Literal["Orienteering", "PCTSP", "StochasticPCTSP", "Knapsack"]
-
-
-class Published(NamedTuple):
-    """A mean that a paper reports. We have not measured it."""
-
-    method: str
-    mean: float
-    source: str
-    same_instances: bool
-    """Whether the paper's test set is the built-in test split, and not just another draw from its distribution."""
-
-    @property
-    def label(self) -> str:
-        """How a table names it."""
-        return f"{self.method} (published, {self.source}{'' if self.same_instances else ', other instances'})"
-
-
-class Known(NamedTuple):
-    """The best objective known for one instance."""
-
-    value: float
-    kind: Literal["exact", "stated optimum", "stated tour"]
-    """Proved here; called optimal by the data; or reached by the data's tour, which a solver may beat."""
-
 
 _KOOL, _POMO, _RWPO = "Kool et al. 2019", "Kwon et al. 2020", "arXiv 2610.31239"
 _SIZES = {_KOOL: (20, 50, 100), _POMO: (50, 100, 200), _RWPO: (500, 1000, 2000)}
 _MEANS: dict[tuple[Problem, str | None, str], dict[str, tuple[float, ...]]] = {
-    ("Orienteering", "dist", _KOOL): {
+    ("orienteering", "dist", _KOOL): {
         "Gurobi": (5.39,),
         "Compass": (5.37, 16.17, 33.19),
         "AM, greedy": (5.19, 15.64, 31.62),
         "AM, 1280 samples": (5.30, 16.07, 32.68),
     },
-    ("Orienteering", "const", _KOOL): {
+    ("orienteering", "const", _KOOL): {
         "Gurobi": (10.57,),
         "Compass": (10.56, 29.58, 59.35),
         "AM, greedy": (10.27, 28.31, 55.81),
         "AM, 1280 samples": (10.49, 29.36, 58.33),
     },
-    ("Orienteering", "unif", _KOOL): {
+    ("orienteering", "unif", _KOOL): {
         "Gurobi": (5.85,),
         "Compass": (5.84, 16.46, 33.30),
         "AM, greedy": (5.60, 15.62, 31.03),
         "AM, 1280 samples": (5.76, 16.25, 32.41),
     },
-    ("PCTSP", None, _KOOL): {
+    ("pctsp", None, _KOOL): {
         "Gurobi": (3.13,),
         "OR-Tools, 60 s": (3.13, 4.48, 6.07),
         "ILS": (3.16, 4.50, 5.98),
         "AM, greedy": (3.18, 4.60, 6.25),
         "AM, 1280 samples": (3.15, 4.52, 6.08),
     },
-    ("StochasticPCTSP", None, _KOOL): {"ILS, replanning halfway": (3.31, 4.64, 6.16), "AM, greedy": (3.26, 4.65, 6.32)},
-    ("Knapsack", None, _POMO): {
+    ("stochasticpctsp", None, _KOOL): {"ILS, replanning halfway": (3.31, 4.64, 6.16), "AM, greedy": (3.26, 4.65, 6.32)},
+    ("knapsack", None, _POMO): {
         "optimum": (20.127, 40.460, 57.605),
         "POMO": (20.120, 40.454, 57.597),
         "greedy": (19.917, 40.225, 57.267),
     },
     # The paper's stochastic costs are left out: they equal its deterministic ones, which suggests hindsight.
-    ("Orienteering", "dist", _RWPO): {"Compass": (81.123, 115.690, 166.749), "RWPO": (83.493, 121.273, 175.372)},
-    ("PCTSP", None, _RWPO): {"RWPO": (13.008, 17.987, 24.404)},
-    ("Knapsack", None, _RWPO): {"OR-Tools": (128.369, 258.254, 518.397)},
+    ("orienteering", "dist", _RWPO): {"Compass": (81.123, 115.690, 166.749), "RWPO": (83.493, 121.273, 175.372)},
+    ("pctsp", None, _RWPO): {"RWPO": (13.008, 17.987, 24.404)},
+    ("knapsack", None, _RWPO): {"OR-Tools": (128.369, 258.254, 518.397)},
 }
 
 
-def published_means(problem: Problem, size: int, prizes: str | None = None) -> tuple[Published, ...]:
+def published_means(problem: Problem, size: int, prizes: str | None = None) -> tuple[PublishedMean, ...]:
     """The published means for built-in test instances, the best first. Only orienteering has a kind of `prizes`."""
-    wanted = problem, (prizes or "dist") if problem == "Orienteering" else None
+    wanted = problem, (prizes or "dist") if problem == "orienteering" else None
     found = [
-        Published(method, mean, source, source == _KOOL)
+        PublishedMean(
+            f"{method} (published, {source}{'' if source == _KOOL else ', other instances'})", mean, source == _KOOL
+        )
         for (name, kind, source), methods in _MEANS.items()
         if (name, kind) == wanted
         for method, means in methods.items()
         for published_size, mean in zip(_SIZES[source], means, strict=False)
         if published_size == size
     ]
-    return tuple(sorted(found, key=lambda entry: entry.mean if problem.endswith("PCTSP") else -entry.mean))
+    return tuple(sorted(found, key=lambda entry: entry.mean if problem.endswith("pctsp") else -entry.mean))
 
 
-def stated(record: OrienteeringRecord | KnapsackRecord) -> Known | None:
+def stated(record: OrienteeringRecord | KnapsackRecord) -> BestKnown | None:
     """What the files say about an instance, in their own units. A tour's score is recomputed, with the depot's."""
     if isinstance(record, KnapsackRecord):
-        return None if record.optimum is None else Known(record.optimum, "stated optimum")
-    return None if record.tour is None else Known(float(record.prizes[[0, *record.tour]].sum()), "stated tour")
+        return None if record.optimum is None else BestKnown(record.optimum, "stated optimum")
+    return None if record.tour is None else BestKnown(float(record.prizes[[0, *record.tour]].sum()), "stated tour")
 
 
-def knapsack_optimum(values: ArrayLike, weights: ArrayLike, capacity: float) -> Known | None:
+def knapsack_optimum(values: ArrayLike, weights: ArrayLike, capacity: float) -> BestKnown | None:
     """The optimum, unless proving it takes more than a few tenths of a second. A random instance takes milliseconds."""
     try:
         items = exact_knapsack(values, weights, capacity, limit=4_000_000)
     except WorkLimitError:
         return None
-    return Known(math.fsum(np.asarray(values, dtype=np.float64)[items]), "exact")
-
-
-def gap(score: float, best: float, *, higher_is_better: bool) -> float:
-    """How far a score falls short of the best, as a share of the best. It is negative for a better score."""
-    shortfall = best - score if higher_is_better else score - best
-    return shortfall / abs(best) if best else math.copysign(math.inf, shortfall) if shortfall else 0.0
+    return BestKnown(math.fsum(np.asarray(values, dtype=np.float64)[items]), "exact")

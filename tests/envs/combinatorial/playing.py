@@ -5,7 +5,6 @@ import numpy as np
 
 from agentbench import graders
 from agentbench.core.rng import Rng
-from agentbench.envs.combinatorial.formats.metric import AXES
 
 NAMES = ("Orienteering", "PCTSP", "StochasticPCTSP", "Knapsack")
 
@@ -39,18 +38,9 @@ def at_random(game, *key):
 
 def grade(game):
     """The independent grade of the running episode's solution."""
-    instance, solution = game.tasks.load([game.snapshot().task]), game.solution()
-    one = {name: instance[name][0] for name in instance}
-    if "weight" in one:
-        return graders.knapsack_grade(solution, value=one["value"], weight=one["weight"], capacity=one["capacity"])
-    if "penalty" in one:
-        prize = one.get("real_prize", one["prize"])
-        return graders.pctsp_grade(solution, coords=one["coords"], prize=prize, penalty=one["penalty"])
-    where, count = {"coords": one["coords"]}, None
-    if metric := one.get("metrics"):
-        count = len(metric)
-        where = {"coords": metric.data, "metric": metric.kind} if metric.kind in AXES else {"matrix": metric.data}
-    return graders.orienteering_grade(solution, prize=one["prize"][:count], budget=one["budget"], **where)
+    arguments = game.grading(game.task_ids[game.snapshot().task])
+    grader = graders.pctsp_grade if "penalty" in arguments else graders.orienteering_grade
+    return (graders.knapsack_grade if "weight" in arguments else grader)(game.solution(), **arguments)
 
 
 def write_oplib(path, prizes, budget, *, matrix=None, points=None):

@@ -14,8 +14,9 @@ import agentbench
 from agentbench.cli.evaluate import print_run
 from agentbench.cli.play import command as play
 from agentbench.evaluation.replay import replay
+from agentbench.graders import knapsack_grade, orienteering_grade, pctsp_grade
 from tests.conftest import ROOT
-from tests.envs.combinatorial.playing import make, write_oplib
+from tests.envs.combinatorial.playing import NAMES, at_random, finish, make, write_mixed, write_oplib
 
 
 def test_numpy_integers_and_nan_are_stored_as_strict_json_and_replay(tmp_path):
@@ -98,3 +99,34 @@ def test_maskable_ppo_learns_in_the_example():
     command = [sys.executable, ROOT / "examples" / "maskable_ppo.py", "--steps", "4096", "--tasks", "50"]
     before, after = re.findall(r"cost ([\d.]+) .* 0 invalid", subprocess.check_output(command, text=True))
     assert float(after) < float(before)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_grading_gives_the_arguments_of_each_grader(name, tmp_path):
+    grader = {"Orienteering": orienteering_grade, "Knapsack": knapsack_grade}.get(name, pctsp_grade)
+    games = [make(name)]
+    if "PCTSP" not in name:
+        write_mixed(tmp_path, name)
+        games.append(make(name, data=tmp_path))
+    for game in games:
+        for task in game.task_ids[:6]:
+            game.reset(options={"task": task})
+            finish(game, at_random(game, task))
+            padding = [] if name == "Knapsack" else [0, 0]
+            verdict = grader(game.solution() + padding, **game.grading(task))
+            assert verdict[:2] == (True, pytest.approx(game.snapshot().score))
+
+
+def test_an_explicit_file_is_graded_by_its_matrix(tmp_path):
+    file = write_oplib(tmp_path / "a.oplib", [0, 1, 1], 10, matrix=[[0, 5, 5], [5, 0, 1], [5, 1, 0]])
+    game = make("Orienteering", data=file)
+    assert [orienteering_grade(tour, **game.grading(game.task_ids[0])).feasible for tour in ([1], [1, 2])] == [
+        True,
+        False,
+    ]
+
+
+def test_a_recorded_tour_that_starts_at_the_depot_is_not_scored_as_empty(tmp_path):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"task": make("Orienteering").task_ids[0], "actions": [0, 1, 0]}))
+    with pytest.raises(agentbench.DataError, match="leave out the leading depot"):
+        agentbench.evaluate("orienteering", f"actions:{tmp_path / 'a.jsonl'}", limit=1)

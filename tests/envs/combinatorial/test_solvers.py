@@ -1,6 +1,5 @@
 import csv
 import itertools
-import math
 
 import numpy as np
 import pytest
@@ -201,19 +200,17 @@ def test_the_search_is_near_oplibs_tours(real_data):
     for record in read_orienteering(real_data / "co" / "oplib" / "gen2"):
         stops = [0, *solvers.search_orienteering(record.metric.between, record.prizes, record.budget)]
         assert record.metric.between(stops, np.roll(stops, -1)).sum() <= record.budget
-        gaps.append(best_known.gap(record.prizes[stops].sum(), best_known.stated(record).value, higher_is_better=True))
+        gaps.append(1 - record.prizes[stops].sum() / best_known.stated(record).score)
     assert np.mean(gaps) < 0.03
 
 
 def test_published_means_come_best_first_and_say_that_they_are_published():
-    best = best_known.published_means("Orienteering", 50, "const")[0]
-    assert (best.label, best.mean, best.same_instances) == ("Compass (published, Kool et al. 2019)", 29.58, True)
-    assert best_known.published_means("PCTSP", 100)[0][:2] == ("ILS", 5.98)
-    assert "other instances" in best_known.published_means("Knapsack", 50)[0].label
-    assert best_known.published_means("Orienteering", 500, "unif") == best_known.published_means("PCTSP", 21) == ()
+    best = best_known.published_means("orienteering", 50, "const")[0]
+    assert (best.label, best.mean, best.same_tasks) == ("Compass (published, Kool et al. 2019)", 29.58, True)
+    assert best_known.published_means("pctsp", 100)[0][:2] == ("ILS (published, Kool et al. 2019)", 5.98)
+    assert "other instances" in best_known.published_means("knapsack", 50)[0].label
+    assert best_known.published_means("orienteering", 500, "unif") == best_known.published_means("pctsp", 21) == ()
 
 
-def test_gaps_and_optima():
-    assert best_known.gap(9, 10, higher_is_better=True) == best_known.gap(11, 10, higher_is_better=False) == 0.1
-    assert [best_known.gap(cost, 0, higher_is_better=False) for cost in (0, 1)] == [0, math.inf]
+def test_an_optimum_says_how_it_is_known():
     assert best_known.knapsack_optimum([3, 4, 4], [2, 3, 3], 6) == (8, "exact")
