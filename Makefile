@@ -34,6 +34,7 @@ gpu: $(VENV)/.train
 	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA device")'
 	$(PYTEST) -q -m gpu
 	$(BIN)/python examples/language_table.py --device cuda --jobs 7 --out runs/gpu/language
+	$(BIN)/python examples/rwpo_tables.py train inference throughput report --device cuda --workers 12 --out runs/gpu/rwpo
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agentbench needs Python 3.11 or later: set PYTHON")'
@@ -47,15 +48,16 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: setup.cfg constraints.txt | $(BIN)/pyth
 	$(INSTALL) -e ".[$*]"
 	@touch $@
 
-$(VENV)/.bench: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[test,textworld]"
+# rl4co goes into a folder that only its benchmark reads, so it moves no pinned package.
+$(VENV)/.bench: $(VENV)/.slow tests/benchmarks/rl4co.txt
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/rl4co -r tests/benchmarks/rl4co.txt
 	@touch $@
 
 $(VENV)/.train: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[test,train]"
 	@touch $@
 
-# The slow tests also start a real model server.
+# The slow tests also start a real model server, and run the MaskablePPO example.
 $(VENV)/.slow: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[test,train,textworld]" "transformers[serving]"
+	$(INSTALL) -e ".[test,train,textworld]" "transformers[serving]" sb3-contrib
 	@touch $@

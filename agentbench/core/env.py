@@ -2,9 +2,8 @@
 
 import copy
 import operator
-import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -15,8 +14,8 @@ from agentbench.core.chat import Chat
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, NoOracleError, UsageError, brief
 from agentbench.core.options import EnvOptions
-from agentbench.core.rng import permuted
-from agentbench.core.splits import canonical_split
+from agentbench.core.references import BestKnown, PublishedMean
+from agentbench.core.walks import first_seed, walked
 
 State = TypeVar("State")
 Obs = TypeVar("Obs")
@@ -68,8 +67,9 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
     id: ClassVar[str]
     Options: ClassVar[type[EnvOptions]]
     higher_is_better: ClassVar[bool] = True
-    builtin_is_generated: ClassVar[bool] = True
 
+    builtin_is_generated: bool = True
+    """Whether the built-in tasks are our own, so that scores on them compare with no published one."""
     chat: Chat | None = None
     """How a language model sees this environment; `None` where it is not text. Assign another to change it."""
     verifiable: bool = True
@@ -128,14 +128,19 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         """A winning action. Raise `DeadEndError` where there is none."""
         raise NoOracleError(f"{self.id} has no oracle")
 
+    def best_known(self, task: str) -> BestKnown | None:
+        """The best score known on a task, where scores have no fixed top. It is privileged knowledge."""
+        return None
+
+    def published_means(self, tasks: Collection[str]) -> list[PublishedMean]:
+        """The published means that may stand beside a mean over exactly these tasks."""
+        return []
+
     # Episodes as values. These neither read nor move the running episode.
 
     def begin(self, task: str) -> Snapshot[State]:
         """The snapshot at the start of a task."""
-        if not isinstance(task, str) or task not in self._task_numbers:
-            example = self.task_ids[0]
-            raise UsageError(f"no task {brief(task, 200)} in this split; task_ids lists them, starting at {example!r}")
-        return self._begin(self._task_numbers[task])
+        return self._begin(self._number(task))
 
     def advance(
         self, snapshots: Sequence[Snapshot[State]], actions: Sequence[Any]
@@ -219,18 +224,16 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
     def _task_numbers(self) -> Mapping[str, int]:
         return {task: number for number, task in enumerate(self.task_ids)}
 
+    def _number(self, task: str) -> int:
+        if not isinstance(task, str) or (number := self._task_numbers.get(task)) is None:
+            example = self.task_ids[0]
+            raise UsageError(f"no task {brief(task, 200)} in this split; task_ids lists them, starting at {example!r}")
+        return number
+
     def _next_task(self) -> int:
-        if self._walk is None:
-            training = canonical_split(self.options.split or "train") == "train"
-            self._walk = (secrets.randbits(63) if training else 0, 0)
-        seed, taken = self._walk
+        seed, taken = self._walk or (first_seed(self.options.split), 0)
         self._walk = (seed, taken + 1)
-        count = len(self.task_ids)
-        if taken == 0:
-            return seed % count
-        lap, position = divmod(taken, count)
-        # Each lap visits every task once. Turning the shuffle makes the first lap start at the seed's own task.
-        return (seed + permuted(position, count, "tasks", seed, lap) - permuted(0, count, "tasks", seed, 0)) % count
+        return walked(seed, taken, len(self.task_ids))
 
     def _begin(self, task: int) -> Snapshot[State]:
         return Snapshot(self.fingerprint, task, 0, self._start(task))

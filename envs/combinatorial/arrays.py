@@ -1,0 +1,143 @@
+"""The few operations in which NumPy arrays and torch tensors differ. Nothing here imports torch.
+
+Those that a step uses also take a lone rollout without the axes B and M, so that [B, M] is a scalar and [B, M, N] is
+[N]. An operation on a scalar takes a tenth of the time of one on an array.
+"""
+
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or a torch tensor."""
+
+
+def library(array: Array) -> Any:
+    """The module that made an array: `numpy` or `torch`."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def like(values: Array, model: Array) -> Array:
+    """NumPy values in the library and on the device of `model`."""
+    return values if isinstance(model, np.ndarray) else library(model).tensor(values, device=model.device)
+
+
+def to_numpy(array: Array) -> Array:
+    """The values on the CPU, as a NumPy array."""
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
+def copied(array: Array) -> Array:
+    """A contiguous copy that may be written to."""
+    if isinstance(array, np.ndarray):
+        return array.copy()
+    return array.clone(memory_format=library(array).contiguous_format)
+
+
+def repeated(array: Array, rollouts: int) -> Array:
+    """[B, ...] as a new [B, rollouts, ...]."""
+    if isinstance(array, np.ndarray):
+        return array[:, None].repeat(rollouts, 1)
+    return array[:, None].repeat_interleave(rollouts, 1)
+
+
+def where(condition: Array, chosen: Array, other: Array) -> Array:
+    """`chosen` where the condition holds, and elsewhere `other`."""
+    if type(condition) is np.bool_:
+        return chosen if condition else other
+    return library(condition).where(condition, chosen, other)
+
+
+def per_rollout(array: Array) -> Array:
+    """[B, N] as [B, 1, N]."""
+    return array if array.ndim == 1 else array[:, None]
+
+
+def per_node(array: Array) -> Array:
+    """With a last axis of length 1 added, unless it is a scalar."""
+    return array[..., None] if getattr(array, "ndim", 0) else array
+
+
+def anywhere(flags: Array) -> Array:
+    """Whether any is set: from [B, M, N] to [B, M]."""
+    # NumPy's `argmax` stops at the first, and is several times as quick as `any`.
+    return flags.ravel()[positions(flags, flags.argmax(-1))] if isinstance(flags, np.ndarray) else flags.any(-1)
+
+
+def clear(flags: Array, rollouts: Array) -> None:
+    """Unset, in [B, M, N], all of the rollouts that [B, M] marks."""
+    if not isinstance(flags, np.ndarray):
+        flags &= ~rollouts[..., None]
+    elif flags.ndim > 1 or rollouts:
+        flags[rollouts] = False
+
+
+def pick(array: Array, index: Array) -> Array:
+    """`array[b, index[b, m]]`: from [B, N] and [B, M] to [B, M]."""
+    if array.ndim == 1:
+        return array[index]
+    if isinstance(array, np.ndarray):
+        return array.take(index + _starts((len(array), 1), array.shape[1]))
+    return array.gather(1, index)
+
+
+def pick_rows(table: Array, index: Array) -> Array:
+    """`table[b, index[b, m]]`: from [B, N, K] and [B, M] to a new [B, M, K]."""
+    count, width, depth = table.shape
+    if isinstance(table, np.ndarray):
+        return table.reshape(-1, depth).take(index + _starts((count, 1), width), 0)
+    rows = index + library(table).arange(0, count * width, width, device=table.device)[:, None]
+    return table.reshape(-1, depth).index_select(0, rows.reshape(-1)).reshape(count, -1, depth)
+
+
+def pick_columns(table: Array, index: Array) -> Sequence[Array]:
+    """`pick_rows` as K arrays [B, M]."""
+    if table.ndim == 2:
+        return tuple(table[index])
+    rows = pick_rows(table, index)
+    return [rows[..., column] for column in range(table.shape[2])]
+
+
+def positions(array: Array, index: Array) -> Array:
+    """Where `array[b, m, index[b, m]]` lies in the flattened [B, M, N] array."""
+    if isinstance(array, np.ndarray):
+        return index if array.ndim == 1 else index + _starts(index.shape, array.shape[2])
+    return index + library(array).arange(0, array.numel(), array.shape[2], device=array.device).reshape(index.shape)
+
+
+def length(dx: Array, dy: Array) -> Array:
+    """The Euclidean length of offsets, which it overwrites. Unlike `hypot`, it gives the same bits on every CPU."""
+    dx *= dx
+    dy *= dy
+    dx += dy
+    if isinstance(dx, float):
+        return math.sqrt(dx)
+    return np.sqrt(dx, out=dx) if isinstance(dx, np.ndarray) else dx.sqrt_()
+
+
+def is_float(array: Array) -> bool:
+    """Whether it holds floats rather than integers or flags."""
+    return bool(array.dtype.kind == "f" if isinstance(array, np.ndarray | np.generic) else array.is_floating_point())
+
+
+def padded(arrays: Sequence[Array]) -> Array:
+    """NumPy arrays stacked, with zeros at the end of every axis along which one is short."""
+    stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
+    for target, array in zip(stacked, arrays, strict=True):
+        target[tuple(map(slice, array.shape))] = array
+    return stacked
+
+
+def frozen(array: Array) -> Array:
+    """The NumPy array itself, made read-only."""
+    array.setflags(write=False)
+    return array
+
+
+@functools.lru_cache(64)
+def _starts(shape: tuple[int, ...], width: int) -> Array:
+    return frozen(np.arange(0, math.prod(shape) * width, width).reshape(shape))

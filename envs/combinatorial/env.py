@@ -1,0 +1,188 @@
+"""`agentbench/Orienteering-v0`, `PCTSP-v0`, `StochasticPCTSP-v0` and `Knapsack-v0`."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from agentbench.core.env import Env, Outcome, Snapshot
+from agentbench.core.errors import UsageError
+from agentbench.core.references import BestKnown, PublishedMean
+from agentbench.envs.combinatorial import drawing, observations, oracle, position, references, turns
+from agentbench.envs.combinatorial.arrays import Array
+from agentbench.envs.combinatorial.generate import Distribution
+from agentbench.envs.combinatorial.instances import Instances, PCTSPInstances, Problem
+from agentbench.envs.combinatorial.observations import Observation
+from agentbench.envs.combinatorial.options import CombinatorialOptions, KnapsackOptions, OrienteeringOptions
+from agentbench.envs.combinatorial.position import Position
+from agentbench.envs.combinatorial.tasks import Builtin, load_tasks
+
+_FEW = 6
+"""Up to so many moves are quicker one by one."""
+
+
+class Combinatorial(Env[Position, Observation, int]):
+    """Build a solution one node or item at a time. An action is its index, and `info["score"]` is the objective."""
+
+    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
+    problem: ClassVar[Problem]
+    Options: ClassVar[type[CombinatorialOptions]]
+    options: CombinatorialOptions
+
+    distribution: Distribution | None
+    """What built-in instances are drawn from; `None` for files."""
+
+    def __init__(self, **arguments: Any) -> None:
+        options = self.Options.parse(self.id, arguments)
+        self.tasks = tasks = load_tasks(self.problem, options)
+        self.distribution = tasks.source if isinstance(tasks, Builtin) else None
+        max_turns = options.max_turns or 2 * tasks.size + 1
+        super().__init__(options, task_ids=tasks.ids, content=(tasks.content, max_turns))
+        self.max_turns = max_turns
+        self.builtin_is_generated = not (isinstance(tasks, Builtin) and tasks.is_published)
+        self.observation_space = observations.space(tasks.shown(0), tasks.bounds())
+        self.width = len(tasks.shown(0)["weight" if self.problem == "knapsack" else "prize"])
+        """N, the number of actions."""
+        self.action_space = gymnasium.spaces.Discrete(self.width)  # type: ignore[assignment]
+
+    # Gymnasium's checker refuses observations that share memory, even read-only. `observe` shares it.
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        observation, info = super().reset(seed=seed, options=options)
+        return _copied(observation), info
+
+    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = super().step(action)
+        return _copied(observation), reward, terminated, truncated, info
+
+    def action_masks(self) -> Array:
+        """bool [N]: the legal actions, under the name that sb3-contrib looks for."""
+        return np.frombuffer(self.snapshot().state.mask, bool).copy()
+
+    def instances(self, task_ids: Iterable[str]) -> Instances:
+        """These tasks as one batch of named arrays, without the real prizes of StochasticPCTSP."""
+        if isinstance(task_ids, str):
+            raise UsageError(f"instances takes a list of task ids; write [{task_ids!r}]")
+        batch = self.tasks.load([self._number(task) for task in task_ids])
+        return dataclasses.replace(batch, real_prize=None) if isinstance(batch, PCTSPInstances) else batch
+
+    def grading(self, task: str) -> dict[str, Any]:
+        """The keyword arguments of a task's grader. They hold StochasticPCTSP's real prizes, so this is privileged."""
+        return self.tasks.grading(self._number(task))
+
+    def solution(self, snapshot: Snapshot[Position] | None = None) -> list[int]:
+        """The nodes after the depot or the packed items, in order, with any that the turn limit added."""
+        return self._own(snapshot or self.snapshot()).state.solution
+
+    def best_known(self, task: str) -> BestKnown | None:
+        return references.best(self.tasks, self._number(task))
+
+    def published_means(self, tasks: Collection[str]) -> list[PublishedMean]:
+        return references.published(self.tasks, tasks)
+
+    @cached_property
+    def _task_numbers(self) -> Mapping[str, int]:
+        return self.tasks.numbers
+
+    def _start(self, task: int) -> Position:
+        return position.unstack(self.tasks.rules((task,)).start(), [b""])[0]
+
+    def _admit(self, action: object) -> tuple[int, str]:
+        return turns.admit(action, self.width)
+
+    def _advance(self, now: Snapshot[Position], action: int) -> Outcome[Position]:
+        state = now.state
+        plain = action != turns.REFUSED and state.mask[action] and not state.done and now.turn + 1 < self.max_turns
+        if not plain or (rules := self.tasks.lone(now.task)) is None:
+            return self._advance_together([(now, action)])[0]
+        after = position.step_alone(rules, state, action, state.path + self._mark(action))
+        return self._outcome(now, after, "", after.done)
+
+    def _advance_many(self, moves: Sequence[tuple[Snapshot[Position], int]]) -> list[Outcome[Position]]:
+        return self._advance_together(moves) if len(moves) > _FEW else super()._advance_many(moves)
+
+    def _advance_together(self, moves: Sequence[tuple[Snapshot[Position], int]]) -> list[Outcome[Position]]:
+        played = turns.play(
+            self.tasks.rules(tuple(now.task for now, _ in moves)),
+            position.stack([now.state for now, _ in moves]),
+            np.array([action for _, action in moves], np.int64),
+            np.array([now.turn + 1 >= self.max_turns for now, _ in moves]),
+        )
+        paths = [now.state.path for now, _ in moves]
+        for moved, nodes in played.taken:
+            for row, (went, node) in enumerate(zip(moved.tolist(), nodes.tolist(), strict=True)):
+                if went:
+                    paths[row] += self._mark(node)
+        ends = zip(moves, position.unstack(played.state, paths), played.terminated.tolist(), strict=True)
+        reasons = played.reasons
+        return [self._outcome(now, after, reasons.get(row, ""), end) for row, ((now, _), after, end) in enumerate(ends)]
+
+    def _mark(self, action: int) -> bytes:
+        """What a move adds to `Position.path`."""
+        return action.to_bytes(4, "little") if action or self.problem == "knapsack" else b""
+
+    def _outcome(self, now: Snapshot[Position], after: Position, reason: str, ended: bool) -> Outcome[Position]:
+        reward = after.score - now.score if self.higher_is_better else now.score - after.score
+        return Outcome(after, reason, reward, after.score, ended, ended)
+
+    def _observe(self, now: Snapshot[Position]) -> Observation:
+        state = now.state
+        observation = {
+            **self.tasks.shown(now.task),
+            "remaining": np.array([0.0 if state.remaining < 0 else state.remaining]),
+            "unvisited": np.frombuffer(state.unvisited, np.int8),
+            "action_mask": np.frombuffer(state.mask, np.int8),
+        }
+        if self.problem != "knapsack":
+            observation["current"] = np.int64(state.current)
+        return observation
+
+    def _oracle(self, now: Snapshot[Position]) -> int:
+        return oracle.best_action(self.tasks, now.task, now.state)
+
+    def _task_type(self, task: int) -> str:
+        return self.tasks.kind(task)
+
+    def _render(self, now: Snapshot[Position]) -> Any:
+        return drawing.render(self.tasks, now.task, now.state, self.render_mode)
+
+
+def _copied(observation: Observation) -> Observation:
+    return {name: value.copy() if type(value) is np.ndarray else value for name, value in observation.items()}
+
+
+class Orienteering(Combinatorial):
+    """Collect the most prize on a closed tour within a budget. Naming the depot, 0, ends the tour."""
+
+    id = "agentbench/Orienteering-v0"
+    problem = "orienteering"
+    Options = OrienteeringOptions
+
+
+class PCTSP(Combinatorial):
+    """Collect a prize of 1 at the least tour length plus penalties of skipped nodes. The depot, 0, ends the tour."""
+
+    id = "agentbench/PCTSP-v0"
+    problem: ClassVar[Problem] = "pctsp"
+    Options = CombinatorialOptions
+    higher_is_better = False
+
+
+class StochasticPCTSP(PCTSP):
+    """PCTSP in which the agent sees expected prizes, and learns a node's real one on arrival."""
+
+    id = "agentbench/StochasticPCTSP-v0"
+    problem = "stochasticpctsp"
+
+
+class Knapsack(Combinatorial):
+    """Pack the most value within a capacity. The episode ends when nothing more fits."""
+
+    id = "agentbench/Knapsack-v0"
+    problem = "knapsack"
+    Options = KnapsackOptions
