@@ -12,13 +12,13 @@ import torch
 from agentbench.baselines.language import small
 from agentbench.baselines.language.demonstrator import demonstrations
 from agentbench.baselines.language.lessons import Lessons
-from agentbench.baselines.language.muon import Muon
 from agentbench.baselines.language.options import LanguageOptions
 from agentbench.baselines.language.splits import Splits
 from agentbench.baselines.models.pretrained import Pretrained, make_encoder, quiet
 from agentbench.baselines.models.scoring import reply_logprobs
 from agentbench.baselines.training.hardware import Hardware
 from agentbench.baselines.training.learner import Metrics
+from agentbench.baselines.training.muon import Muon
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import Rng
 
@@ -58,7 +58,7 @@ def warm_started(
 
 def _clone(model: Any, lessons: Lessons, steps: int, rng: Rng) -> Iterator[Metrics]:
     inner = {name: weight for name, weight in model.named_parameters() if weight.ndim == 2 and "layers" in name}
-    muon = Muon(inner.values())
+    muon = Muon(inner.values(), lr=_RATE)
     others = [weight for name, weight in model.named_parameters() if name not in inner]
     adam = torch.optim.Adam(others, betas=(0.9, 0.98), fused=True)
     shown, drills, losses = lessons.demonstrations(), lessons.drills(), []
@@ -67,10 +67,10 @@ def _clone(model: Any, lessons: Lessons, steps: int, rng: Rng) -> Iterator[Metri
         loss = -reply_logprobs(model, next(drills if drilling else shown)).mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-        rate = adam.param_groups[0]["lr"] = _RATE * min(step / 30, 1, (steps - step + 1) / (0.4 * steps))
-        muon.step(rate)
-        adam.step()
-        adam.zero_grad()
+        for optimizer in (muon, adam):
+            optimizer.param_groups[0]["lr"] = _RATE * min(step / 30, 1, (steps - step + 1) / (0.4 * steps))
+            optimizer.step()
+            optimizer.zero_grad()
         losses.append(loss.item())
         if step % _LOG_EVERY == 0 or step == steps:
             yield {"step": step, "cloning_loss": statistics.fmean(losses)}

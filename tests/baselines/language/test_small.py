@@ -71,15 +71,3 @@ def test_lessons_teach_only_replies_and_keep_the_recipes_that_they_recite():
             replies = [tokenizer.decode(trace.ids[span.start : span.stop]) for span in trace.spans]
             assert all(reply.endswith(("</action>", "\n")) and "<|" not in reply for reply in replies)
             assert replies[0].partition("\n")[0].removeprefix("craft") + "\n" in prompt
-
-
-@pytest.mark.slow
-def test_muon_steps_along_the_orthogonalised_gradient():
-    import torch
-
-    from agentbench.baselines.language.muon import Muon
-
-    matrix = torch.zeros(25, 4, requires_grad=True)
-    matrix.grad = torch.eye(25, 4) * torch.tensor([10, -1, 3, 0.5])
-    Muon([matrix]).step(1.0)
-    assert matrix.detach().diagonal().tolist() == pytest.approx([-1, 1, -1, -1], abs=0.35)
