@@ -37,7 +37,7 @@ def test_an_update_at_the_size_of_the_papers(tmp_path, report):
         config = transformers.LlamaConfig(**SHAPE, eos_token_id=tokenizer.eos_token_id)
         transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
-    options = {"tasks": 16, "max_tokens": 256, "instruction": "", "micro_batch_tokens": 8192}
+    options = {"tasks": 16, "max_tokens": 128, "instruction": "", "micro_batch_tokens": 8192}
     choices = {"env_options": {"max_turns": 2}, "options": options, "model": str(tmp_path), "preset": "hpo-3b"}
     learner = build(
         Setup(method=alternating, env="agentbench/TextCraft-v0", seed=0, hardware=Hardware("cuda"), **choices)
@@ -54,7 +54,7 @@ def test_an_update_at_the_size_of_the_papers(tmp_path, report):
     for position in range(20):
         gumbel_on(torch.device("cuda"), [(0, row, 0, 0, position) for row in range(128)], SHAPE["vocab_size"])
     torch.cuda.synchronize()
-    noise = (time.perf_counter() - began) / 20 * 512
+    noise = (time.perf_counter() - began) / 20 * 2 * options["max_tokens"]
     card = torch.cuda.get_device_name()
     report(f"3B update on {card}: generated tokens per second", f"{metrics['spent'] / seconds[1]:,.0f}")
     report("3B update: share of its time spent on keyed noise", f"{noise / seconds[1]:.0%}")

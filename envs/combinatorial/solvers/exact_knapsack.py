@@ -94,4 +94,4 @@ def _pareto(load: Floats, worth: Floats) -> NDArray[np.intp]:
     worth = worth[order]
     order = order[np.concatenate([[True], worth[1:] > np.maximum.accumulate(worth)[:-1]])]
     load = load[order]
-    return order[np.concatenate([load[:-1] < load[1:], [True]])]
+    return np.compress(np.concatenate([load[:-1] < load[1:], [True]]), order)
