@@ -94,7 +94,8 @@ class LanguageLearner:
         self._latest = records.credit_rows(number, episodes, rows, context)
 
         outcomes = [
-            records.outcome(episode) | {"credited": float(row.any())} for episode, row in zip(episodes, rows, strict=True)
+            records.outcome(episode) | {"credited": float(row.any())}
+            for episode, row in zip(episodes, rows, strict=True)
         ]
         parts = hardware.gather((outcomes, context.tokens, context.metrics))
         played = records.means([outcome for part in parts for outcome in part[0]])

@@ -72,7 +72,7 @@ def clear(flags: Array, rollouts: Array) -> None:
     """Unset, in [B, M, N], all of the rollouts that [B, M] marks."""
     if not isinstance(flags, np.ndarray):
         flags &= ~rollouts[..., None]
-    elif flags.ndim > 1 or rollouts:
+    elif np.count_nonzero(rollouts) if flags.ndim > 1 else rollouts:
         flags[rollouts] = False
 
 
@@ -107,6 +107,16 @@ def positions(array: Array, index: Array) -> Array:
     if isinstance(array, np.ndarray):
         return index if array.ndim == 1 else index + _starts(index.shape, array.shape[2])
     return index + library(array).arange(0, array.numel(), array.shape[2], device=array.device).reshape(index.shape)
+
+
+def offsets(x: Array, y: Array, index: Array) -> Sequence[Array]:
+    """From the points at `index` [B, M] to all points [B, N]: a new [B, M, N] for each coordinate."""
+    pairs = [(per_rollout(each), per_node(pick(each, index))) for each in (x, y)]
+    if not isinstance(index, np.ndarray):
+        return [points - origins for points, origins in pairs]
+    # One allocation: when two large ones are freed together, glibc returns their pages, and faults them in again.
+    both = np.empty((2, *index.shape, x.shape[-1]), x.dtype)
+    return [np.subtract(*pair, out=out) for pair, out in zip(pairs, both, strict=True)]
 
 
 def length(dx: Array, dy: Array) -> Array:

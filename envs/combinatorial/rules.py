@@ -27,6 +27,7 @@ from agentbench.envs.combinatorial.arrays import (
     length,
     library,
     like,
+    offsets,
     per_node,
     per_rollout,
     pick,
@@ -91,6 +92,9 @@ class Rules(Batched, ABC):
         places = positions(state.mask, actions)
         moved = state.mask.ravel()[places] & ~state.done
         unvisited = copied(state.unvisited)
+        if isinstance(moved, np.ndarray) and np.count_nonzero(moved) == moved.size:
+            unvisited.ravel()[places] = False
+            return moved, actions.astype(np.int64), unvisited
         unvisited.ravel()[places] &= ~moved
         return moved, where(moved, actions, state.current), unvisited
 
@@ -120,7 +124,7 @@ class RoutingRules(Rules, ABC):
         if self.metrics is not None:
             return like(detours.rows(self.metrics, nodes, self.x.shape[1]), self.x)
         x, y = self.x, self.y
-        return length(per_rollout(x) - per_node(pick(x, nodes)), per_rollout(y) - per_node(pick(y, nodes)))
+        return length(*offsets(x, y, nodes))
 
     def _leg(self, origin: Array, target: Array) -> Array:
         if self.table is not None:
@@ -156,14 +160,27 @@ class OrienteeringRules(RoutingRules):
         return State(mask, unvisited, current, remaining, score, state.owed, moved, done)
 
     def _mask(self, unvisited: Array, current: Array, remaining: Array, done: Array) -> Array:
-        needed = self.distances(current)
-        needed += per_rollout(self.home)
-        mask = needed <= per_node(remaining)
+        mask = self._in_reach(current, remaining)
         mask &= unvisited
         clear(mask, done)
         mask[..., 0] = True
         if self.metrics is not None:
             return like(detours.tighten(self.metrics, mask, unvisited, current, remaining), mask)
+        return mask
+
+    def _in_reach(self, current: Array, remaining: Array) -> Array:
+        if self.table is not None or self.metrics is not None:
+            needed = self.distances(current)
+            needed += per_rollout(self.home)
+            return needed <= per_node(remaining)
+        # Squares are compared, since the roots would take a quarter of a step.
+        xp, (squares, room) = library(self.x), offsets(self.x, self.y, current)
+        squares *= squares
+        room *= room
+        squares += room
+        mask = xp.subtract(per_node(remaining), per_rollout(self.home), out=room) >= 0
+        room *= room
+        mask &= squares <= room
         return mask
 
 
@@ -190,16 +207,21 @@ class PCTSPRules(RoutingRules):
         from_x, from_y, _, _ = pick_columns(self.nodes, state.current)
         x, y, prize, penalty = pick_columns(self.nodes, current)
         closing = moved & (current == 0)
-        remaining = state.remaining - where(moved, prize, 0)
+        remaining = state.remaining - prize * moved
         short = remaining > SLACK
         remaining = where(short, remaining, 0.0)
-        more = anywhere(unvisited)
-        owed = where(more, state.owed - where(moved, penalty, 0), 0.0)
-        score = state.score + length(x - from_x, y - from_y) + where(closing, owed, 0)
+        owed = state.owed - penalty * moved
+        # While every rollout owes more than rounding could leave, each has unvisited nodes.
+        if isinstance(owed, np.ndarray) and owed.dtype == np.float64 and owed.min() > 1e-6:
+            held_back = short
+        else:
+            more = anywhere(unvisited)
+            owed, held_back = where(more, owed, 0.0), short & more
+        score = state.score + length(x - from_x, y - from_y) + owed * closing
         done = state.done | closing
         mask = copied(unvisited)
         clear(mask, done)
-        mask[..., 0] = ~(short & more)
+        mask[..., 0] = ~held_back
         return State(mask, unvisited, current, remaining, score, owed, moved, done)
 
 
@@ -236,7 +258,7 @@ class KnapsackRules(Rules):
 def rules_for(instances: Instances, *, table: bool = False) -> Rules:
     """The rules on a batch. `table` works out all Euclidean distances at once, which pays when M is large.
 
-    It takes B * N * N floats, and changes no result.
+    It takes B * N * N floats, and changes no score.
     """
     if isinstance(instances, KnapsackInstances):
         available = _everything(instances.weight) if instances.present is None else instances.present

@@ -51,20 +51,22 @@ def play(rules: Rules, state: State, actions: Array, last: Array, resting: Array
     moved, terminated = after.moved[:, 0], after.done[:, 0]
     taken = [(moved, after.current[:, 0])]
     reasons = {}
-    if not moved.all():
+    # `count_nonzero` takes a quarter of the time of `all` or `any`.
+    if np.count_nonzero(moved) < len(moved):
         # Where nothing fits from the start, action 0 ends the episode without a move.
         valid = moved | (state.done[:, 0] & (actions == 0)) | resting
         terminated = terminated & valid
         reasons = {row: _reason(rules, state, row, int(actions[row])) for row in np.flatnonzero(~valid).tolist()}
     # Any packing is feasible as it stands. A tour takes the lowest legal node until that is the depot.
-    while not isinstance(rules, KnapsackRules) and (unfinished := last & ~after.done[:, 0]).any():
+    closing = np.count_nonzero(last) and not isinstance(rules, KnapsackRules)
+    while closing and (unfinished := last & ~after.done[:, 0]).any():
         after = _step(rules, after, np.where(unfinished, after.mask[:, 0].argmax(-1), REFUSED))
         taken.append((after.moved[:, 0], after.current[:, 0]))
     return Played(after, terminated, reasons, taken)
 
 
 def _step(rules: Rules, state: State, actions: Array) -> State:
-    if (refused := actions == REFUSED).any():
+    if np.count_nonzero(refused := actions == REFUSED):
         state, actions = state._replace(mask=state.mask & ~refused[:, None, None]), np.where(refused, 0, actions)
     return rules.step(state, actions[:, None])
 

@@ -44,7 +44,7 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         self._no_reasons = frozen(np.full(num_envs, "", object))
         self._score, self._ended = np.zeros(num_envs), np.zeros(num_envs, bool)
         self._paths = np.zeros((game.width + 1, num_envs), np.int64)
-        self._slots = np.arange(num_envs)
+        self._slots, self._everywhere = np.arange(num_envs), frozen(np.ones(num_envs, bool))
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -64,7 +64,7 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
             if (given := seeds[slot]) is not None:
                 self._walks.seed(slot, given)
         self._begin(slots, self._walks.take(slots) if task is None else np.full(len(slots), task))
-        info = self._info({}, np.zeros(self.num_envs, bool), chosen)
+        info = self._info({}, np.zeros(self.num_envs, bool), frozen(chosen.copy()))
         for name in ("task", "task_type", "reason", "turn", "valid", "score"):
             info[name] = _with_rows(info[name], ~chosen, None if info[name].dtype == object else 0)
         return self._observe(), info
@@ -86,10 +86,10 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         terminated = played.terminated & ~resting
         truncated = last & ~terminated
         self._ended = terminated | truncated
-        if len(slots := np.flatnonzero(resting)):
+        if len(slots := resting.nonzero()[0]):
             rewards[slots] = 0
             self._begin(slots, self._walks.take(slots))
-        info = self._info(played.reasons | refusals, terminated.copy(), np.ones(self.num_envs, bool))
+        info = self._info(played.reasons | refusals, terminated.copy(), self._everywhere)
         return self._observe(), rewards, terminated, truncated, info
 
     def action_masks(self) -> Array:
@@ -167,9 +167,9 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         return observation
 
     def _info(self, reasons: dict[int, str], success: Array, known: Array) -> Info:
-        reason, valid = self._no_reasons, np.ones(self.num_envs, bool)
-        if reasons:
-            reason, valid[list(reasons)] = _with_rows(reason, list(reasons), list(reasons.values())), False
+        reason, valid = self._no_reasons, self._everywhere
+        if rows := list(reasons):
+            reason, valid = _with_rows(reason, rows, list(reasons.values())), _with_rows(valid, rows, False)
         values = {
             "task": self._ids,
             "task_type": self._kinds,
@@ -179,7 +179,7 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
             "success": success,
             "score": self._score.copy(),
         }
-        return values | {f"_{name}": known.copy() for name in values}
+        return values | {f"_{name}": known for name in values}
 
 
 def _with_rows(array: Array, rows: Array, values: Array) -> Array:
