@@ -14,7 +14,7 @@ from agentbench.cli.output import print_json, print_table, printable
 if TYPE_CHECKING:
     from agentbench.baselines.training.runs import Training
 
-_METHODS = "hpo, agentopsd, twice, grpo, ppo, gigpo, vineppo or package.module:object for text; rwpo, po or pomo."
+_METHODS = "hpo, agentopsd, twice, grpo, ppo, gigpo, vineppo or package.module:object (text); rwpo, po, pomo (others)."
 _OUT = "The training folder, which the same command resumes and a larger budget extends. By default one under runs/."
 
 

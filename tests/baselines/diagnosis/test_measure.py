@@ -133,7 +133,7 @@ def test_a_model_samples_at_temperature_one_in_its_own_layout(monkeypatch, given
     offered = []
     monkeypatch.setattr(agents, "load_object", lambda _: lambda *call: offered.append(call[2]) or Model())
     measure(["grpo"], "hf:any", agent_options=given, device="cpu", limit=2, redraws=0)
-    assert offered == [{"temperature": used, "device": "cpu"}]
+    assert offered == [{"temperature": used, "patience": None, "device": "cpu"}]
 
 
 def test_a_deterministic_agent_is_told_so():
