@@ -51,16 +51,13 @@ def barely_started(request, tmp_path_factory):
 @pytest.fixture
 def unequal_returns(monkeypatch):
     """A model that never wins gives no method anything to do, so each step also pays a little by its reply."""
-    plain = agentbench.Env._advance_many
+    plain = agentbench.Env.advance
 
-    def paying(game, moves):
-        bonuses = [keyed(action) % 100 / 1000 for _, action in moves]
-        return [
-            each._replace(reward=each.reward + bonus) for each, bonus in zip(plain(game, moves), bonuses, strict=True)
-        ]
+    def paying(game, snapshots, actions):
+        results = zip(plain(game, snapshots, actions), actions, strict=True)
+        return [(now, reward + keyed(action) % 100 / 1000) for (now, reward), action in results]
 
-    for name in ("textcraft", "searchqa", "alfworld", "webshop"):
-        monkeypatch.setattr(env_class(name), "_advance_many", paying)
+    monkeypatch.setattr(agentbench.Env, "advance", paying)
 
 
 @pytest.mark.usefixtures("unequal_returns")

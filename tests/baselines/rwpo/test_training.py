@@ -123,7 +123,7 @@ def test_the_papers_preset_has_its_settings_in_every_phase(learner, tmp_path):
     assert (shape | loss).items() <= base.settings.items()
     base.export(tmp_path)
     tuning = learner("pctsp", preset="paper", model=str(tmp_path), env_options={"size": 500}).schedule
-    assert (tuning.learning_rate, tuning.starts, tuning.updates * tuning.batch) == (3e-5, 100, 40 * 1_280_000)
+    assert (tuning.learning_rate, tuning.starts, tuning.updates * tuning.batch) == (3e-5, 32, 40 * 1_280_000)
     tilting = learner("pctsp", preset="paper", model=str(tmp_path), options={"tilt": "true"}).schedule
     assert (tilting.learning_rate, tilting.updates * tilting.batch) == (3e-5, 100 * 51_200)
     packing = learner("knapsack", preset="paper").schedule
