@@ -20,6 +20,16 @@ def vineppo_advantages(rewards: ArrayLike, values: ArrayLike) -> Floats:
     return ppo_advantages(rewards, values, gamma=1.0, lam=0.0)
 
 
+def vine_rewards(context: Context, states: Sequence[tuple[Episode, int]], rollouts: int) -> list[list[Floats]]:
+    """For the state before each (episode, turn): the rewards from there on of so many fresh rollouts."""
+    vines = [[episode.branch(turn) for _ in range(rollouts)] for episode, turn in states]
+    branches = [vine for bunch in vines for vine in bunch]
+    for vine in branches:
+        vine.repeat = context.fresh()
+    context.play(branches)
+    return [[context.rewards(vine)[turn:] for vine in bunch] for (_, turn), bunch in zip(states, vines, strict=True)]
+
+
 class VinePPOOptions(Options):
     rollouts: int = option(9, ge=1)
     """How many rollouts value a state."""
@@ -35,15 +45,7 @@ class VinePPO(Method[VinePPOOptions]):
     def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
         states: list[tuple[Episode, int]] = []
         visits = {episode: path for group in groups for episode, path in _paths(group, states).items()}
-        vines = [[episode.branch(turn) for _ in range(self.options.rollouts)] for episode, turn in states]
-        rollouts = [vine for bunch in vines for vine in bunch]
-        for vine in rollouts:
-            vine.repeat = context.fresh()
-        context.play(rollouts)
-        totals = [
-            math.fsum(joined([context.rewards(vine)[turn:] for vine in bunch]))
-            for (_, turn), bunch in zip(states, vines, strict=True)
-        ]
+        totals = [math.fsum(joined(bunch)) for bunch in vine_rewards(context, states, self.options.rollouts)]
         values = np.array(totals) / self.options.rollouts
         context.metrics["vine_states"] = len(states)
         context.notes.setdefault("value", {}).update({each: values[path].tolist() for each, path in visits.items()})

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from agentbench.baselines.credit.context import Context, Embedder, turn_tokens
 from agentbench.baselines.credit.group import Floats
 from agentbench.baselines.diagnosis.options import CreditOptions
+from agentbench.baselines.scripted.general import oracle_episode
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
-from agentbench.core.errors import DeadEndError, NoOracleError, UsageError
+from agentbench.core.errors import NoOracleError, UsageError
 from agentbench.core.rng import Rng, keyed
 from agentbench.evaluation.agents import Player
 
@@ -48,16 +49,11 @@ class Arena:
         return self._deadlines[task]
 
     def _oracle_turns(self, task: str) -> int:
-        game = self.game
-        game.restore(game.begin(task))
         try:
-            while not game.snapshot().done:
-                game.step(game.oracle_action())
-        except DeadEndError:
-            return game.max_turns
+            episode = oracle_episode(self.game, task)
         except NoOracleError as error:
             raise UsageError(f"{error}, and slack counts the oracle's turns; set slack=null") from error
-        return game.snapshot().turn
+        return len(episode.steps) if episode.done else self.game.max_turns
 
 
 @dataclass(kw_only=True, eq=False)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.vineppo import vine_rewards
 from agentbench.baselines.diagnosis.arena import Arena
 from agentbench.baselines.diagnosis.exact import exact_values
 from agentbench.baselines.diagnosis.states import state_key
@@ -70,12 +71,7 @@ def _sampled_values(
     step = max(1, _ROLLOUTS_AT_ONCE // rollouts)
     for start in range(0, len(keys), step):
         chunk = keys[start : start + step]
-        starts = [moments[key] for key in chunk for _ in range(rollouts)]
-        branches = [episode.branch(turn) for episode, turn in starts]
-        for branch in branches:
-            branch.repeat = context.fresh()
-        context.play(branches)
-        gains = [math.fsum(context.rewards(each)[turn:]) for each, (_, turn) in zip(branches, starts, strict=True)]
-        for key, row in zip(chunk, np.reshape(gains, (-1, rollouts)), strict=True):
+        for key, bunch in zip(chunk, vine_rewards(context, [moments[key] for key in chunk], rollouts), strict=True):
+            row = np.array([math.fsum(rewards) for rewards in bunch])
             values[key] = (float(row.mean()), float(row.var(ddof=1)) / rollouts)
     return values

@@ -6,10 +6,10 @@ Its faults are habits, each more often shown than not. Mere noise would not do: 
 import re
 from collections.abc import Sequence
 
+from agentbench.baselines.scripted.general import oracle_episode
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
-from agentbench.core.errors import DeadEndError
 from agentbench.core.history import Reply
 from agentbench.core.rng import Rng
 
@@ -25,13 +25,7 @@ def demonstrations(game: AnyEnv, tasks: Sequence[str], haste: float, rng: Rng) -
 
 def _oracle_plan(game: AnyEnv, task: str) -> list[str]:
     """The oracle's actions, or none if they do not win."""
-    episode = Episode(game, task)
-    while not episode.done:
-        game.restore(episode.snapshots[-1])
-        try:
-            episode.step(game.oracle_action())
-        except DeadEndError:
-            break
+    episode = oracle_episode(game, task)
     return [step.reply.action for step in episode.steps] if episode.info["success"] else []
 
 

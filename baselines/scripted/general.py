@@ -1,5 +1,6 @@
 """The scripted agents that suit every family, and the way to a family's own."""
 
+import contextlib
 import copy
 import importlib
 import importlib.util
@@ -8,6 +9,7 @@ from typing import Any, cast
 
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
+from agentbench.core.episode import Episode
 from agentbench.core.errors import DeadEndError, NoOracleError, UsageError
 from agentbench.core.options import Options
 from agentbench.evaluation.agent import Agent, Turn
@@ -36,6 +38,16 @@ class Oracle:
             return _draw(turn)
         except NoOracleError as error:
             raise UsageError(f"{error}; choose another agent") from error
+
+
+def oracle_episode(game: AnyEnv, task: str) -> Episode:
+    """The oracle's play of a task. At a dead end it stops, unfinished."""
+    episode = Episode(game, task)
+    with contextlib.suppress(DeadEndError):
+        while not episode.done:
+            game.restore(episode.snapshots[-1])
+            episode.step(game.oracle_action())
+    return episode
 
 
 def _draw(turn: Turn) -> Any:
