@@ -1,0 +1,1 @@
+"""Meta-RL tasks: an episode is a trial of several attempts at one hidden task."""

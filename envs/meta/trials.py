@@ -1,0 +1,164 @@
+"""What all meta-RL environments share: attempts, their boundaries, the score and the observation."""
+
+import numbers
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from agentbench.core.env import Env, Outcome, Snapshot
+from agentbench.core.options import EnvOptions, option
+
+Array = NDArray[Any]
+Observation = dict[str, Any]
+Body = TypeVar("Body")
+
+NOT_A_NUMBER = "the action holds a NaN, so no force was applied"
+
+
+class TrialOptions(EnvOptions):
+    """What all trials take. Both values of `rules` play alike."""
+
+    by_content = ("episodes", "horizon", "max_turns")
+
+    data: str = "builtin"
+    """`builtin`; there are no files to load."""
+    max_turns: int | None = option(None, ge=1)  # type: ignore[assignment]
+    """How many `step` calls a trial may take; `episodes * horizon` if left out."""
+    episodes: int | None = option(None, ge=1, le=1000)
+    """How many attempts a trial has."""
+    horizon: int | None = option(None, ge=1, le=1_000_000)
+    """How many steps an attempt may take."""
+
+    def __post_init__(self) -> None:
+        if self.data != "builtin":
+            raise ValueError(f"it has no files, so it cannot load {self.data}; leave data out")
+
+
+class Trial(NamedTuple, Generic[Body]):
+    """A trial at one step. The body is a family's own state of the running attempt, immutable and hashable."""
+
+    body: Body
+    successes: tuple[bool, ...] = ()
+    """One for each attempt that has ended."""
+    step: int = 0
+    """Steps taken in the running attempt."""
+    succeeded: bool = False
+    """Whether the running attempt has succeeded at any step."""
+    reward: float = 0.0
+    final: bytes | None = None
+    """The float64 state in which an attempt ended, if the last step ended one."""
+
+
+class Move(NamedTuple, Generic[Body]):
+    """One step of an attempt."""
+
+    body: Body
+    reward: float
+    success: bool
+    ends: bool
+    """Whether it ends the attempt before the horizon."""
+
+
+class TrialEnv(Env[Trial[Body], Observation, Array], Generic[Body]):
+    """One Gymnasium episode is `episodes` attempts at one task. The step that ends an attempt starts the next.
+
+    `score` is the share of the last `scored` attempts that succeeded, and `success` is that of the very last.
+    """
+
+    def __init__(
+        self,
+        options: TrialOptions,
+        *,
+        task_ids: Sequence[str],
+        content: object,
+        episodes: int,
+        horizon: int,
+        scored: int | None,
+        state_space: spaces.Box,
+        action_size: int,
+    ) -> None:
+        """`episodes` and `horizon` are the defaults. Without `scored`, every attempt counts in the score."""
+        self.episodes, self.horizon = options.episodes or episodes, options.horizon or horizon
+        self.scored = min(scored or self.episodes, self.episodes)
+        max_turns = options.max_turns or self.episodes * self.horizon
+        super().__init__(options, task_ids=task_ids, content=(content, self.episodes, self.horizon, max_turns))
+        self.max_turns = max_turns
+        self.state_size, self.action_size = state_space.shape[0], action_size
+        self.action_space = spaces.Box(-1.0, 1.0, (action_size,), np.float32)
+        self.observation_space = spaces.Dict(
+            attempt=spaces.Discrete(self.episodes),
+            done=spaces.Discrete(2),
+            final_state=spaces.Box(np.minimum(state_space.low, 0), np.maximum(state_space.high, 0), dtype=np.float64),
+            reward=spaces.Box(*self.reward_bounds, (1,), np.float64),
+            state=state_space,
+        )
+
+    reward_bounds = (0.0, 1.0)
+
+    @abstractmethod
+    def _open(self, task: int, attempt: int) -> Body:
+        """The start of an attempt."""
+
+    @abstractmethod
+    def _move(self, task: int, body: Body, action: Array) -> Move[Body]:
+        """Apply a float64 action within [-1, 1]."""
+
+    @abstractmethod
+    def _state(self, body: Body) -> Array:
+        """What the agent sees of a body, as a new float64 array."""
+
+    def _start(self, task: int) -> Trial[Body]:
+        return Trial(self._open(task, 0))
+
+    def _admit(self, action: object) -> tuple[Array, str]:
+        return admit(action, self.action_size)
+
+    def _advance(self, now: Snapshot[Trial[Body]], action: Array) -> Outcome[Trial[Body]]:
+        trial = now.state
+        body, reward, success, ends = self._move(now.task, trial.body, action)
+        success, step = success or trial.succeeded, trial.step + 1
+        if not ends and step < self.horizon:
+            return Outcome(Trial(body, trial.successes, step, success, reward), "", reward, now.score)
+        successes = (*trial.successes, success)
+        over = len(successes) == self.episodes
+        following = body if over else self._open(now.task, len(successes))
+        after = Trial(following, successes, 0, False, reward, self._state(body).tobytes())
+        score = sum(successes[self.episodes - self.scored :]) / self.scored
+        return Outcome(after, "", reward, score, over and success, over)
+
+    def _observe(self, now: Snapshot[Trial[Body]]) -> Observation:
+        trial = now.state
+        return {
+            "attempt": np.int64(min(len(trial.successes), self.episodes - 1)),
+            "done": np.int64(trial.final is not None),
+            "final_state": np.zeros(self.state_size) if trial.final is None else np.frombuffer(trial.final).copy(),
+            "reward": np.array([trial.reward]),
+            "state": self._state(trial.body),
+        }
+
+    def _details(self, now: Snapshot[Trial[Body]]) -> Mapping[str, Any]:
+        return {"successes": now.state.successes}
+
+
+def admit(action: object, size: int) -> tuple[Array, str]:
+    """An action cast to float32, clipped and widened, so that a stored one replays exactly; and why it is refused."""
+    if isinstance(action, list | tuple) and all(isinstance(each, numbers.Real) for each in action):
+        action = [min(max(each, -2), 2) if isinstance(each, int) else each for each in action]  # Any size of int.
+    try:
+        given = np.asarray(action)
+    except ValueError:
+        given = np.asarray(None)
+    if given.dtype.kind not in "biuf" or given.shape != (size,):
+        shape = f" of shape {given.shape}" if given.dtype.kind in "biuf" else ""
+        raise TypeError(f"an action is {size} numbers, not {type(action).__name__}{shape}")
+    forces = narrowed(given)
+    return (np.zeros(size), NOT_A_NUMBER) if np.isnan(forces).any() else (forces, "")
+
+
+def narrowed(actions: Array) -> Array:
+    """Actions as the rules take them. Clipping first gives the same numbers, and no overflow."""
+    return np.minimum(np.maximum(actions, -1.0), 1.0).astype(np.float32).astype(np.float64)
