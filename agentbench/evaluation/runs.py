@@ -3,15 +3,17 @@
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
 from pydantic import ValidationError
 
+from agentbench.core import registry
+from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError
 from agentbench.evaluation.journal import parse_record
-from agentbench.evaluation.stored import FORMAT, Configuration, Record, RunFile, Stored, Summary
+from agentbench.evaluation.stored import FORMAT, OBJECT, Configuration, Record, RunFile, Stored, Summary
 from agentbench.evaluation.summary import Tally
 
 RUN_FILE = "run.json"
@@ -66,7 +68,8 @@ class Run:
         if run._file.status == "running":
             config = run.configuration
             tallies = {
-                name: Tally(tasks=env.tasks, repeats=config.repeats) for name, env in config.environments.items()
+                name: Tally(tasks=env.tasks, repeats=config.repeats_of(name))
+                for name, env in config.environments.items()
             }
             for record in run.episodes():
                 tallies[record.env].add(record)
@@ -100,6 +103,24 @@ class Run:
     def complete(self) -> bool:
         """Whether every episode has a score."""
         return all(summary.complete for summary in self.summaries.values())
+
+    def game(self, name: str, changes: Mapping[str, Any] | None = None) -> AnyEnv:
+        """The environment that episodes name as `env`, as the agent had it, for replay.
+
+        `changes` say where data is now, or give an object that the run could not store. `PANEL.data` is one panel's.
+        """
+        config = self.configuration.environments[name]
+        arguments = {**config.arguments, **(changes or {})}
+        for key, value in arguments.items():
+            if isinstance(value, dict) and OBJECT in value:
+                cure = "give it again as an environment option"
+                raise UsageError(f"the run's {key} was the object {value[OBJECT]}; {cure}")
+        game = registry.make(config.id, arguments)
+        if game.fingerprint != self.fingerprints[name]:
+            raise DataError(f"{name} now has other data or arguments than in the run; set those that it had")
+        if game.chat is not None:
+            game.chat = game.chat.replace(**config.chat)
+        return game
 
     def to_dict(self) -> dict[str, object]:
         """What `run.json` holds."""

@@ -5,10 +5,10 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from agentbench.core.episode import Episode
 from agentbench.core.errors import describe
@@ -31,6 +31,16 @@ class Stored(BaseModel):
     """Frozen, and blind to keys that it does not know."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class _Extended(Stored):
+    """Has fields that only runs on suites use. Other runs' files do not mention them."""
+
+    only_in_suites: ClassVar[tuple[str, ...]]
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if value or name not in self.only_in_suites}
 
 
 class Tokens(Stored):
@@ -163,7 +173,9 @@ class AgentConfig(Stored):
     """A digest of the file that defines a user's agent."""
 
 
-class EnvConfig(Stored):
+class EnvConfig(_Extended):
+    only_in_suites = ("repeats", "agent_settings")
+
     id: str
     arguments: dict[str, Any]
     chat: dict[str, Any]
@@ -173,14 +185,33 @@ class EnvConfig(Stored):
     higher_is_better: bool
     verifiable: bool
     generated: bool
+    repeats: int | None = None
+    """Its own number, where it is below the run's."""
+    agent_settings: dict[str, Any] = {}
+    """Those settings of the agent that are not the same in all of the run's environments."""
 
 
-class Configuration(Stored):
+class SuiteConfig(Stored):
+    id: str
+    digest: str
+    changes: list[str] = []
+    """How the run departs from the suite, such as `limit=5`. A run that does cannot be submitted."""
+
+
+class Configuration(_Extended):
+    only_in_suites = ("suite",)
+
     agent: AgentConfig
     seed: int
     repeats: int
     environments: dict[str, EnvConfig]
-    """By the name that their episodes carry as `env`."""
+    """By the name that their episodes carry as `env`: the id, or in a suite the panel's name."""
+    suite: SuiteConfig | None = None
+    """The suite of which the environments are panels. The run may hold only some of them."""
+
+    def repeats_of(self, name: str) -> int:
+        """How often each task of an environment is played."""
+        return self.environments[name].repeats or self.repeats
 
 
 class RunFile(Stored):

@@ -6,16 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from agentbench.core import registry
 from agentbench.core.atomic import atomic_write
 from agentbench.core.chat import Chat, Layout
-from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
-from agentbench.core.errors import DataError, UsageError
+from agentbench.core.errors import UsageError
 from agentbench.core.progress import progress
 from agentbench.evaluation.replay import replay
 from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
-from agentbench.evaluation.stored import OBJECT
 
 FORMAT = 1
 
@@ -45,7 +42,7 @@ def export(
         raise UsageError(f"{target}: is a folder; name the file to write")
     if target.name in (RUN_FILE, EPISODES_FILE) and (target.parent / RUN_FILE).exists():
         raise UsageError(f"{target}: belongs to a run; write the transcripts to another file")
-    games = {name: remake(run, name, env_options or {}) for name in run.configuration.environments}
+    games = {name: run.game(name, env_options) for name in run.configuration.environments}
     for game in games.values():
         places = [getattr(game.options, name) for name in game.options.locations]
         if any(isinstance(place, str) and target.resolve().is_relative_to(Path(place).resolve()) for place in places):
@@ -65,21 +62,6 @@ def export(
                 file.write(json.dumps(sample | facts | {"format": FORMAT}).encode() + b"\n")
                 lines += 1
     return lines
-
-
-def remake(run: Run, name: str, changes: Mapping[str, Any]) -> AnyEnv:
-    """One of a run's environments, as its agent had it."""
-    config = run.configuration.environments[name]
-    arguments = {**config.arguments, **changes}
-    for key, value in arguments.items():
-        if isinstance(value, dict) and OBJECT in value:
-            raise UsageError(f"the run's {key} was the object {value[OBJECT]}; give it again as an environment option")
-    game = registry.make(config.id, arguments)
-    if game.fingerprint != run.fingerprints[name]:
-        raise DataError(f"{config.id} now has other data or arguments than in the run; set those that it had")
-    if game.chat is not None:
-        game.chat = game.chat.replace(**config.chat)
-    return game
 
 
 def _samples(chat: Chat, episode: Episode) -> Iterator[dict[str, Any]]:
