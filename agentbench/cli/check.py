@@ -1,6 +1,7 @@
 """`agentbench check`."""
 
 import dataclasses
+import sys
 from typing import Annotated
 
 import typer
@@ -8,8 +9,9 @@ import typer
 from agentbench.cli.arguments import AsJson, Settings, parse_pairs
 from agentbench.cli.output import print_json, printable
 from agentbench.core import registry
+from agentbench.core.errors import missing_extra
 
-_ENVS = "Short names, Gymnasium ids, module:Name-v0 or module:Class. By default all of ours."
+_ENVS = "Short names, Gymnasium ids, module:Name-v0 or module:Class. By default all of ours that are installed."
 
 
 def command(
@@ -29,7 +31,7 @@ def command(
 
     options = parse_pairs("--set", settings)
     results = []
-    for env in envs or [entry.id for entry in registry.list_envs()]:
+    for env in envs or _installed():
         result = check(
             env, env_options=options, agent=agent, episodes=episodes, turns=turns, ignore=ignore or (), timeout=timeout
         )
@@ -39,3 +41,11 @@ def command(
     if as_json:
         print_json([{"passed": bool(result), **dataclasses.asdict(result)} for result in results])
     return 0 if all(results) else 1
+
+
+def _installed() -> list[str]:
+    """The ids that this install can make, after saying which it cannot."""
+    for entry in registry.list_envs():
+        if entry.extra and not entry.installed:
+            print(f"Skipped: {missing_extra(entry.id, entry.extra)}", file=sys.stderr)
+    return [entry.id for entry in registry.list_envs() if entry.installed]

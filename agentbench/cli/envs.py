@@ -15,7 +15,10 @@ def command(
 ) -> None:
     """List the environments, or the arguments of one."""
     if env is None:
-        rows = [{"name": entry.name, "id": entry.id, "summary": entry.summary} for entry in registry.list_envs()]
+        rows = [
+            {"name": entry.name, "id": entry.id, "summary": entry.summary, "extra": entry.extra}
+            for entry in registry.list_envs()
+        ]
     else:
         kind = registry.env_class(env).Options
         rows = [

@@ -1,5 +1,6 @@
 """The registered environments, and how names resolve to them."""
 
+import importlib.util
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -21,18 +22,27 @@ class EnvEntry(NamedTuple):
     family: str
     """Its folder under `envs/`, and its module under `baselines/scripted/`."""
     summary: str
+    extra: str | None = None
+    """The extra that it needs, named like the package that it installs."""
+
+    @property
+    def installed(self) -> bool:
+        """Whether this install can make it."""
+        return self.extra is None or importlib.util.find_spec(self.extra) is not None
 
 
 _ENTRIES: dict[str, EnvEntry] = {}
 
 
-def register(name: str, *, version: int, family: str, summary: str, vector: bool = False) -> None:
+def register(
+    name: str, *, version: int, family: str, summary: str, vector: bool = False, extra: str | None = None
+) -> None:
     """Register a class of a family's `env.py`: `Name` for version 0, `NameV1` for version 1, and so on.
 
     No wrapper is added, since they hold state that breaks `restore`. With `vector`, `gymnasium.make_vec` defaults to
     the class `NameVector` (or `NameV1Vector`) of the family's `vector.py`.
     """
-    entry = EnvEntry(f"agentbench/{name}-v{version}", name.lower(), family, summary)
+    entry = EnvEntry(f"agentbench/{name}-v{version}", name.lower(), family, summary, extra)
     _ENTRIES[entry.id] = entry
     package, kind = f"agentbench.envs.{family}", f"{name}V{version}" if version else name
     gymnasium.register(
@@ -45,7 +55,7 @@ def register(name: str, *, version: int, family: str, summary: str, vector: bool
 
 
 def list_envs() -> list[EnvEntry]:
-    """Every environment, in the order of registration."""
+    """Every environment, installed or not, in the order of registration."""
     return list(_ENTRIES.values())
 
 

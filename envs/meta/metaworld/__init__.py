@@ -1,0 +1,1 @@
+"""Meta-World's ML10 and ML45 as trials, around the `metaworld` package."""
