@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from agentbench.core.history import Reply
     from agentbench.envs.retrieval import Hit, Retriever
     from agentbench.evaluation.agent import Turn
+    from agentbench.evaluation.comparison import compare
     from agentbench.evaluation.determinism import check
     from agentbench.evaluation.runner import evaluate
     from agentbench.evaluation.runs import Run
@@ -45,6 +46,7 @@ __all__ = [
     "Turn",
     "UsageError",
     "check",
+    "compare",
     "evaluate",
     "export",
     "list_envs",
@@ -63,6 +65,12 @@ for _name, _summary in (
     ("Knapsack", "Pack the most value within a capacity"),
 ):
     _registry.register(_name, version=0, family="combinatorial", summary=_summary, vector=True)
+_registry.register("MetaPointMaze", version=0, family="meta", summary="Find a hidden goal, and again", vector=True)
+for _name, _summary in (
+    ("MetaWorldML10", "Adapt a robot arm to 5 new families of tasks, after 10"),
+    ("MetaWorldML45", "Adapt a robot arm to 5 new families of tasks, after 45"),
+):
+    _registry.register(_name, version=0, family="meta", summary=_summary, extra="metaworld")
 
 _LAZY = {
     "Batch": "core.batch",
@@ -77,6 +85,7 @@ _LAZY = {
     "Training": "baselines.training.runs",
     "Turn": "evaluation.agent",
     "check": "evaluation.determinism",
+    "compare": "evaluation.comparison",
     "evaluate": "evaluation.runner",
     "export": "evaluation.transcripts",
     "measure_credit": "baselines.diagnosis.runner",

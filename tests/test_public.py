@@ -8,8 +8,9 @@ import sys
 import pytest
 
 PUBLIC = {
-    "agentbench": """AgentBenchError Batch Chat DataError DeadEndError Env Episode Hit NoOracleError Reply Retriever Run
-        ServerError Snapshot Training Turn UsageError check evaluate export list_envs measure_credit train""",
+    "agentbench": """AgentBenchError Batch Chat DataError DeadEndError Env Episode Hit NoOracleError Reply Retriever
+        Run ServerError Snapshot Training Turn UsageError check compare evaluate export list_envs measure_credit
+        train""",
     "agentbench.baselines.credit": """Context Group agentopsd_advantages agentopsd_beliefs gigpo_advantages
         grpo_advantages hpo_advantages hpo_potential hpo_step_advantages keyed_gumbel pivotal_turn ppo_advantages
         twice_advantages twice_allocation twice_credit vineppo_advantages""",

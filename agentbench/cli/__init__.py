@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import agentbench
-from agentbench.cli import check, credit, data, envs, evaluate, export, play, train
+from agentbench.cli import check, compare, credit, data, envs, evaluate, export, play, train
 from agentbench.core.errors import AgentBenchError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -21,6 +21,7 @@ app.command("check")(check.command)
 app.command("export")(export.command)
 app.command("train")(train.command)
 app.command("credit")(credit.command)
+app.command("compare", context_settings=compare.CONTEXT)(compare.command)
 app.add_typer(data.app, name="data")
 
 

@@ -1,0 +1,124 @@
+"""The difference between two sides that played the same tasks, where both the tasks and a side's runs are samples.
+
+A side is an array of `[..., runs, tasks]` with each run's mean on each task. Leading axes are separate comparisons.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+LEVEL = 0.05
+_ROUNDING = 1e-12
+_LEAST_SHARE = 0.1
+"""Runs that agree by chance may shrink the variance to this share of what the tasks alone show, and no further."""
+_NORMAL = 1e9
+"""Degrees of freedom at which Student's distribution is the normal one."""
+_HALVINGS = 40
+
+
+def subtract(first: Floats, second: Floats) -> Floats:
+    """`first - second`. One total, added up in two orders, gives 0."""
+    return np.where(np.abs(first - second) <= _ROUNDING * np.abs(first), 0.0, first - second)
+
+
+class Paired:
+    """The mean of `first - second`. Its interval holds exactly those values that its test does not reject.
+
+    The variance is the spread between runs, plus that part of the spread between tasks which all runs of a side share
+    and which their own spread therefore misses. `rates` says that every episode scored 0 or 1: the tasks' part then
+    depends on the value under test, as in Tango's interval, which keeps it honest when few tasks differ.
+    """
+
+    def __init__(self, first: Floats, second: Floats, *, rates: bool) -> None:
+        changes = subtract(first.mean(-2), second.mean(-2))
+        self._tasks, self._rates = changes.shape[-1], rates
+        self.mean: Floats = changes.mean(-1)
+        of_tasks = changes.var(-1) / max(self._tasks - 1, 1)
+        sides = [_between_runs(side) for side in (first, second) if side.shape[-2] > 1]
+        of_runs = sum((spread for spread, _, _ in sides), np.zeros_like(self.mean))
+        shared = np.maximum(of_tasks - sum(noise for _, noise, _ in sides), 0.0)
+        self._variance = np.maximum(of_runs + shared, _LEAST_SHARE * of_tasks)
+        self._constant = np.sqrt(self._variance) <= _ROUNDING * np.abs(self.mean)
+        parts = [(spread, runs - 1) for spread, _, runs in sides] + [(shared, self._tasks - 1)]
+        self._freedom = np.where(self._constant, _NORMAL, _freedom(parts))
+        if rates:
+            self._losses = np.maximum(-changes, 0.0).mean(-1)
+            # Where every task is won, lost or tied outright, this is McNemar's test.
+            outright = np.isin(changes, (-1, 0, 1)).all(-1) & (of_runs < _ROUNDING) | (of_tasks < _ROUNDING**2)
+            worth = _ratio(self._trinomial(self.mean), np.minimum(self._variance, of_tasks))
+            self._size = np.where(outright, self._tasks, worth)
+            self._beyond_tasks = np.maximum(self._variance - of_tasks, 0.0)
+            self._freedom = np.where(outright & (of_runs < _ROUNDING), _NORMAL, self._freedom)
+
+    def p(self) -> Floats:
+        """The two-sided p-value of no difference."""
+        from scipy.special import stdtr
+
+        variance = self._variance_at(np.zeros_like(self.mean)) if self._rates else self._variance
+        found: Floats = 2 * stdtr(self._freedom, -_ratio(np.abs(self.mean), np.sqrt(variance)))
+        if self._rates:
+            return found
+        # Equal changes on all tasks have no spread to be measured against, which leaves the sign test.
+        return np.where(self._constant & (self.mean != 0), 0.5 ** (self._tasks - 1), found if self._tasks > 1 else 1.0)
+
+    def interval(self) -> tuple[Floats, Floats]:
+        """The ends of the 95% interval; NaN where there are too few tasks to give one."""
+        from scipy.special import stdtrit
+
+        critical = stdtrit(self._freedom, 1 - LEVEL / 2)
+        if not self._rates:
+            unknown = (self._tasks == 1) | self._constant & (0.5 ** (self._tasks - 1) >= LEVEL)
+            half = np.where(unknown, np.nan, critical * np.sqrt(self._variance))
+            return self.mean - half, self.mean + half
+        inside = np.stack([self.mean, self.mean])
+        outside = np.stack([-np.ones_like(self.mean), np.ones_like(self.mean)])
+        for _ in range(_HALVINGS):
+            middle = (inside + outside) / 2
+            kept = (middle - self.mean) ** 2 <= critical**2 * self._variance_at(middle)
+            inside, outside = np.where(kept, middle, inside), np.where(kept, outside, middle)
+        return inside[0], inside[1]
+
+    def _variance_at(self, value: Floats) -> Floats:
+        variance: Floats = self._beyond_tasks + _ratio(self._trinomial(value), self._size)
+        return variance
+
+    def _trinomial(self, value: Floats) -> Floats:
+        """The variance of a win, tie or loss with mean `value`, at the likeliest chance of a loss."""
+        slope = 2 * self._losses + self.mean - value * (2 - self.mean)
+        loss = (slope + np.sqrt(np.maximum(slope**2 + 8 * self._losses * value * (1 - value), 0.0))) / 4
+        variance: Floats = np.maximum(2 * loss + value * (1 - value), 0.0)
+        return variance
+
+
+def holm(values: list[float]) -> list[float]:
+    """p-values adjusted so that the chance of any false alarm among them keeps to the level."""
+    adjusted, highest = [1.0] * len(values), 0.0
+    for place, number in enumerate(sorted(range(len(values)), key=values.__getitem__)):
+        adjusted[number] = highest = max(highest, min(1.0, values[number] * (len(values) - place)))
+    return adjusted
+
+
+def _between_runs(side: Floats) -> tuple[Floats, Floats, int]:
+    """The variance of a side's mean as its runs show it, the part of it that is noise on single tasks, and the runs."""
+    runs, tasks = side.shape[-2:]
+    centred = subtract(side, side.mean(-2, keepdims=True))
+    scale = runs * (runs - 1)
+    return (centred.mean(-1) ** 2).sum(-1) / scale, centred.var(-1).sum(-1) / scale / max(tasks - 1, 1), runs
+
+
+def _freedom(parts: list[tuple[Floats, int]]) -> Floats:
+    """The degrees of freedom of a sum of variances, midway between two classic forms.
+
+    With three runs a side, Satterthwaite's (0 for each 1 below) raises too few false alarms and Welch's (2) too many.
+    """
+    total = sum(variance for variance, _ in parts)
+    return np.maximum(_ratio(total**2, sum(variance**2 / (freedom + 1) for variance, freedom in parts)) - 1, 1.0)
+
+
+def _ratio(above: Any, below: Any) -> Floats:
+    """`above / below`, and 0 where that has no value."""
+    found: Floats = np.where(below > 0, above / np.where(below > 0, below, 1.0), 0.0)
+    return found
