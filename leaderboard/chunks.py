@@ -1,0 +1,81 @@
+"""The unit of a verifier's work: some episodes of one panel, turned into records."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agentbench.core.env import AnyEnv
+from agentbench.core.episode import Episode
+from agentbench.core.errors import brief
+from agentbench.core.history import Reply
+from agentbench.evaluation.replay import Claim, replay_claims
+from agentbench.evaluation.stored import Record, Tokens, storable_action
+from agentbench.leaderboard.actions import check_marks, unpack_actions
+from agentbench.leaderboard.reader import RejectedError
+from agentbench.leaderboard.submission import PackedEpisode
+
+CHUNK_EPISODES = 100
+
+
+class OutOfTimeError(Exception):
+    """A chunk took more CPU time than it was given."""
+
+
+class Chunk(NamedTuple):
+    """It pickles, and so does what `check_chunk` makes of it."""
+
+    panel: str
+    game: AnyEnv | None
+    """`None` takes the scores as they are reported."""
+    episodes: Sequence[PackedEpisode]
+    seconds: float
+
+
+def check_chunk(chunk: Chunk) -> list[Record | str]:
+    """For each episode its record, or else why it is rejected."""
+    deadline = time.process_time() + chunk.seconds
+
+    def watch_time() -> None:
+        if time.process_time() > deadline:
+            raise OutOfTimeError
+
+    results: dict[int, Record | str] = {}
+    claims: dict[int, Claim] = {}
+    for row, packed in enumerate(chunk.episodes):
+        watch_time()
+        try:
+            check_marks(packed)
+        except RejectedError as error:
+            results[row] = str(error)
+            continue
+        replies = [Reply(action) for action in unpack_actions(packed)]
+        valid, result = [flag == "1" for flag in packed.valid], (packed.score, packed.success)
+        claims[row] = Claim(packed.task, packed.repeat, replies, valid, None, result, packed.digest)
+    played: Sequence[Episode | str | None] = [None] * len(claims)
+    if chunk.game is not None:
+        played = replay_claims(chunk.game, list(claims.values()), each_turn=watch_time)
+    for (row, claim), found in zip(claims.items(), played, strict=True):
+        results[row] = found if isinstance(found, str) else _record(chunk.panel, chunk.episodes[row], claim, found)
+    return [results[row] for row in range(len(results))]
+
+
+def _record(panel: str, packed: PackedEpisode, claim: Claim, episode: Episode | None) -> Record | str:
+    if episode is not None and episode.info["task_type"] != packed.task_type:
+        return f"its task type is {episode.info['task_type']!r}, not {brief(packed.task_type)}"
+    return Record.model_construct(
+        env=panel,
+        task=packed.task,
+        task_type=packed.task_type,
+        repeat=packed.repeat,
+        actions=[storable_action(reply.action) for reply in claim.replies],
+        rewards=[] if episode is None else [step.reward for step in episode.steps],
+        valid=claim.valid,
+        score=packed.score if episode is None else episode.info["score"],
+        success=packed.success,
+        tokens=Tokens(prompt=packed.prompt_tokens, completion=packed.completion_tokens),
+        overflows=0,
+        cutoffs=0,
+        error=None,
+        digest=packed.digest,
+        replies=None,
+    )

@@ -1,0 +1,51 @@
+"""What a panel's episodes are checked against. All of it comes from the verifier's own suite, and none from a file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+from agentbench.core import registry
+from agentbench.core.datasets import list_datasets
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import DataError
+from agentbench.evaluation.suites import Panel, make_panel
+
+
+class Ground(NamedTuple):
+    """As much of a panel as this machine can know."""
+
+    game: AnyEnv | None
+    """`None` if replay would prove nothing."""
+    fingerprint: str | None
+    tasks: Sequence[str] | None
+    count: int
+
+
+def make_ground(panel: Panel, locations: Mapping[str, Any]) -> Ground:
+    """A panel's ground, without a download. One that is not verifiable needs neither its data nor its packages."""
+    listed = panel.tasks if isinstance(panel.tasks, tuple) else None
+    count = len(panel.tasks) if isinstance(panel.tasks, tuple) else panel.tasks or panel.split_size
+    if not panel.verifiable and count:
+        return Ground(None, panel.fingerprint, listed, count)
+    _require_data(panel, locations)
+    game, tasks = make_panel(panel, locations)
+    return Ground(game if panel.verifiable and game.verifiable else None, game.fingerprint, tasks, len(tasks))
+
+
+def _require_data(panel: Panel, locations: Mapping[str, Any]) -> None:
+    """Refuse a panel that would fetch something when it is made."""
+    family = registry.resolve(panel.env).family
+    for dataset in list_datasets().get(family, ()):
+        option = dataset.option
+        keys = (f"{panel.name}.{option}", option) if option in panel.locations else ()
+        if next((locations[key] for key in keys if key in locations), panel.arguments.get(option)) != dataset.name:
+            continue
+        split = panel.arguments.get("split", "test")
+        files = [file for file in dataset.files if PurePosixPath(file.name).stem == split] or dataset.files
+        if not all(file.path.is_file() for file in files):
+            flag = "--data PATH" if option == "data" else f"--data {option}=PATH"
+            raise DataError(
+                f"the panel {panel.name} needs the data {dataset.name}, and verifying downloads nothing; "
+                f"run `agentbench data pull {family}/{dataset.name}`"
+                + (f", or give a copy with {flag}" if keys else "")
+            )

@@ -1,0 +1,83 @@
+"""What `verify` says about a file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from agentbench.core.env import AnyEnv
+from agentbench.evaluation.stored import Record, Summary
+from agentbench.evaluation.suites import Panel, Suite
+from agentbench.leaderboard.submission import Facts
+
+Status = Literal["verified", "self-reported", "rejected"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PanelResult:
+    """An entry's results on one panel."""
+
+    panel: Panel
+    fingerprint: str
+    higher_is_better: bool
+    summary: Summary
+    """Computed from `records`, so over all seeds."""
+    seeds: int
+    """How many runs of the method were pooled."""
+    records: Sequence[Record] = field(repr=False)
+    """By task, then repeat. Run `s` has the repeats from `s * panel.repeats` on. None has `replies`, and those that
+    were not replayed have no `rewards`."""
+    game: AnyEnv | None = field(repr=False)
+    """What the records were replayed on; `None` if they are self-reported."""
+
+    @property
+    def verified(self) -> bool:
+        """Whether replay proved its scores."""
+        return self.game is not None
+
+    def by_seed(self) -> list[list[Record]]:
+        """The records of each run."""
+        runs: list[list[Record]] = [[] for _ in range(self.seeds)]
+        for record in self.records:
+            runs[record.repeat // self.panel.repeats].append(record)
+        return runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """The result of `verify`. It is true unless the file was rejected."""
+
+    path: Path
+    status: Status
+    """`verified` if replay proved every score, and `self-reported` if some panel's cannot be proved."""
+    reasons: tuple[str, ...] = ()
+    """Why it is not verified, one line each."""
+    facts: Facts | None = None
+    """`None` only if it was rejected; so is `suite`."""
+    suite: Suite | None = field(default=None, repr=False)
+    panels: Mapping[str, PanelResult] = field(default_factory=dict, repr=False)
+    """By name, in the suite's order. A rejected file has none."""
+
+    def __bool__(self) -> bool:
+        return self.status != "rejected"
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the episodes, as `agentbench verify --json` prints it."""
+        return {
+            "path": str(self.path),
+            "status": self.status,
+            "reasons": list(self.reasons),
+            "suite": self.suite and self.suite.id,
+            "facts": self.facts and self.facts.model_dump(),
+            "panels": {
+                name: {
+                    "env": result.panel.env,
+                    "fingerprint": result.fingerprint,
+                    "verified": result.verified,
+                    "higher_is_better": result.higher_is_better,
+                    "seeds": result.seeds,
+                    "summary": result.summary.model_dump(mode="json"),
+                }
+                for name, result in self.panels.items()
+            },
+        }
