@@ -1,0 +1,1 @@
+"""`agentbench view`: a run's episodes as one HTML file."""
