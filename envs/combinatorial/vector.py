@@ -1,73 +1,34 @@
 """The native vector environments. They equal Gymnasium's sync mode step for step, with one call of the rules a step."""
 
-import operator
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium.error import ResetNeeded
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 
-from agentbench.core.errors import UsageError, require_count
-from agentbench.core.walks import Walks
+from agentbench.core.vector import Info, NativeVector
 from agentbench.envs.combinatorial import drawing, env, position, turns
 from agentbench.envs.combinatorial.arrays import Array, frozen
 from agentbench.envs.combinatorial.observations import Observation
 from agentbench.envs.combinatorial.rules import Rules, State, rules_for
 
-Info = dict[str, Any]
 
-
-class CombinatorialVector(VectorEnv[Observation, Array, Array]):
+class CombinatorialVector(NativeVector[env.Combinatorial]):
     """A slot whose episode has ended starts its next task on the next step. Unchanged arrays are shared, read-only."""
 
     single: ClassVar[type[env.Combinatorial]]
-    metadata = {**env.Combinatorial.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     _rules: Rules
     _state: State
     _static: Observation
 
     def __init__(self, num_envs: int = 1, **arguments: Any) -> None:
-        require_count("num_envs", num_envs)
-        self.game = game = self.single(**arguments)
-        """A single environment with the same arguments, for its `task_ids`, `instances` and `fingerprint`."""
-        self.num_envs, self.render_mode = num_envs, game.render_mode
-        self.single_observation_space, self.single_action_space = game.observation_space, game.action_space
-        self.observation_space = batch_space(game.observation_space, num_envs)
-        self.action_space = batch_space(game.action_space, num_envs)
-        self._walks = Walks(num_envs, len(game.task_ids), game.options.split)
-        self._running = False
+        game = self.single(**arguments)
+        super().__init__(game, num_envs)
         self._tasks, self._turn, self._moves = (np.zeros(num_envs, np.int64) for _ in range(3))
         self._ids, self._kinds = np.full(num_envs, "", object), np.full(num_envs, "", object)
         self._no_reasons = frozen(np.full(num_envs, "", object))
         self._score, self._ended = np.zeros(num_envs), np.zeros(num_envs, bool)
         self._paths = np.zeros((game.width + 1, num_envs), np.int64)
         self._slots, self._everywhere = np.arange(num_envs), frozen(np.ones(num_envs, bool))
-
-    def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observation, Info]:
-        """Slot i takes `seed + i`. `options` may hold `task`, for every slot, and Gymnasium's `reset_mask`."""
-        options = dict(options or {})
-        chosen = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
-        if unknown := [name for name in options if name != "task"]:
-            raise UsageError(f"reset has no option {unknown[0]!r}; choose from 'task' and 'reset_mask'")
-        if chosen.dtype != bool or chosen.shape != (self.num_envs,) or not chosen.any():
-            raise UsageError(f"reset_mask must be {self.num_envs} booleans, of which at least one is true")
-        if not (self._running or chosen.all()):
-            raise ResetNeeded("no episodes are running; call reset without reset_mask first")
-        slots, seeds = np.flatnonzero(chosen), self._seeds(seed)
-        task = self.game.begin(options["task"]).task if options else None
-        for slot in slots.tolist():
-            if (given := seeds[slot]) is not None:
-                self._walks.seed(slot, given)
-        self._begin(slots, self._walks.take(slots) if task is None else np.full(len(slots), task))
-        info = self._info({}, np.zeros(self.num_envs, bool), frozen(chosen.copy()))
-        for name in ("task", "task_type", "reason", "turn", "valid", "score"):
-            info[name] = _with_rows(info[name], ~chosen, None if info[name].dtype == object else 0)
-        return self._observe(), info
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
         """One action for each slot. That of a slot which is about to start anew is ignored."""
@@ -89,7 +50,8 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         if len(slots := resting.nonzero()[0]):
             rewards[slots] = 0
             self._begin(slots, self._walks.take(slots))
-        info = self._info(played.reasons | refusals, terminated.copy(), self._everywhere)
+        info = self._info(played.reasons | refusals, terminated.copy())
+        info |= {f"_{name}": self._everywhere for name in info}
         return self._observe(), rewards, terminated, truncated, info
 
     def action_masks(self) -> Array:
@@ -108,20 +70,6 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         paths = [np.array(solution, "<u4").tobytes() for solution in self.solutions()]
         pairs = zip(self._tasks.tolist(), position.unstack(self._state, paths), strict=True)
         return tuple(drawing.render(self.game.tasks, task, now, self.render_mode) for task, now in pairs)
-
-    def _require_running(self) -> None:
-        if not self._running:
-            raise ResetNeeded("no episodes are running; call reset first")
-
-    def _seeds(self, seed: int | Sequence[int | None] | None) -> Sequence[int | None]:
-        if seed is None:
-            return [None] * self.num_envs
-        if isinstance(seed, int | np.integer):
-            seed = range(int(seed), int(seed) + self.num_envs)
-        seeds = [None if each is None else operator.index(each) for each in seed]
-        if len(seeds) != self.num_envs or any(each is not None and each < 0 for each in seeds):
-            raise UsageError(f"seed must be an integer from 0, or a list of {self.num_envs} of them")
-        return seeds
 
     def _admit(self, actions: Array) -> tuple[Array, dict[int, str]]:
         given, width = np.asarray(actions), self.game.width
@@ -142,7 +90,7 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
         rules, static = rules_for(instances), tasks.static(instances)
         state = rules.start()
         if len(slots) == self.num_envs:
-            self._rules, self._state, self._running = rules.map(np.copy), state, True
+            self._rules, self._state = rules.map(np.copy), state
         else:
             self._rules = self._rules.overwrite(slots, rules)
             self._state = State(*(_with_rows(old, slots, new) for old, new in zip(self._state, state, strict=True)))
@@ -166,11 +114,14 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
             observation["current"] = frozen(state.current[:, 0])
         return observation
 
-    def _info(self, reasons: dict[int, str], success: Array, known: Array) -> Info:
+    def _opening_info(self) -> Info:
+        return self._info({}, np.zeros(self.num_envs, bool))
+
+    def _info(self, reasons: dict[int, str], success: Array) -> Info:
         reason, valid = self._no_reasons, self._everywhere
         if rows := list(reasons):
             reason, valid = _with_rows(reason, rows, list(reasons.values())), _with_rows(valid, rows, False)
-        values = {
+        return {
             "task": self._ids,
             "task_type": self._kinds,
             "reason": reason,
@@ -179,7 +130,6 @@ class CombinatorialVector(VectorEnv[Observation, Array, Array]):
             "success": success,
             "score": self._score.copy(),
         }
-        return values | {f"_{name}": known for name in values}
 
 
 def _with_rows(array: Array, rows: Array, values: Array) -> Array:

@@ -1,0 +1,44 @@
+"""A maze with its ball, as text or as a picture. The goal is drawn, so a rendering is privileged."""
+
+import numpy as np
+
+from agentbench.envs.meta.generate import Layout
+from agentbench.envs.meta.mazes import Maze, Point, cell_of
+from agentbench.envs.meta.rules import BALL_RADIUS, GOAL_RADIUS, Ball
+from agentbench.envs.meta.trials import Array, Trial
+
+_PIXELS = 64
+_FLOOR, _WALL, _GOAL, _START, _BALL = (255, 255, 255), (64, 64, 64), (150, 215, 190), (200, 200, 200), (0, 114, 178)
+
+
+def render(maze: Maze, layout: Layout, trial: Trial[Ball], episodes: int, mode: str | None) -> str | Array:
+    """Text if the mode is `ansi`, and otherwise a picture."""
+    return _text(maze, layout, trial, episodes) if mode == "ansi" else _picture(maze, layout, trial.body)
+
+
+def _text(maze: Maze, layout: Layout, trial: Trial[Ball], episodes: int) -> str:
+    """`S` is the start, `G` the goal and `@` the ball."""
+    marks = {cell_of(layout.start): "S ", cell_of(layout.goal): "G ", cell_of(trial.body[:2]): "@ "}
+    rows = [
+        "".join(marks.get((x, y), "##" if mark == "#" else "  ") for x, mark in enumerate(row))
+        for y, row in enumerate(maze.plan)
+    ]
+    ended = len(trial.successes)
+    heading = f"{layout.id}: attempt {min(ended + 1, episodes)} of {episodes}, step {trial.step}"
+    return "\n".join((f"{heading}; {sum(trial.successes)} of {ended} reached the goal", *rows))
+
+
+def _picture(maze: Maze, layout: Layout, ball: Ball) -> Array:
+    """uint8 [64 * rows, 64 * columns, 3]."""
+    walls = maze.walls.repeat(_PIXELS, 0).repeat(_PIXELS, 1)
+    y, x = (np.indices(walls.shape) + 0.5) / _PIXELS
+    image = np.full((*walls.shape, 3), _FLOOR, np.uint8)
+
+    def disc(middle: Point, radius: float, colour: tuple[int, int, int]) -> None:
+        image[np.hypot(x - middle[0], y - middle[1]) <= radius] = colour
+
+    disc(layout.goal, GOAL_RADIUS, _GOAL)
+    disc(layout.start, 2 * BALL_RADIUS, _START)
+    disc(ball[:2], BALL_RADIUS, _BALL)
+    image[walls] = _WALL
+    return image

@@ -1,0 +1,39 @@
+"""Steering to a known point along the shortest chain of cells."""
+
+import math
+
+import numpy as np
+
+from agentbench.envs.meta.mazes import Maze, Point, cell_of, centre, distances, neighbours
+from agentbench.envs.meta.rules import CLIPPED_SPEED, GEAR, GOAL_RADIUS, INERTIA, TICK, TOP_SPEED, Ball
+from agentbench.envs.meta.trials import Array
+
+_BRAKING = 0.8 * GEAR / INERTIA
+"""The deceleration that the steering counts on."""
+
+
+def steer(maze: Maze, ball: Ball, goal: Point) -> Array:
+    """The force that heads for the end of the straight run, as fast as still allows a stop there."""
+    seconds = TICK * maze.substeps
+    forces = []
+    for place, speed, target in zip(ball[:2], ball[2:], _waypoint(maze, ball, goal), strict=True):
+        gap = target - (place + speed * seconds / 2)
+        pace = min(CLIPPED_SPEED, math.sqrt(2 * _BRAKING * abs(gap)), abs(gap) / seconds)
+        forces.append(((math.copysign(pace, gap) - speed) * INERTIA / seconds + speed) / GEAR)
+    return np.clip(forces, -1, 1).astype(np.float32)
+
+
+def _waypoint(maze: Maze, ball: Ball, goal: Point) -> Point:
+    far, cell, heading = distances(maze, cell_of(goal)), cell_of(ball[:2]), None
+    while far[cell]:
+        nearer = min(neighbours(maze, cell), key=far.__getitem__)
+        if heading not in (None, turn := (nearer[0] - cell[0], nearer[1] - cell[1])):
+            return centre(cell)
+        cell, heading = nearer, turn
+    return goal
+
+
+def out_of_reach(maze: Maze, ball: Ball, goal: Point, steps: int) -> bool:
+    """Whether not even top speed through the walls would get there in time."""
+    gap = max(abs(ball.x - goal[0]), abs(ball.y - goal[1])) - GOAL_RADIUS
+    return gap > TOP_SPEED * TICK * maze.substeps * steps
