@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from agentbench.evaluation.runner import evaluate
     from agentbench.evaluation.runs import Run
     from agentbench.evaluation.transcripts import export
+    from agentbench.leaderboard.packer import submit
+    from agentbench.leaderboard.verifier import verify
+    from agentbench.leaderboard.viewer.folders import view
 
 __version__ = _version.VERSION
 
@@ -51,7 +54,10 @@ __all__ = [
     "export",
     "list_envs",
     "measure_credit",
+    "submit",
     "train",
+    "verify",
+    "view",
 ]
 
 _registry.register("SearchQA", version=0, family="searchqa", summary="Answer questions by searching a corpus")
@@ -89,7 +95,10 @@ _LAZY = {
     "evaluate": "evaluation.runner",
     "export": "evaluation.transcripts",
     "measure_credit": "baselines.diagnosis.runner",
+    "submit": "leaderboard.packer",
     "train": "baselines.training.trainer",
+    "verify": "leaderboard.verifier",
+    "view": "leaderboard.viewer.folders",
 }
 
 

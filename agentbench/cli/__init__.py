@@ -10,18 +10,36 @@ from typing import Annotated
 import typer
 
 import agentbench
-from agentbench.cli import check, compare, credit, data, envs, evaluate, export, play, train
+from agentbench.cli import (
+    check,
+    compare,
+    credit,
+    data,
+    envs,
+    evaluate,
+    export,
+    play,
+    submit,
+    suites,
+    train,
+    verify,
+    view,
+)
 from agentbench.core.errors import AgentBenchError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("list")(envs.command)
+app.command("suites")(suites.command)
 app.command("play")(play.command)
 app.command("eval")(evaluate.command)
 app.command("check")(check.command)
 app.command("export")(export.command)
+app.command("view")(view.command)
 app.command("train")(train.command)
 app.command("credit")(credit.command)
 app.command("compare", context_settings=compare.CONTEXT)(compare.command)
+app.command("submit")(submit.command)
+app.command("verify")(verify.command)
 app.add_typer(data.app, name="data")
 
 

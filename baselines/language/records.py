@@ -9,8 +9,7 @@ from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Floats
 from agentbench.baselines.models.policy import sampled
 from agentbench.core.episode import Episode
-
-CREDIT_FORMAT = 1
+from agentbench.evaluation.credited import Credited
 
 
 def outcome(episode: Episode) -> dict[str, float]:
@@ -44,21 +43,20 @@ def credit_rows(
 ) -> list[dict[str, Any]]:
     """Each episode with the credit that its turns got, and the estimator's notes on them."""
     return [
-        {
-            "format": CREDIT_FORMAT,
-            "update": update,
-            "task": episode.task,
-            "repeat": episode.repeat,
-            "success": episode.info["success"],
-            "replies": [step.reply.text for step in episode.steps],
-            "actions": [step.reply.action for step in episode.steps],
-            "rewards": context.rewards(episode).tolist(),
-            "advantages": credit.tolist(),
-            "notes": {
+        Credited(
+            update=update,
+            task=episode.task,
+            repeat=episode.repeat,
+            success=episode.info["success"],
+            replies=[step.reply.text for step in episode.steps],
+            actions=[step.reply.action for step in episode.steps],
+            rewards=context.rewards(episode).tolist(),
+            advantages=credit.tolist(),
+            notes={
                 name: [float(value) if math.isfinite(value) else None for value in notes[episode]]
                 for name, notes in context.notes.items()
                 if episode in notes
             },
-        }
+        ).model_dump()
         for episode, credit in zip(episodes, advantages, strict=True)
     ]

@@ -1,0 +1,28 @@
+"""`agentbench view`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentbench.cli.arguments import AsJson, Settings, parse_pairs
+from agentbench.cli.output import print_json, printable
+
+
+def command(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or that of a language training.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The file to write; else RUN/view.html.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", help="Only the first N episodes of each environment.")
+    ] = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write one HTML file in which to filter and step through a run's episodes."""
+    from agentbench.leaderboard.viewer.folders import view
+
+    page = view(run, out, limit=limit, env_options=parse_pairs("--set", settings))
+    if as_json:
+        print_json({"path": str(page), "bytes": page.stat().st_size})
+    else:
+        print(printable(f"Wrote {page} ({page.stat().st_size / 1e6:,.2f} MB). Open {page.resolve().as_uri()}"))

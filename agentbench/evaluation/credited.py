@@ -1,0 +1,50 @@
+"""The stored form of a training's `credit.jsonl`: episodes with the credit that each of their turns got."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError, model_validator
+
+from agentbench.core.errors import DataError
+from agentbench.core.files.rows import read_rows
+from agentbench.evaluation.stored import Stored
+
+FORMAT = 1
+CREDIT_FILE = "credit.jsonl"
+
+
+class Credited(Stored):
+    """One episode of an update. Every list has an entry for each turn."""
+
+    format: int = FORMAT
+    update: int
+    task: str
+    repeat: int
+    success: bool
+    replies: list[str | None]
+    actions: list[str]
+    rewards: list[float]
+    """As training saw them, so with any penalty for invalid turns."""
+    advantages: list[float]
+    notes: dict[str, list[float | None]]
+    """The method's own figures, by name. One that was not finite is `None`."""
+
+    @model_validator(mode="after")
+    def _one_for_each_turn(self) -> Self:
+        if not len(self.replies) == len(self.actions) == len(self.rewards) == len(self.advantages):
+            raise ValueError("its replies, actions, rewards and advantages differ in number")
+        return self
+
+
+def read_credit(path: Path) -> Iterator[Credited]:
+    """The episodes of a `credit.jsonl`."""
+    for row in read_rows(path, Credited.model_fields):
+        if isinstance(version := row.fields.get("format"), int) and version > FORMAT:
+            raise DataError(f"{path}: has format {version}, which needs a newer agentbench")
+        try:
+            yield Credited.model_validate(row.fields)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = ": ".join((*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ").lower()))
+            raise row.error(f"is damaged ({cause}); delete that line") from None

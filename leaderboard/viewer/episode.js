@@ -1,0 +1,124 @@
+// One episode. The page holds one window of its turns, and the start of each long text.
+
+const WINDOW_TURNS = 50;
+const FIRST_CHARACTERS = 3000;
+const MOST_MARKS = 20;
+const OUTCOMES = { success: ["✓", "good"], failure: ["✕", "muted"], error: ["!", "bad"] };
+
+function marked(text, pattern) {
+  const parts = [];
+  for (let found; parts.length < 2 * MOST_MARKS && (found = pattern?.exec(text)); ) {
+    parts.push(text.slice(0, found.index), html("mark", "", found[0]));
+    text = text.slice(found.index + found[0].length);
+  }
+  return [...parts, text];
+}
+
+function passage(className, text, pattern, limit = FIRST_CHARACTERS) {
+  const end = text.codePointAt(limit - 1) > 0xffff ? limit + 1 : limit;
+  const element = html("pre", className, ...marked(text.slice(0, end), pattern));
+  if (text.length > end) {
+    const more = () => {
+      element.replaceWith(passage(className, text, pattern, limit * 8));
+      byId("turns").focus({ preventScroll: true });
+    };
+    const match = pattern?.test(text.slice(end)) ? ", with a match" : "";
+    element.append(button("more", more, `${counted(text.length - end, "more character")}${match}`));
+  }
+  return element;
+}
+
+function turnElement(episode, turn, pattern) {
+  const [reply, action, reason] = textsOfTurn(episode, turn).map((numbers) => episode.text(numbers));
+  const seen = episode.text(episode.seen?.[turn], episode.prose ? "\n" : " · ").replace(/^\n+|\s+$/g, "");
+  const amounts = [["reward", episode.rewards], ...episode.credit]
+    .filter(([name, values]) => turn && (values[turn - 1] || name === "advantage"))
+    .map(([name, values]) => html("span", "", html("span", "muted", name), " ", figure(values[turn - 1], true)));
+  const body = html(
+    "div",
+    "",
+    reply.trim() !== action.trim() && reply && passage("reply", reply, pattern),
+    turn && html("div", "move", passage("action", action || " ", pattern), html("span", "amounts number", ...amounts)),
+    reason && passage("reason", `Invalid: ${reason}`, pattern),
+    seen && passage("seen", seen, pattern),
+  );
+  const element = html("article", reason ? "turn invalid" : "turn", html("span", "number muted", turn ? String(turn) : "start"), body);
+  element.dataset.turn = turn;
+  return element;
+}
+
+function factsOf(episode, row) {
+  const sum = episode.rewards.reduce((total, reward) => total + reward, 0);
+  return [
+    html("b", OUTCOMES[row.outcome][1], `${OUTCOMES[row.outcome][0]} ${row.outcome}`),
+    row.score !== null && `score ${figure(row.score)}`,
+    `return ${figure(sum)}`,
+    counted(row.turns, "turn"),
+    row.invalid && html("span", "warn", `${row.invalid} invalid`),
+    row.type && html("bdi", "", row.type),
+    row.update !== null && `update ${row.update}`,
+    `repeat ${row.repeat}`,
+    episode.promptTokens && counted(episode.promptTokens, "prompt token"),
+    episode.completionTokens && counted(episode.completionTokens, "reply token"),
+    episode.cutoffs && html("span", "warn", `${episode.cutoffs} cut off`),
+    episode.overflows && html("span", "warn", `${episode.overflows} over the context`),
+  ].filter(Boolean).map((fact) => html("span", "", fact));
+}
+
+// Shows an episode, and gives the function that moves it to a turn. `choose` asks for a turn.
+function showEpisode(episode, row, pattern, choose) {
+  const box = byId("turns");
+  const invalid = Object.keys(episode.reasons).map(Number);
+  const strips = [["reward", episode.rewards], ...episode.credit].map(([name, values]) => makeStrip(name, values, invalid, choose));
+  const attempts = episode.attemptEnds.map((end, at) => {
+    const outcome = row.attempts[at] === "1" ? "success" : "failure";
+    const element = button(OUTCOMES[outcome][1], () => choose(end), `${at + 1} ${OUTCOMES[outcome][0]}`);
+    element.ariaLabel = `Attempt ${at + 1}: ${outcome}`;
+    return element;
+  });
+  const draw = episode.picture && showPicture(byId("picture"), episode.picture);
+  const notices = [["notice", episode.note], ["notice bad", episode.error]].filter(([, text]) => text);
+  byId("task").textContent = row.task;
+  byId("facts").replaceChildren(...factsOf(episode, row));
+  byId("notices").replaceChildren(...notices.map(([kind, text]) => html("p", kind, episode.text(text))));
+  byId("strips").replaceChildren(...strips.map((strip) => strip.element));
+  byId("attempts").replaceChildren(...(attempts.length ? [html("span", "muted", "attempt"), ...attempts] : []));
+  byId("picture").hidden = !draw;
+  byId("turn").max = row.turns;
+  byId("turn").style.setProperty("--stops", row.turns + 1);
+  box.className = episode.prose ? "prose" : "terse";
+  box.onclick = ({ target }) => {
+    const turn = target.closest(".turn")?.dataset.turn;
+    if (turn && !target.closest("button") && getSelection().isCollapsed) choose(Number(turn), { stay: true });
+  };
+
+  let first = -1;
+  function showWindow() {
+    const last = Math.min(first + WINDOW_TURNS, row.turns);
+    const jump = (turn, label) => button("more", () => (choose(turn), box.focus({ preventScroll: true })), label);
+    const from = first && first + 1;
+    const turns = Array.from({ length: last - from + 1 }, (_, at) => turnElement(episode, from + at, pattern));
+    if (first) turns.unshift(jump(first, "Earlier turns"));
+    if (last < row.turns) turns.push(jump(last + 1, counted(row.turns - last, "later turn")));
+    box.replaceChildren(...turns);
+    box.scrollTop = 0;
+  }
+
+  return (turn, stay) => {
+    const wanted = Math.max(0, turn - 1 - ((turn - 1) % WINDOW_TURNS));
+    if (wanted !== first) {
+      first = wanted;
+      showWindow();
+    }
+    box.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    const current = box.querySelector(`[data-turn="${turn}"]`);
+    current.ariaCurrent = "step";
+    for (const strip of strips) strip.at(turn);
+    const attempt = episode.attemptEnds.findIndex((end) => turn <= end);
+    attempts.forEach((element, at) => (element.ariaCurrent = at === attempt ? "step" : null));
+    if (draw) draw(turn);
+    byId("turn").value = turn;
+    byId("position").value = `${turn} / ${row.turns}`;
+    if (!stay) reveal(box, current);
+  };
+}

@@ -1,0 +1,136 @@
+"""`view`: the page of a run, or of a training."""
+
+import functools
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from agentbench.core import registry
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import AgentBenchError, DataError, UsageError, require_count
+from agentbench.evaluation.credited import CREDIT_FILE, read_credit
+from agentbench.evaluation.runs import Run, read_stored
+from agentbench.evaluation.stored import OBJECT, Record, Stored
+from agentbench.leaderboard.viewer.page import Section, Written, write_viewer
+
+PAGE_FILE = "view.html"
+TRAIN_FILE = "train.json"
+TRAIN_FORMAT = 1
+
+_NO_GAME = "The environment could not be made, so this page shows only what was stored."
+
+
+class _Training(Stored):
+    """The part of `train.json` that names the training's environment."""
+
+    method: str
+    env: str
+    env_options: dict[str, Any]
+    model: str | None
+    settings: dict[str, Any]
+    fingerprints: dict[str, str]
+
+
+def view(
+    run: Run | str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    limit: int | None = None,
+    env_options: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write one HTML file in which to filter and step through episodes, and return its path.
+
+    Observations come from replay. An episode that cannot be replayed is shown as it was stored, with a warning.
+
+    Args:
+        run: A run or its folder, finished or not, or the folder of a language training.
+        out: The file to write, by default `view.html` in that folder. It appears whole or not at all.
+        limit: Show only the first so many episodes of each environment.
+        env_options: Where the data is now, or an object that the run could not store.
+    """
+    if limit is not None:
+        require_count("limit", limit)
+    folder = run.path if isinstance(run, Run) else Path(run).expanduser()
+    target = _target(folder, out)
+    if folder and (folder / TRAIN_FILE).exists():
+        written = _write_training(folder, target, limit, env_options or {})
+    else:
+        written = _write_run(run if isinstance(run, Run) else Run.open(run), target, limit, env_options or {})
+    if written.unreplayed:
+        share = f"{written.unreplayed:,} of {written.episodes:,} episodes"
+        warnings.warn(f"{share} could not be replayed, so the page shows them without observations", stacklevel=2)
+    return target
+
+
+def _target(folder: Path | None, out: str | os.PathLike[str] | None) -> Path:
+    if out is not None:
+        target = Path(out).expanduser()
+    elif folder is not None:
+        target = folder / PAGE_FILE
+    else:
+        raise UsageError("this run has no folder; name the file to write")
+    if target.is_dir():
+        raise UsageError(f"{target}: is a folder; name the file to write")
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{target}: a browser would not open it as a page; name a file that ends in .html")
+    return target
+
+
+def _write_run(run: Run, target: Path, limit: int | None, changes: Mapping[str, Any]) -> Written:
+    def records(name: str) -> Iterator[Record]:
+        return itertools.islice((record for record in run.episodes() if record.env == name), limit)
+
+    config, sections, total = run.configuration, {}, 0
+    for name in config.environments:
+        summary = run.summaries[name]
+        stored = summary.episodes + summary.errors
+        total += min(stored, limit or stored)
+        concerned = any(key.rpartition(".")[0] in ("", name) for key in changes)
+        game = _made(name, functools.partial(run.game, name, changes), insist=concerned)
+        notes = {
+            _NO_GAME: game is None,
+            f"The run is unfinished: {summary.unplayed:,} episodes are still to be played.": summary.unplayed,
+            f"These are the first {limit} of {stored:,} episodes.": limit and limit < stored,
+        }
+        sections[name] = Section(game, records(name), " ".join(note for note, holds in notes.items() if holds))
+    title = f"{config.agent.name} on {config.suite.id if config.suite else ', '.join(config.environments)}"
+    subtitle = f"seed {config.seed}{' · privileged agent' if config.agent.privileged else ''}"
+    return write_viewer(target, title, sections, subtitle=subtitle, total=total)
+
+
+def _write_training(folder: Path, target: Path, limit: int | None, changes: Mapping[str, Any]) -> Written:
+    training = read_stored(folder / TRAIN_FILE, _Training, TRAIN_FORMAT, "training")
+    if not (folder / CREDIT_FILE).exists():
+        cause = f"has no {CREDIT_FILE}, which a language training writes at its first checkpoint"
+        raise UsageError(f"{folder}: {cause}; to see its policy play, view a run of `eval --agent FOLDER`")
+    rows = list(read_credit(folder / CREDIT_FILE))
+    game = _made(training.env, functools.partial(_training_game, training, changes), insist=bool(changes))
+    notes = {_NO_GAME: game is None, f"These are the first {limit} of {len(rows):,} episodes.": rows[:limit] != rows}
+    section = Section(game, rows[:limit], " ".join(note for note, holds in notes.items() if holds))
+    title, subtitle = f"{training.method} on {training.env}", f"training {training.model or 'a small model'}"
+    return write_viewer(target, title, {training.env: section}, subtitle=subtitle, total=len(rows[:limit]))
+
+
+def _training_game(training: _Training, changes: Mapping[str, Any]) -> AnyEnv:
+    preset = {key.removeprefix("env."): value for key, value in training.settings.items() if key.startswith("env.")}
+    arguments = {**preset, **training.env_options, **changes}
+    if lost := [key for key, value in arguments.items() if isinstance(value, dict) and OBJECT in value]:
+        raise UsageError(f"the training's {lost[0]} was an object; give it again as an environment option")
+    game = registry.make(training.env, {**arguments, "split": arguments.get("split") or "train"})
+    if game.fingerprint != training.fingerprints.get("train"):
+        raise DataError(f"{training.env} now has other data or arguments than in the training; set those that it had")
+    return game
+
+
+def _made(name: str, make: Callable[[], AnyEnv], *, insist: bool) -> AnyEnv | None:
+    """A failure is an error only where the user has said how to make the environment."""
+    try:
+        return make()
+    except AgentBenchError as error:
+        if insist:
+            raise
+        warnings.warn(f"{name} cannot be replayed: {error}", stacklevel=1)
+        return None
