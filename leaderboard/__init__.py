@@ -4,16 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentbench.leaderboard.packer import submit
     from agentbench.leaderboard.submission import Facts
     from agentbench.leaderboard.verdicts import PanelResult, Verdict
     from agentbench.leaderboard.verifier import verify
 
-__all__ = ["Facts", "PanelResult", "Verdict", "verify"]
+__all__ = ["Facts", "PanelResult", "Verdict", "submit", "verify"]
 
 _LAZY = {
     "Facts": "submission",
     "PanelResult": "verdicts",
     "Verdict": "verdicts",
+    "submit": "packer",
     "verify": "verifier",
 }
 

@@ -8,6 +8,7 @@ from agentbench.core import registry
 from agentbench.core.datasets import list_datasets
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError
+from agentbench.evaluation.locations import located
 from agentbench.evaluation.suites import Panel, make_panel
 
 
@@ -29,23 +30,21 @@ def make_ground(panel: Panel, locations: Mapping[str, Any]) -> Ground:
         return Ground(None, panel.fingerprint, listed, count)
     _require_data(panel, locations)
     game, tasks = make_panel(panel, locations)
-    return Ground(game if panel.verifiable and game.verifiable else None, game.fingerprint, tasks, len(tasks))
+    return Ground(game if panel.verifiable else None, game.fingerprint, tasks, len(tasks))
 
 
 def _require_data(panel: Panel, locations: Mapping[str, Any]) -> None:
     """Refuse a panel that would fetch something when it is made."""
     family = registry.resolve(panel.env).family
+    arguments = panel.arguments | located(panel.name, panel.locations, locations)
     for dataset in list_datasets().get(family, ()):
-        option = dataset.option
-        keys = (f"{panel.name}.{option}", option) if option in panel.locations else ()
-        if next((locations[key] for key in keys if key in locations), panel.arguments.get(option)) != dataset.name:
+        if arguments.get(dataset.option) != dataset.name:
             continue
-        split = panel.arguments.get("split", "test")
+        split = arguments.get("split", "test")
         files = [file for file in dataset.files if PurePosixPath(file.name).stem == split] or dataset.files
         if not all(file.path.is_file() for file in files):
-            flag = "--data PATH" if option == "data" else f"--data {option}=PATH"
+            flag = "--data PATH" if dataset.option == "data" else f"--data {dataset.option}=PATH"
+            cure = f"run `agentbench data pull {family}/{dataset.name}`, or give a copy with {flag}"
             raise DataError(
-                f"the panel {panel.name} needs the data {dataset.name}, and verifying downloads nothing; "
-                f"run `agentbench data pull {family}/{dataset.name}`"
-                + (f", or give a copy with {flag}" if keys else "")
+                f"panel {panel.name}: needs the data {dataset.name}, and nothing is downloaded here; {cure}"
             )

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from agentbench.core import registry
+from agentbench.core.digest import digest
 from agentbench.core.errors import brief
 from agentbench.evaluation.gaps import with_gaps
 from agentbench.evaluation.stored import Record
@@ -27,6 +28,9 @@ def omissions(packed: PackedPanel, panel: Panel, ground: Ground) -> Iterator[str
     tasks = _tasks(packed, ground)
     if len(tasks) != ground.count:
         yield f"panel {panel.name}: it has {len(tasks):,} tasks, not {ground.count:,}"
+        return
+    if panel.tasks is None and panel.split_ids not in (None, digest(sorted(tasks))):
+        yield f"panel {panel.name}: its tasks are not the published ones"
         return
     wanted = dict.fromkeys((task, repeat) for task in tasks for repeat in range(panel.repeats))
     for number, run in enumerate(packed.runs):

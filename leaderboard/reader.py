@@ -47,7 +47,7 @@ def parse_submission(data: bytes) -> Submission:
     """The submission in gzip-compressed or plain JSON. Raises `RejectedError` for anything else."""
     if len(data) > limits.MAX_FILE_BYTES:
         raise RejectedError(f"the file is over the limit of {limits.MAX_FILE_BYTES:,} bytes")
-    content = parse_json(_gunzip(data) if data.startswith(b"\x1f\x8b") else data)
+    content = parse_json(decode(_gunzip(data) if data.startswith(b"\x1f\x8b") else data))
     version = content.get("format") if isinstance(content, dict) else None
     if type(version) is not int or "configuration" in content:
         raise RejectedError("it is not a submission; make one from a run folder with `agentbench submit`")
@@ -80,12 +80,18 @@ def _gunzip(data: bytes) -> bytes:
     return plain
 
 
-def parse_json(data: bytes) -> Any:
-    """One JSON value in any of JSON's encodings, without the forms on which readers of JSON disagree."""
+def decode(data: bytes) -> str:
+    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        raise RejectedError("it is neither UTF-8 text nor gzip-compressed") from None
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise RejectedError(
+            f"it is not valid {error.encoding.upper()} at byte {error.start}; save it as UTF-8"
+        ) from None
+
+
+def parse_json(text: str) -> Any:
+    """One JSON value, without the forms on which readers of JSON disagree."""
     _check_size(text.encode())
     try:
         return json.loads(

@@ -10,6 +10,7 @@ from pathlib import Path
 from agentbench.core.errors import UsageError, brief
 from agentbench.core.progress import progress
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite, load_suite
+from agentbench.evaluation.suites.lookup import refuse_disguise
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.chunks import OutOfTimeError
 from agentbench.leaderboard.grounds import Ground, make_ground
@@ -49,8 +50,8 @@ class Verifier:
     ) -> None:
         if not max_seconds > 0:
             raise UsageError(f"max_seconds must be above 0, not {brief(max_seconds)}")
-        self._own = suite if suite is None or isinstance(suite, Suite) else load_suite(suite)
-        self._locations = {} if data is None else dict(data) if isinstance(data, Mapping) else {"data": data}
+        self._own = None if suite is None else as_suite(suite)
+        self._locations = as_locations(data)
         self._max_seconds = max_seconds
         self._grounds: dict[str, Ground] = {}
 
@@ -137,6 +138,19 @@ class Verifier:
                     result = results[panel.name] = panel_result(packed, panel, ground, records)
                     if (score := result.summary.score) and score.mean != packed.score:
                         yield f"panel {panel.name}: its episodes have the mean score {score.mean}, not {packed.score}"
+
+
+def as_suite(suite: SuiteLike) -> Suite:
+    """A suite that the caller chose, by name, file or value."""
+    if not isinstance(suite, Suite):
+        return load_suite(suite)
+    refuse_disguise(suite)
+    return suite
+
+
+def as_locations(data: Data | None) -> dict[str, PathLike]:
+    """The paths of `data` by the location that each sets."""
+    return {} if data is None else dict(data) if isinstance(data, Mapping) else {"data": data}
 
 
 def _wrong_panels(submission: Submission, suite: Suite) -> Iterator[str]:

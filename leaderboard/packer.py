@@ -1,0 +1,167 @@
+"""`submit`: pack runs into one file that holds their actions, and nothing else of the machine they ran on."""
+
+import gzip
+import io
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from agentbench.core.atomic import atomic_write
+from agentbench.core.errors import DataError, UsageError, brief
+from agentbench.core.version import VERSION
+from agentbench.evaluation.locations import located
+from agentbench.evaluation.runs import Run
+from agentbench.evaluation.stored import Record
+from agentbench.evaluation.suites import Panel, Suite, check_locations
+from agentbench.evaluation.summary import Tally
+from agentbench.leaderboard import limits
+from agentbench.leaderboard.actions import make_marks, pack_actions
+from agentbench.leaderboard.meta import Meta, make_facts
+from agentbench.leaderboard.parts import choose_suite, runs_by_panel
+from agentbench.leaderboard.privacy import leak_in_action
+from agentbench.leaderboard.reader import RejectedError, parse_submission, read_submission
+from agentbench.leaderboard.submission import FORMAT, Facts, PackedEpisode, PackedPanel, PackedRun, Submission
+from agentbench.leaderboard.verdicts import Verdict
+from agentbench.leaderboard.verifier import Data, PathLike, SuiteLike, Verifier, as_locations
+
+RunLike = Run | PathLike
+
+
+def submit(
+    runs: RunLike | Iterable[RunLike],
+    *,
+    name: str,
+    out: PathLike,
+    meta: Meta | None = None,
+    suite: SuiteLike | None = None,
+    data: Data | None = None,
+    max_seconds: float = limits.MAX_SECONDS,
+) -> Verdict:
+    """Write a leaderboard entry, once it has passed `verify`, and return that verdict.
+
+    Args:
+        runs: Complete runs on a suite, or their folders. Runs on different panels are parts of one entry, and runs on
+            the same panel are seeds of one method, whose scores are averaged. Their order does not matter.
+        name: What the leaderboard calls the entry.
+        out: The file to write. It appears whole or not at all, and replaces only another submission.
+        meta: The self-reported `Facts`, as a mapping or a TOML or JSON file.
+        suite: The suite to enter, or its file. It may be left out if all runs name one built-in suite.
+        data: Where the data is now, if it has moved since the runs; as for `verify`.
+        max_seconds: As for `verify`.
+    """
+    given = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
+    opened = [run if isinstance(run, Run) else Run.open(run) for run in given]
+    target = Path(out).expanduser()
+    _require_free(target)
+    chosen = choose_suite(opened, suite)
+    parts = runs_by_panel(opened, chosen)
+    privileged = any(run.configuration.agent.privileged for seeds in parts.values() for run in seeds)
+    facts = make_facts(name, meta, privileged=privileged)
+    verifier = Verifier(suite=chosen, data=_locations(chosen, parts, data), max_seconds=max_seconds)
+    packed = to_bytes(pack(chosen, parts, facts))
+    try:
+        verdict = verifier.check(parse_submission(packed), target)
+    except RejectedError as error:
+        verdict = Verdict(path=target, status="rejected", reasons=(str(error),))
+    if not verdict:
+        raise RejectedError(f"{target} was not written, since it would be rejected: {verdict.reasons[0]}")
+    with atomic_write(target) as file:
+        file.write(packed)
+    return verdict
+
+
+def pack(suite: Suite, parts: Mapping[str, Sequence[Run]], facts: Facts) -> Submission:
+    """The submission of each panel's runs, not yet checked. Agents' names, settings and replies stay out."""
+    return Submission.model_construct(
+        format=FORMAT,
+        agentbench=VERSION,
+        suite=suite.id,
+        suite_digest=suite.digest,
+        facts=facts,
+        panels=[_pack_panel(panel, parts[panel.name]) for panel in suite.panels],
+    )
+
+
+def to_bytes(submission: Submission) -> bytes:
+    """A submission's file. It holds no time and no file name, so equal content gives equal bytes."""
+    text = json.dumps(submission.model_dump(exclude_defaults=True), separators=(",", ":"))
+    buffer = io.BytesIO()
+    with gzip.GzipFile(fileobj=buffer, mode="wb", mtime=0) as file:
+        file.write(text.encode())
+    return buffer.getvalue()
+
+
+def _pack_panel(panel: Panel, runs: Sequence[Run]) -> PackedPanel:
+    seeds = [[record for record in run.episodes() if record.env == panel.name] for run in runs]
+    seeds.sort(key=lambda records: [record.line() for record in records] if len(runs) > 1 else [])
+    tally = Tally(tasks=0, repeats=1)
+    for records in seeds:
+        for record in records:
+            tally.add(record)
+    _warn_of_leaks(record for records in seeds for record in records)
+    score = tally.summary().score
+    return PackedPanel.model_construct(
+        name=panel.name,
+        fingerprint=runs[0].fingerprints[panel.name],
+        score=score and score.mean,
+        runs=[PackedRun.model_construct(episodes=list(map(_pack_episode, records))) for records in seeds],
+    )
+
+
+def _pack_episode(record: Record) -> PackedEpisode:
+    try:
+        actions = pack_actions(record.actions)
+        marks = make_marks(record.task, record.repeat, actions, len(record.actions))
+    except (ValueError, TypeError, OverflowError):
+        raise DataError(f"{_place(record)}: its actions are damaged; run the evaluation again") from None
+    return PackedEpisode.model_construct(
+        task=record.task,
+        task_type=record.task_type,
+        repeat=record.repeat,
+        actions=actions,
+        valid="".join("01"[valid] for valid in record.valid),
+        marks=marks,
+        digest=record.digest,
+        score=record.score,
+        success=record.success,
+        prompt_tokens=record.tokens.prompt,
+        completion_tokens=record.tokens.completion,
+    )
+
+
+def _warn_of_leaks(records: Iterable[Record]) -> None:
+    for record in records:
+        for turn, action in enumerate(record.actions, 1):
+            if isinstance(action, str) and (leak := leak_in_action(action)):
+                advice = "actions are published as they are, so read it and the later ones first"
+                warnings.warn(f"{_place(record)}: the action of turn {turn} may hold {leak}; {advice}", stacklevel=1)
+                return
+
+
+def _place(record: Record) -> str:
+    return f"panel {record.env}, task {brief(record.task, 200)}, repeat {record.repeat}"
+
+
+def _locations(suite: Suite, parts: Mapping[str, Sequence[Run]], data: Data | None) -> dict[str, PathLike]:
+    """Where the caller says that the data is, or else where the runs found it."""
+    locations = as_locations(data)
+    check_locations(suite, locations)
+    for panel in suite.panels:
+        arguments = parts[panel.name][0].configuration.environments[panel.name].arguments
+        given = located(panel.name, panel.locations, locations)
+        for option in panel.locations:
+            if option not in given and isinstance(arguments.get(option), str):
+                locations[f"{panel.name}.{option}"] = arguments[option]
+    return locations
+
+
+def _require_free(target: Path) -> None:
+    if target.is_dir():
+        raise UsageError(f"{target}: is a folder; name the file to write")
+    if target.exists() and not (target.is_file() and not target.stat().st_size):
+        try:
+            read_submission(target)
+        except RejectedError:
+            raise UsageError(f"{target}: exists and is not a submission; choose another file, or delete it") from None
