@@ -1,31 +1,36 @@
 """`agentbench eval`."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson, EnvName, Settings, parse_pairs
+from agentbench.cli.arguments import AsJson, Settings, parse_pairs
 from agentbench.cli.output import print_json, print_table, printable
+from agentbench.cli.suites import print_suite_run
 
 if TYPE_CHECKING:
     from agentbench.evaluation.runs import Run
     from agentbench.evaluation.stored import Summary
 
 _AGENTS = "random, heuristic, oracle, hf:MODEL, openai:MODEL, actions:FILE, package.module:object or a training folder."
+_SUBJECT = "An environment such as searchqa, a suite such as core, or a suite's TOML or JSON file."
+_PANELS = "Play only these panels of a suite; repeatable."
 _OUT = "The run folder, which the same command resumes. By default one under runs/."
 
 
 def command(
-    env: EnvName,
+    env: Annotated[str, typer.Argument(metavar="ENV_OR_SUITE", help=_SUBJECT)],
     agent: Annotated[str, typer.Option(metavar="NAME", help=_AGENTS)],
     settings: Settings = None,
     options: Annotated[
         list[str] | None, typer.Option("--opt", metavar="KEY=VALUE", help="An option of the agent or the chat layer.")
     ] = None,
+    panels: Annotated[list[str] | None, typer.Option("--panel", metavar="NAME,...", help=_PANELS)] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Play only the first N tasks.")] = None,
-    repeats: Annotated[int, typer.Option(metavar="N", help="Episodes per task.")] = 1,
+    repeats: Annotated[int | None, typer.Option(metavar="N", help="Episodes per task: 1, or the suite's.")] = None,
     workers: Annotated[int, typer.Option(metavar="N", help="Processes to play on.")] = 1,
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the agent, never the tasks.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help=_OUT)] = None,
@@ -35,23 +40,39 @@ def command(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Score an agent on an environment's test split."""
+    """Score an agent on an environment's test split, or on a suite."""
     from agentbench.evaluation.folders import default_folder
-    from agentbench.evaluation.job import Job, choose_tasks, make_game
+    from agentbench.evaluation.request import make_plan, resolve
     from agentbench.evaluation.runner import execute, opening
+    from agentbench.evaluation.suites import Suite
 
     flags = {name: value for name, value in (("base_url", base_url), ("device", device)) if value is not None}
-    agent_options = parse_pairs("--opt", options) | flags
-    game = make_game(env, parse_pairs("--set", settings))
-    job = Job(game, agent, agent_options, choose_tasks(game, None, limit), repeats, seed)
-    folder = out.expanduser() if out else default_folder(Path("runs"), opening(job))
+    subject = resolve(env)
+    plan = make_plan(
+        subject,
+        agent,
+        env_options=parse_pairs("--set", settings),
+        agent_options=parse_pairs("--opt", options) | flags,
+        panels=[name.strip() for names in panels for name in names.split(",")] if panels else None,
+        tasks=None,
+        limit=limit,
+        repeats=repeats,
+        seed=seed,
+    )
+    if plan.suite and plan.suite.changes:
+        warnings.warn(
+            f"{', '.join(plan.suite.changes)} changes the suite, so this run cannot be submitted", stacklevel=1
+        )
+    folder = out.expanduser() if out else default_folder(Path("runs"), opening(plan))
     try:
-        run = execute(job, workers=workers, folder=folder)
+        run = execute(plan, workers=workers, folder=folder)
     except KeyboardInterrupt:
         print(f"Stopped. The same command resumes {folder}.", file=sys.stderr)
         return 130
     if as_json:
         print_json({"path": str(folder), **run.to_dict()})
+    elif isinstance(subject, Suite):
+        print_suite_run(run, subject)
     else:
         print_run(run)
     if not run.complete:
@@ -101,7 +122,11 @@ def _print_gaps(summary: "Summary") -> None:
 
 
 def _warn_incomplete(run: "Run") -> None:
-    for summary in run.summaries.values():
+    for name, summary in run.summaries.items():
+        if summary.complete:
+            continue
+        if run.configuration.suite:
+            print(f"In {name}:", file=sys.stderr)
         for error, count in summary.common_errors.items():
             print(printable(f"{count:,} x {error}"), file=sys.stderr)
         unplayed = f", and {summary.unplayed:,} were not played as the server kept failing" if summary.unplayed else ""

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
@@ -77,6 +77,18 @@ def make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any], opti
     if os.sep in agent or (agent and os.path.isdir(agent)):  # noqa: PTH112 (`Path` raises on a name that is too long)
         return _trained(agent, game, options, optional)
     raise UsageError(f"no agent {brief(agent)}; {suggest(agent, (*AGENT_NAMES, 'a training folder'))}")
+
+
+def kind_of(agent: AgentLike) -> Literal["scripted", "actions", "model", "trained", "own"]:
+    """What `make_player` takes an agent for."""
+    if not isinstance(agent, str):
+        return "trained" if isinstance(agent, os.PathLike) else "own"
+    start = agent.partition(":")[0]
+    if start in _BUILDERS:
+        return "scripted"
+    if f"{start}:MODEL" in _BUILDERS:
+        return "model"
+    return "actions" if start == "actions" else "own" if is_import_string(agent) else "trained"
 
 
 def _trained(name: str, game: AnyEnv, options: Mapping[str, Any], optional: Collection[str]) -> Player:

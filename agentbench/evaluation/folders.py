@@ -59,7 +59,8 @@ def folder_name(names: Iterable[str], *identity: object) -> str:
 def default_folder(root: Path, fresh: RunFile) -> Path:
     """A folder named after the run: that of an unfinished run with equal configuration and code, or else a new one."""
     config = fresh.configuration
-    names = [*(env.id.rpartition("-v")[0] for env in config.environments.values()), config.agent.name]
+    ids = [config.suite.id] if config.suite else [env.id for env in config.environments.values()]
+    names = [*(each.rpartition("-v")[0] for each in ids), config.agent.name]
     stem = folder_name(names, _identity(config, fresh.fingerprints), config.agent.code)
     candidates = (root / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
     return next(filter(_is_free, candidates))
@@ -83,21 +84,32 @@ def _identity(config: Configuration, fingerprints: Mapping[str, str]) -> dict[st
     identity: dict[str, Any] = {"agent": config.agent.name, "seed": config.seed, "repeats": config.repeats}
     identity |= {f"agent option {name}": value for name, value in config.agent.settings.items()}
     identity["environment"] = ", ".join(config.environments)
-    identity["fingerprint"] = " ".join(fingerprints.values())
-    for number, env in enumerate(config.environments.values()):
-        suffix = f" (environment {number + 1})" if number else ""
-        identity |= {f"task count{suffix}": env.tasks, f"task list{suffix}": env.tasks_digest}
-        identity |= {f"chat {name}{suffix}": value for name, value in env.chat.items()}
+    for name, env in config.environments.items():
+        own = {"fingerprint": fingerprints.get(name), "task count": env.tasks, "task list": env.tasks_digest}
+        own |= {f"chat {field}": value for field, value in env.chat.items()}
+        own |= {f"agent option {option}": value for option, value in env.agent_settings.items()}
+        own |= {"repeats": config.repeats_of(name)}
+        identity |= {_label(config, name, key): value for key, value in own.items()}
+    if config.suite:
+        return {"suite": config.suite.id, **identity, "suite digest": config.suite.digest}
     return identity
 
 
+def _label(config: Configuration, name: str, key: str) -> str:
+    return f"{name}'s {key}" if config.suite else key
+
+
 def _difference(earlier: RunFile, fresh: RunFile) -> str | None:
+    configs = earlier.configuration, fresh.configuration
+    suites = [{"suite": config.suite.id} if config.suite else {} for config in configs]
     old, new = (_identity(file.configuration, file.fingerprints) for file in (earlier, fresh))
-    if _first_change(old, new) == "fingerprint":
-        # Say which argument it is, where one is.
-        old, new = (next(iter(file.configuration.environments.values())).arguments for file in (earlier, fresh))
-        return first_difference(old, new) or "other data under the same path"
-    return first_difference(old, new)
+    changed = _first_change(old, new)
+    for name in fresh.configuration.environments if suites[0] == suites[1] else ():
+        if changed == _label(fresh.configuration, name, "fingerprint"):
+            # Say which argument it is, where one is.
+            cause = first_difference(*(config.environments[name].arguments for config in configs))
+            return (cause or "other data under the same path") + (f", in its panel {name}" if suites[0] else "")
+    return first_difference(*suites) or first_difference(old, new)
 
 
 def _first_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:

@@ -1,4 +1,4 @@
-"""What an evaluation is asked to do: an environment, an agent, and the episodes to play."""
+"""The share of an evaluation that falls to one environment: its tasks, its player, and the episodes to play."""
 
 import copy
 import traceback
@@ -13,9 +13,9 @@ from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import AgentBenchError, ServerError, UsageError, require_count
-from agentbench.evaluation.agents import AgentLike, make_player
+from agentbench.evaluation.agents import Player
 from agentbench.evaluation.rollout import rollout
-from agentbench.evaluation.stored import AgentConfig, Configuration, EnvConfig, Record, storable
+from agentbench.evaluation.stored import EnvConfig, Record, storable
 
 CHAT_OPTIONS = ("layout", "window", "system", "instruction", "template", "rebuild_template")
 _STORED_CHAT = (*CHAT_OPTIONS, "stop", "tag")
@@ -60,32 +60,33 @@ def choose_tasks(game: AnyEnv, tasks: Iterable[str] | None, limit: int | None) -
     return chosen
 
 
+class Part(NamedTuple):
+    """The episodes to play on one environment."""
+
+    name: str
+    """What its episodes carry as `env`."""
+    game: AnyEnv
+    tasks: Sequence[str]
+    repeats: int
+    chat: dict[str, Any]
+    """The fields of the chat layer that a protocol fixes."""
+    decoding: dict[str, Any]
+    """Likewise, the options of language models."""
+
+
 class Job:
-    """Episode `slot` is repeat `slot % repeats` of task `slot // repeats`. A pickled job builds its agent anew."""
+    """A part with its player. Slot `first + n` is repeat `n % repeats` of task `n // repeats`."""
 
-    def __init__(
-        self, game: AnyEnv, agent: AgentLike, options: Mapping[str, Any], tasks: Sequence[str], repeats: int, seed: int
-    ) -> None:
-        require_count("repeats", repeats)
-        require_count("seed", seed, least=0)
-        self._arguments = (game, agent, options, tasks, repeats, seed)
-        self.game, self.tasks, self.repeats, self.seed = game, tasks, repeats, seed
-        self.slots = len(tasks) * repeats
-        self.player = make_player(agent, game, options, () if game.chat is None else CHAT_OPTIONS)
-        if game.chat is not None:
-            game.chat = game.chat.replace(**{**self.player.chat, **self.player.spare})
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Job, self._arguments
-
-    def __copy__(self) -> "Job":
-        twin = object.__new__(Job)
-        twin.__dict__.update(self.__dict__)
-        return twin
+    def __init__(self, part: Part, player: Player, seed: int, *, first: int) -> None:
+        self.name, self.game, self.tasks, self.repeats = part.name, part.game, part.tasks, part.repeats
+        self.player, self.seed, self.first = player, seed, first
+        if self.game.chat is not None:
+            self.game.chat = self.game.chat.replace(**{**player.chat, **player.spare, **part.chat})
 
     def play(self, slots: Sequence[int]) -> list[Played]:
         """Play these episodes."""
-        episodes = [Episode(self.game, self.tasks[slot // self.repeats], slot % self.repeats) for slot in slots]
+        places = (divmod(slot - self.first, self.repeats) for slot in slots)
+        episodes = [Episode(self.game, self.tasks[task], repeat) for task, repeat in places]
         rollout(self.player, episodes, seed=self.seed)
         return list(map(self._outcome, slots, episodes))
 
@@ -93,12 +94,12 @@ class Job:
         error = episode.failure.error if episode.failure else None
         expected = error is None or isinstance(error, AgentBenchError) or error.__traceback__ is None
         trace = None if expected else "".join(traceback.format_exception(error, limit=-8))
-        return Played(slot, Record.of(self.game.id, episode), isinstance(error, ServerError), trace)
+        return Played(slot, Record.of(self.name, episode), isinstance(error, ServerError), trace)
 
-    def configuration(self) -> Configuration:
-        """All that decides the episodes, as a run stores it."""
-        game, player = self.game, self.player
-        environment = EnvConfig(
+    def configuration(self) -> EnvConfig:
+        """The environment and its tasks, as a run stores them."""
+        game = self.game
+        return EnvConfig(
             id=game.id,
             arguments=storable(game.options.changed()),
             chat={} if game.chat is None else storable({name: getattr(game.chat, name) for name in _STORED_CHAT}),
@@ -107,12 +108,4 @@ class Job:
             higher_is_better=game.higher_is_better,
             verifiable=game.verifiable,
             generated=game.builtin_is_generated and game.options.data == "builtin",
-        )
-        return Configuration(
-            agent=AgentConfig(
-                name=player.name, settings=player.settings, privileged=player.privileged, code=player.code
-            ),
-            seed=self.seed,
-            repeats=self.repeats,
-            environments={game.id: environment},
         )

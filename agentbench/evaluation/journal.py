@@ -8,7 +8,8 @@ from typing import BinaryIO
 import numpy as np
 
 from agentbench.core.errors import DataError
-from agentbench.evaluation.job import Job, Played
+from agentbench.evaluation.job import Played
+from agentbench.evaluation.plan import Plan
 from agentbench.evaluation.stored import Record
 
 
@@ -23,19 +24,21 @@ def parse_record(line: bytes) -> Record | None:
 class Journal:
     """Knows where each slot's latest line is. Opening it drops a torn last line."""
 
-    def __init__(self, file: BinaryIO, label: str, job: Job) -> None:
+    def __init__(self, file: BinaryIO, label: str, plan: Plan) -> None:
         self._file = file
-        self._offsets = np.full(job.slots, -1, dtype=np.int64)
-        self._failed = np.zeros(job.slots, dtype=bool)
-        numbers = {task: number for number, task in enumerate(job.tasks)}
+        self._offsets = np.full(plan.slots, -1, dtype=np.int64)
+        self._failed = np.zeros(plan.slots, dtype=bool)
+        jobs = {job.name: job for job in plan.jobs}
+        numbers = {job.name: {task: number for number, task in enumerate(job.tasks)} for job in plan.jobs}
         file.seek(end := 0)
         for row, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
                 break
             if record := parse_record(line):
-                if record.env != job.game.id or record.task not in numbers or not 0 <= record.repeat < job.repeats:
+                job = jobs.get(record.env)
+                if job is None or record.task not in numbers[job.name] or not 0 <= record.repeat < job.repeats:
                     raise DataError(f"{label}, row {row}: this episode belongs to another run; choose another folder")
-                self._note(numbers[record.task] * job.repeats + record.repeat, end, record)
+                self._note(job.first + numbers[job.name][record.task] * job.repeats + record.repeat, end, record)
             elif line.strip():
                 warnings.warn(f"{label}, row {row}: is damaged, so its episode is played again", stacklevel=1)
             end += len(line)

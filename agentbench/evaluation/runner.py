@@ -1,4 +1,4 @@
-"""`evaluate`: play every episode of a job once, store each as it ends, and resume where an earlier run stopped."""
+"""`evaluate`: play every episode of a plan once, store each as it ends, and resume where an earlier run stopped."""
 
 import contextlib
 import io
@@ -20,8 +20,9 @@ from agentbench.evaluation import workers as pool
 from agentbench.evaluation.agents import AgentLike
 from agentbench.evaluation.folders import claim
 from agentbench.evaluation.gaps import with_gaps
-from agentbench.evaluation.job import EnvLike, Job, choose_tasks, make_game
 from agentbench.evaluation.journal import Journal
+from agentbench.evaluation.plan import Plan
+from agentbench.evaluation.request import Subject, make_plan, resolve
 from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
 from agentbench.evaluation.stored import RunFile
 from agentbench.evaluation.summary import Tally
@@ -33,14 +34,15 @@ GIVE_UP_AFTER = 16
 
 
 def evaluate(
-    env: EnvLike,
+    env: Subject,
     agent: AgentLike,
     *,
     env_options: Mapping[str, Any] | None = None,
     agent_options: Mapping[str, Any] | None = None,
+    panels: Iterable[str] | None = None,
     tasks: Iterable[str] | None = None,
     limit: int | None = None,
-    repeats: int = 1,
+    repeats: int | None = None,
     seed: int = 0,
     workers: int = 1,
     out: str | os.PathLike[str] | None = None,
@@ -48,14 +50,16 @@ def evaluate(
     """Score an agent on each task, exactly once per repeat.
 
     Args:
-        env: An id or short name, which takes the test split, or an environment that is already made.
+        env: An id or short name, which takes the test split, or an environment that is already made. Or a
+            suite: its name, or the path of its file.
         agent: A name such as `"heuristic"` or `"hf:MODEL"`, a training folder, a function of (observation, info), or
             an object or class with `act(turns)`.
-        env_options: The environment's arguments.
+        env_options: The environment's arguments. A suite takes only those that say where its data is.
         agent_options: The agent's options, and those of the chat layer such as `layout` and `window`.
+        panels: The names of the suite's panels to play; all by default.
         tasks: The task ids to play; all by default.
-        limit: Play only the first so many tasks.
-        repeats: Episodes per task.
+        limit: Play only the first so many tasks. A suite's run that loses tasks so cannot be submitted.
+        repeats: Episodes per task: 1, or what the suite says. With another number its run cannot be submitted.
         seed: Seeds the agent, never the tasks.
         workers: Processes to play on. The episodes do not depend on it.
         out: The run folder. If it holds this run already, only the episodes without a score are played. Left out,
@@ -63,68 +67,79 @@ def evaluate(
 
     An episode in which the agent or a server fails is recorded as an error and gets no score: check `Run.complete`.
     """
-    game = make_game(env, env_options)
-    job = Job(game, agent, agent_options or {}, choose_tasks(game, tasks, limit), repeats, seed)
-    return execute(job, workers=workers, folder=None if out is None else Path(out).expanduser())
+    plan = make_plan(
+        resolve(env),
+        agent,
+        env_options=env_options or {},
+        agent_options=agent_options or {},
+        panels=panels,
+        tasks=tasks,
+        limit=limit,
+        repeats=repeats,
+        seed=seed,
+    )
+    return execute(plan, workers=workers, folder=None if out is None else Path(out).expanduser())
 
 
-def opening(job: Job) -> RunFile:
-    """The `run.json` of a job that is about to start."""
+def opening(plan: Plan) -> RunFile:
+    """The `run.json` of a plan that is about to start."""
     return RunFile(
         status="running",
-        configuration=job.configuration(),
-        fingerprints={job.game.id: job.game.fingerprint},
+        configuration=plan.configuration(),
+        fingerprints={job.name: job.game.fingerprint for job in plan.jobs},
         versions=versions(),
         timings={"seconds": 0.0},
         summary={},
     )
 
 
-def execute(job: Job, *, workers: int, folder: Path | None) -> Run:
-    """Play a job, into a folder or in memory."""
+def execute(plan: Plan, *, workers: int, folder: Path | None) -> Run:
+    """Play a plan, into a folder or in memory."""
     require_count("workers", workers)
-    file = opening(job)
+    file = opening(plan)
     if folder is None:
-        journal, ordered = Journal(io.BytesIO(), "", job), io.BytesIO()
+        journal, ordered = Journal(io.BytesIO(), "", plan), io.BytesIO()
         started = time.perf_counter()
-        _play(job, journal, workers)
-        return Run(_close(job, journal, ordered, file, time.perf_counter() - started), ordered.getvalue())
+        _play(plan, journal, workers)
+        return Run(_close(plan, journal, ordered, file, time.perf_counter() - started), ordered.getvalue())
     episodes = folder / EPISODES_FILE
     with claim(folder, file) as earlier:
         file = file.model_copy(update={"timings": earlier.timings}) if earlier else file
         _write(folder, file)
         with episodes.open("a+b") as log:
-            journal = Journal(log, str(episodes), job)
-            if earlier and (kept := job.slots - len(journal.missing())):
-                _log.info(f"Resuming {folder}: {kept:,} of {job.slots:,} episodes are kept.")
-                if doubt := _doubt(job, earlier):
+            journal = Journal(log, str(episodes), plan)
+            if earlier and (kept := plan.slots - len(journal.missing())):
+                _log.info(f"Resuming {folder}: {kept:,} of {plan.slots:,} episodes are kept.")
+                if doubt := _doubt(plan, earlier):
                     warnings.warn(f"{folder}: {kept:,} earlier episodes are kept, although {doubt}", stacklevel=3)
             started = time.perf_counter()
             try:
-                _play(job, journal, workers)
+                _play(plan, journal, workers)
             finally:
                 with atomic_write(episodes) as rewritten:
-                    file = _close(job, journal, rewritten, file, time.perf_counter() - started)
+                    file = _close(plan, journal, rewritten, file, time.perf_counter() - started)
                     log.close()
                 _write(folder, file)
     return Run(file, episodes)
 
 
-def _doubt(job: Job, earlier: RunFile) -> str | None:
-    """Why the stored episodes may not be this job's, although their configuration is."""
-    if job.player.code != earlier.configuration.agent.code:
+def _doubt(plan: Plan, earlier: RunFile) -> str | None:
+    """Why the stored episodes may not be this plan's, although their configuration is."""
+    if plan.jobs[0].player.code != earlier.configuration.agent.code:
         return "the file that defines the agent has changed since"
-    if job.player.opaque:
+    if plan.jobs[0].player.opaque:
         return "the agent may differ from theirs; give it a `settings` dictionary that tells its versions apart"
-    return None if job.game.verifiable else "the environment's fingerprint cannot show that it is unchanged"
+    if not all(job.game.verifiable for job in plan.jobs):
+        return "the environment's fingerprint cannot show that it is unchanged"
+    return None
 
 
-def _play(job: Job, journal: Journal, workers: int) -> None:
+def _play(plan: Plan, journal: Journal, workers: int) -> None:
     slots = journal.missing()
-    streak, traced = 0, False
+    label, streak, traced = plan.jobs[0].player.name, 0, False
     with (
-        progress(job.player.name, total=job.slots, initial=job.slots - len(slots), unit="episode") as bar,
-        contextlib.closing(pool.play(job, slots, workers)) as outcomes,
+        progress(label, total=plan.slots, initial=plan.slots - len(slots), unit="episode") as bar,
+        contextlib.closing(pool.play(plan, slots, workers)) as outcomes,
     ):
         for played in outcomes:
             journal.append(played)
@@ -137,16 +152,18 @@ def _play(job: Job, journal: Journal, workers: int) -> None:
                 return
 
 
-def _close(job: Job, journal: Journal, ordered: BinaryIO, file: RunFile, seconds: float) -> RunFile:
+def _close(plan: Plan, journal: Journal, ordered: BinaryIO, file: RunFile, seconds: float) -> RunFile:
     """Write the episodes in order, and return the `run.json` that goes with them."""
-    tally = Tally(tasks=len(job.tasks), repeats=job.repeats)
+    tallies = {job.name: Tally(tasks=len(job.tasks), repeats=job.repeats) for job in plan.jobs}
     for record in journal.records():
         ordered.write(record.line())
-        tally.add(record)
-    summary = with_gaps(tally.summary(), job.game, tally.means())
+        tallies[record.env].add(record)
+    summaries = {
+        job.name: with_gaps(tallies[job.name].summary(), job.game, tallies[job.name].means()) for job in plan.jobs
+    }
     changes = {
-        "status": "complete" if summary.complete else "incomplete",
-        "summary": {job.game.id: summary},
+        "status": "complete" if all(summary.complete for summary in summaries.values()) else "incomplete",
+        "summary": summaries,
         "timings": {"seconds": round(file.timings.get("seconds", 0.0) + seconds, 3)},
         "versions": versions(),
     }

@@ -2,8 +2,9 @@
 
 import io
 import json
+import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
@@ -11,9 +12,10 @@ from pydantic import ValidationError
 
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
-from agentbench.core.errors import DataError, UsageError
+from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.evaluation.journal import parse_record
-from agentbench.evaluation.stored import FORMAT, OBJECT, Configuration, Record, RunFile, Stored, Summary
+from agentbench.evaluation.locations import located, stray_key
+from agentbench.evaluation.stored import FORMAT, OBJECT, Configuration, Estimate, Record, RunFile, Stored, Summary
 from agentbench.evaluation.summary import Tally
 
 RUN_FILE = "run.json"
@@ -50,6 +52,16 @@ def read_stored(path: Path, shape: type[S], newest: int, what: str) -> S:
 def read_run_file(folder: Path) -> RunFile:
     """The `run.json` of a folder."""
     return read_stored(folder / RUN_FILE, RunFile, FORMAT, "run")
+
+
+def unweighted_mean(scores: Sequence[Estimate]) -> Estimate:
+    """The mean of independent estimates. Each side of its interval pools theirs, as variances add."""
+    mean = math.fsum(score.mean for score in scores) / len(scores)
+    sides = [(s.mean - s.low, s.high - s.mean) for s in scores if s.low is not None and s.high is not None]
+    if len(sides) < len(scores):
+        return Estimate(mean=mean, low=None, high=None)
+    below, above = (math.hypot(*side) / len(scores) for side in zip(*sides, strict=True))
+    return Estimate(mean=mean, low=mean - below, high=mean + above)
 
 
 class Run:
@@ -100,6 +112,13 @@ class Run:
         return next(iter(self.summaries.values()))
 
     @property
+    def mean(self) -> Estimate | None:
+        """The unweighted mean over the panels, where the suite reports one and the run is complete."""
+        if not (self.configuration.suite and self.configuration.suite.mean and self.complete):
+            return None
+        return unweighted_mean([summary.score for summary in self.summaries.values() if summary.score])
+
+    @property
     def complete(self) -> bool:
         """Whether every episode has a score."""
         return all(summary.complete for summary in self.summaries.values())
@@ -110,7 +129,7 @@ class Run:
         `changes` say where data is now, or give an object that the run could not store. `PANEL.data` is one panel's.
         """
         config = self.configuration.environments[name]
-        arguments = {**config.arguments, **(changes or {})}
+        arguments = {**config.arguments, **self._changes_for(name, changes or {})}
         for key, value in arguments.items():
             if isinstance(value, dict) and OBJECT in value:
                 cure = "give it again as an environment option"
@@ -121,6 +140,14 @@ class Run:
         if game.chat is not None:
             game.chat = game.chat.replace(**config.chat)
         return game
+
+    def _changes_for(self, name: str, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self.configuration.suite is None:
+            return changes
+        takes = {panel: env.arguments for panel, env in self.configuration.environments.items()}
+        if (key := stray_key(changes, takes)) is not None:
+            raise UsageError(f"no panel of this run was given {brief(key)}; leave it out")
+        return located(name, takes[name], changes)
 
     def to_dict(self) -> dict[str, object]:
         """What `run.json` holds."""

@@ -196,6 +196,8 @@ class SuiteConfig(Stored):
     digest: str
     changes: list[str] = []
     """How the run departs from the suite, such as `limit=5`. A run that does cannot be submitted."""
+    mean: bool = False
+    """Whether the suite reports the unweighted mean of its panels, and the run holds them all."""
 
 
 class Configuration(_Extended):

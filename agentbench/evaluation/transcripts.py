@@ -27,7 +27,8 @@ def export(
 ) -> int:
     """Write a run's transcripts as JSON Lines, and return how many lines that took.
 
-    Each episode is replayed and checked against its digest; those that ended in an error are left out.
+    Each episode is replayed and checked against its digest; those that ended in an error are left out, as are the
+    panels of a suite that are not text.
 
     Args:
         run: A run, or its folder.
@@ -42,7 +43,10 @@ def export(
         raise UsageError(f"{target}: is a folder; name the file to write")
     if target.name in (RUN_FILE, EPISODES_FILE) and (target.parent / RUN_FILE).exists():
         raise UsageError(f"{target}: belongs to a run; write the transcripts to another file")
-    games = {name: run.game(name, env_options) for name in run.configuration.environments}
+    configs = run.configuration.environments
+    games = {name: run.game(name, env_options) for name, config in configs.items() if config.chat}
+    if not games:
+        raise UsageError(f"{next(iter(configs.values())).id} is not a text environment, so it has no transcripts")
     for game in games.values():
         places = [getattr(game.options, name) for name in game.options.locations]
         if any(isinstance(place, str) and target.resolve().is_relative_to(Path(place).resolve()) for place in places):
@@ -54,9 +58,8 @@ def export(
             bar.update()
             if record.error is not None or (only_success and not record.success):
                 continue
-            game = games[record.env]
-            if game.chat is None:
-                raise UsageError(f"{game.id} is not a text environment, so it has no transcripts")
+            if (game := games.get(record.env)) is None or game.chat is None:
+                continue
             facts = record.model_dump(include={"env", "task", "task_type", "repeat", "score", "success"})
             for sample in _samples(game.chat.replace(layout=layout or game.chat.layout), replay(game, record)):
                 file.write(json.dumps(sample | facts | {"format": FORMAT}).encode() + b"\n")

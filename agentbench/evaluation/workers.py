@@ -1,4 +1,4 @@
-"""Playing a job's episodes here, or on worker processes."""
+"""Playing a plan's episodes here, or on worker processes."""
 
 import itertools
 import os
@@ -12,24 +12,34 @@ import cloudpickle
 
 from agentbench.core.errors import AgentBenchError, UsageError, describe
 from agentbench.evaluation.job import Job, Played
+from agentbench.evaluation.plan import Plan
 from agentbench.evaluation.threads import play_side_by_side
 
 _SMALLEST_SHIPMENT = 8
 _ROUNDS = 4
 
-# A worker's job: pickled until its first episodes arrive, so that an error in building it reaches the caller.
-_job: Job | bytes = b""
+# A worker's plan: pickled until its first episodes arrive, so that an error in building it reaches the caller.
+_plan: Plan | bytes = b""
 
 
-def play(job: Job, slots: Sequence[int], workers: int) -> Generator[list[Played], None, None]:
+def play(plan: Plan, slots: Sequence[int], workers: int) -> Generator[list[Played], None, None]:
     """The outcomes of these slots, in groups as they finish."""
+    pieces = list(plan.by_job(slots))
+    shipments = (
+        (number, shipment) for number, piece in pieces for shipment in _shipments(plan.jobs[number], piece, workers)
+    )
+    opening = list(itertools.islice(shipments, 2))
+    if workers == 1 or len(opening) < 2:
+        for number, piece in pieces:
+            yield from _play_here(plan.jobs[number], piece)
+    else:
+        yield from _play_apart(plan, itertools.chain(opening, shipments), workers)
+
+
+def _shipments(job: Job, slots: Sequence[int], workers: int) -> Iterator[Sequence[int]]:
     # Whole batches, so that each holds the same episodes whatever the number of workers.
     size = job.player.batch_size if job.player.concurrency == 1 else _ROUNDS * job.player.concurrency
-    if workers == 1 or len(slots) <= size:
-        yield from _play_here(job, slots)
-    else:
-        batches = max(1, min(_SMALLEST_SHIPMENT // size, len(slots) // (size * workers)))
-        yield from _play_apart(job, _split(slots, size * batches), workers)
+    return _split(slots, size * max(1, min(_SMALLEST_SHIPMENT // size, len(slots) // (size * workers))))
 
 
 def _play_here(job: Job, slots: Sequence[int]) -> Iterator[list[Played]]:
@@ -42,11 +52,11 @@ def _split(slots: Sequence[int], size: int) -> Iterator[Sequence[int]]:
     return (slots[start : start + size] for start in range(0, len(slots), size))
 
 
-def _play_apart(job: Job, parts: Iterator[Sequence[int]], workers: int) -> Iterator[list[Played]]:
+def _play_apart(plan: Plan, parts: Iterator[tuple[int, Sequence[int]]], workers: int) -> Iterator[list[Played]]:
     import loky
 
     try:
-        pickled = cloudpickle.dumps(job)
+        pickled = cloudpickle.dumps(plan)
     except Exception as error:
         cause = f"the agent and environment cannot be sent to workers ({describe(error, 200)})"
         raise UsageError(f"{cause}; name the agent as package.module:Class, or use one worker") from error
@@ -57,7 +67,7 @@ def _play_apart(job: Job, parts: Iterator[Sequence[int]], workers: int) -> Itera
     running: set[Future[list[Played]]] = set()
     try:
         while True:
-            running |= {pool.submit(_play, part) for part in itertools.islice(parts, 2 * workers - len(running))}
+            running |= {pool.submit(_play, *part) for part in itertools.islice(parts, 2 * workers - len(running))}
             if not running:
                 return
             finished, running = wait(running, return_when=FIRST_COMPLETED)
@@ -70,8 +80,8 @@ def _play_apart(job: Job, parts: Iterator[Sequence[int]], workers: int) -> Itera
 
 
 def _start_worker(pickled: bytes, parent: int) -> None:
-    global _job
-    _job = pickled
+    global _plan
+    _plan = pickled
 
     def leave_with_parent() -> None:
         while os.getppid() == parent:
@@ -82,8 +92,8 @@ def _start_worker(pickled: bytes, parent: int) -> None:
         threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
-def _play(slots: Sequence[int]) -> list[Played]:
-    global _job
-    job: Job = pickle.loads(_job) if isinstance(_job, bytes) else _job
-    _job = job
-    return [played for group in _play_here(job, slots) for played in group]
+def _play(number: int, slots: Sequence[int]) -> list[Played]:
+    global _plan
+    plan: Plan = pickle.loads(_plan) if isinstance(_plan, bytes) else _plan
+    _plan = plan
+    return [played for group in _play_here(plan.jobs[number], slots) for played in group]

@@ -8,6 +8,7 @@ from typing import Any
 
 from gymnasium.spaces import Discrete
 
+from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
@@ -18,15 +19,20 @@ from agentbench.evaluation.agent import Turn
 from agentbench.evaluation.stored import restored_action
 
 
+class RecordedOptions(Options):
+    panel: str | None = None
+    """Take the rows of this panel of a suite. A run on a suite sets it."""
+
+
 class Recorded:
     """Each row has `task` and `actions`. A task's rows are its repeats in order, unless they have a `repeat`."""
 
-    def __init__(self, path: Path, game: AnyEnv) -> None:
+    def __init__(self, path: Path, game: AnyEnv, panel: str | None = None) -> None:
         self._name = path.name
         self._scripts: dict[tuple[str, int], list[Any]] = {}
         seen: Counter[str] = Counter()
         for row in read_rows(path, ("task", "actions")):
-            if row.fields.get("env", game.id) != game.id and str(row.fields["env"]).startswith("agentbench/"):
+            if not _belongs(row, game, panel):
                 continue
             task = _task(row, game)
             key = (task, _repeat(row, seen[task]))
@@ -35,6 +41,8 @@ class Recorded:
             self._scripts[key] = _actions(row)
             _refuse_early_end(row, game, task, self._scripts[key])
             seen[task] += 1
+        if panel is not None and not seen:
+            raise UsageError(f"{path}: has no row for the panel {panel}")
         self.settings = {"content": digest(sorted(self._scripts.items()))}
 
     def act(self, turns: Sequence[Turn]) -> list[Reply]:
@@ -47,6 +55,24 @@ class Recorded:
         if len(turn.history) >= len(script):
             return Reply(error=DataError(f"{self._name} runs out of actions before the episode is over"))
         return Reply(restored_action(script[len(turn.history)]))
+
+
+def _belongs(row: Row, game: AnyEnv, panel: str | None) -> bool:
+    """A row's `env` names a panel or an environment. Outside a suite, any other text is the user's own affair."""
+    named = str(row.fields.get("env") or "").strip()
+    entry = registry.lookup(named)
+    if panel is None:
+        return named == game.id or (entry.id == game.id if entry else not named.startswith("agentbench/"))
+    if named.lower() == panel:
+        return True
+    if named not in ("", game.id):
+        return False
+    # The row does not say which panel it is for, so it serves each that has its task.
+    try:
+        game.begin(str(row.fields.get("task")).strip())
+    except UsageError:
+        return False
+    return True
 
 
 def _task(row: Row, game: AnyEnv) -> str:
@@ -94,5 +120,4 @@ def _refuse_early_end(row: Row, game: AnyEnv, task: str, actions: Sequence[Any])
 
 def build(game: AnyEnv, file: str, options: Mapping[str, Any]) -> Recorded:
     """The `actions:FILE` agent."""
-    Options.parse("the actions agent", options)
-    return Recorded(Path(file).expanduser(), game)
+    return Recorded(Path(file).expanduser(), game, RecordedOptions.parse("the actions agent", options).panel)

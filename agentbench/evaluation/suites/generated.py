@@ -12,6 +12,7 @@ _FINGERPRINTS = {
     "PCTSP": "197348936665fa3260efefdfdbf902a82c0318736723dfa2b7720967cff8a088",
     "StochasticPCTSP": "12d7f9af0023bee49d1504efde676024036feed94fac02207b512643a965a0ce",
     "Knapsack": "ffd26f8fc5566ebca1b80d0ea4d26aa90794ce180ffaa6400b731257792b7348",
+    "MetaPointMaze": "3106fec4210eeac55d7764289e78b7cc140b38140637dcae3d1af6d328fd352e",
 }
 
 
@@ -24,18 +25,20 @@ def _panels(**sizes: int) -> tuple[Panel, ...]:
 
 _TEXT = _panels(SearchQA=800, TextCraft=100, ALFWorld=134, WebShop=500)
 _COMBINATORIAL = _panels(Orienteering=200, PCTSP=200, StochasticPCTSP=200, Knapsack=200)
-_CORE = (*_TEXT, *_COMBINATORIAL)
+_META = _panels(MetaPointMaze=100)
+_CORE = (*_TEXT, *_COMBINATORIAL, *_META)
 
 SUITES = (
     Suite(
         name="core",
         summary="Every environment of the base install",
         panels=_CORE,
-        parts=("text-v0", "combinatorial-v0"),
+        parts=("text-v0", "combinatorial-v0", "meta-v0"),
         builtin=True,
     ),
     Suite(name="text", summary="The part of core that a language model can play", panels=_TEXT, builtin=True),
     Suite(name="combinatorial", summary="The routing and packing part of core", panels=_COMBINATORIAL, builtin=True),
+    Suite(name="meta", summary="The part of core that asks for adaptation", panels=_META, builtin=True),
     Suite(
         name="smoke",
         summary="A few tasks of each panel of core, to try an agent or an install",

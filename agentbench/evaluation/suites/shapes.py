@@ -1,6 +1,9 @@
 """What a suite is."""
 
+# ruff: noqa: RUF012 (pydantic copies mutable defaults)
+
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from agentbench.core import registry
@@ -33,6 +36,10 @@ class Panel(Stored):
     """The fingerprint that it must have. Without one, only results with equal fingerprints compare."""
     split_size: int | None = None
     """How many tasks the whole split must hold, so that a sample cannot pass for it."""
+    split_ids: str | None = None
+    """The digest that the sorted ids of the whole split must have."""
+    corpus_size: int | None = None
+    """How many passages the corpus must hold."""
     verifiable: bool = True
     """Whether replay on another machine proves its scores."""
 
@@ -41,6 +48,12 @@ class Panel(Stored):
         """The seeds of the environment. A run's own seed is the agent's, and no part of a suite."""
         arguments = registry.env_class(self.env).Options.defaults() | self.arguments
         return {name: value for name, value in arguments.items() if name.endswith("_seed")}
+
+    def definition(self) -> dict[str, Any]:
+        """What is played. Paths are left out, since they differ between machines."""
+        paths = {name: "(path)" for name in self.locations if Path(str(self.arguments.get(name))).is_absolute()}
+        played = self.model_copy(update={"arguments": self.arguments | paths})
+        return played.model_dump(include=_PLAYED, exclude_defaults=True)
 
 
 class Suite(Stored):
@@ -68,7 +81,7 @@ class Suite(Stored):
     @property
     def digest(self) -> str:
         """A digest of its id and of what is played. Prose and checks on the data are left out."""
-        return digest(self.id, [panel.model_dump(include=_PLAYED, exclude_defaults=True) for panel in self.panels])
+        return digest(self.id, [panel.definition() for panel in self.panels])
 
     @property
     def verifiable(self) -> bool:

@@ -1,0 +1,167 @@
+"""The suites on published data. They are frozen: a change needs a new version, and the old one stays."""
+
+from typing import Any
+
+from agentbench.evaluation.suites.shapes import Panel, Suite
+
+_QA_SETS = {
+    "nq": ("test", 3_610),
+    "triviaqa": ("test", 11_313),
+    "popqa": ("test", 14_267),
+    "hotpotqa": ("dev", 7_405),
+    "2wikimultihopqa": ("dev", 12_576),
+    "musique": ("dev", 2_417),
+    "bamboogle": ("test", 125),
+}
+_QA_DIFFERENCES = (
+    "The instruction and the reminder after an invalid reply are in other words, unless the data has a prompt column.",
+    "Observations are not cut at 500 tokens, nor the context at 4,096.",
+    "Only the agent's own answer is graded. Upstream grades silence as the example answer in its prompt.",
+)
+
+
+def _qa_panels(**fields: Any) -> tuple[Panel, ...]:
+    return tuple(
+        Panel(
+            name=name,
+            env="agentbench/SearchQA-v0",
+            arguments={"data": name, "split": split, "corpus": "wiki-18", "max_turns": 5, "top_k": 3},
+            chat={"layout": "continue", "window": None, "template": "{observation}"},
+            decoding={"temperature": 0.0, "max_tokens": 500},
+            split_size=size,
+            **fields,
+        )
+        for name, (split, size) in _QA_SETS.items()
+    )
+
+
+_VERL_AGENT: dict[str, Any] = {
+    "chat": {"layout": "rebuild", "window": 2},
+    "decoding": {"temperature": 0.4, "top_p": 1.0, "max_tokens": 512},
+    "locations": ("data",),
+}
+_VERL_AGENT_DIFFERENCES = (
+    "The prompt is in other words, and is not limited in tokens.",
+    "Actions are not lower-cased, a reply without action tags is tried whole, and think tags are optional.",
+)
+_GAMES = {
+    "valid_seen": (140, "b369baebbe3e140ffc99fc1388b25eae4734461322cad43abab243c48d4c4b39"),
+    "valid_unseen": (134, "d89b959bcd0b4698a26636e2485c739f46a2f6ec2eedff740223d87ca039c7a6"),
+}
+
+_ROUTING = {
+    ("Orienteering", 20): "f7a62a94beb2bbdab56bc1cf105191dfaf3a93d400b2f7f8b6dc5fd856de9754",
+    ("Orienteering", 50): "11a29ed80df93c3e2fbae0d9d23d9feb95d4d3939402812612894004c5176450",
+    ("Orienteering", 100): "87710b5ac88fcf6a51ef757bfe0131abaa410b4c881a9c842dd16e655284ac3d",
+    ("PCTSP", 20): "197348936665fa3260efefdfdbf902a82c0318736723dfa2b7720967cff8a088",
+    ("PCTSP", 50): "f837fb5121368a2541ad20388c8bcbc5945597e92761b4fb586d8983751c69b9",
+    ("PCTSP", 100): "31070b78bf9c6008320ad6beb4aac062721a2a88a90dc5de27e6706593134e6b",
+    ("StochasticPCTSP", 20): "12d7f9af0023bee49d1504efde676024036feed94fac02207b512643a965a0ce",
+    ("StochasticPCTSP", 50): "c4ceac1ce3747ca3ce6b4579223f0e60ec00e94834bd2c85d6bdd76399c2b894",
+    ("StochasticPCTSP", 100): "eb93f0a4f7348afb43af029b25b2bab867339909ccd85e6d231bcbd137229e46",
+}
+
+
+def _arm_panels(protocol: str) -> tuple[Panel, ...]:
+    return tuple(
+        Panel(
+            name=name.lower(),
+            env=f"agentbench/MetaWorld{name}-v0",
+            arguments={"protocol": protocol},
+            split_size=250,
+            verifiable=False,
+        )
+        for name in ("ML10", "ML45")
+    )
+
+
+SUITES = (
+    Suite(
+        name="search-r1",
+        summary="Seven QA sets over Wikipedia of 2018, searched with BM25",
+        panels=_qa_panels(locations=("data", "corpus"), corpus_size=21_015_324),
+        mean=True,
+        protocol="Search-R1",
+        differences=("The retriever is BM25, not E5, so scores do not compare with the paper's.", *_QA_DIFFERENCES),
+        builtin=True,
+    ),
+    Suite(
+        name="search-r1-e5",
+        summary="The same, searched by your own Search-R1 server with E5",
+        panels=_qa_panels(locations=("data", "retriever"), verifiable=False),
+        mean=True,
+        protocol="Search-R1",
+        differences=("Nothing checks that the server runs E5 over wiki-18.", *_QA_DIFFERENCES),
+        builtin=True,
+    ),
+    Suite(
+        name="alfworld-official",
+        summary="ALFWorld's 140 seen and 134 unseen games",
+        panels=tuple(
+            Panel(
+                name=split,
+                env="agentbench/ALFWorld-v0",
+                arguments={"data": "official", "split": split, "dialect": "move", "max_turns": 50},
+                split_size=size,
+                split_ids=ids,
+                **_VERL_AGENT,
+            )
+            for split, (size, ids) in _GAMES.items()
+        ),
+        protocol="verl-agent",
+        differences=(
+            "Each game is played once. Upstream draws 128 from the seen games, so that some repeat.",
+            *_VERL_AGENT_DIFFERENCES,
+        ),
+        builtin=True,
+    ),
+    Suite(
+        name="webshop-official",
+        summary="The 500 test goals of WebShop's 1,000 products",
+        panels=(
+            Panel(
+                name="webshop",
+                env="agentbench/WebShop-v0",
+                arguments={"data": "small", "goals": "synthetic", "observation": "text", "max_turns": 15},
+                split_size=500,
+                fingerprint="3b769aaa0a03bfb5a0d92840e6ddb62cbee60afc1ae0c871487184310d75b52c",
+                **_VERL_AGENT,
+            ),
+        ),
+        protocol="verl-agent",
+        differences=(
+            "Each goal of WebShop's own test split is played once. Upstream shuffles anew for each of 128 workers.",
+            "A rule finds the nouns of titles, where upstream runs spaCy; that changes a few rewards.",
+            "Pages are shown whole, with the instruction.",
+            *_VERL_AGENT_DIFFERENCES,
+        ),
+        builtin=True,
+    ),
+    Suite(
+        name="routing",
+        summary="The routing test sets of Kool et al. (2019), at 20, 50 and 100 nodes",
+        panels=tuple(
+            Panel(
+                name=f"{name.lower()}-{size}",
+                env=f"agentbench/{name}-v0",
+                arguments={"size": size},
+                split_size=10_000,
+                fingerprint=fingerprint,
+            )
+            for (name, size), fingerprint in _ROUTING.items()
+        ),
+        builtin=True,
+    ),
+    Suite(
+        name="metaworld",
+        summary="The held-out families of ML10 and ML45, with the goal hidden",
+        panels=_arm_panels("official"),
+        builtin=True,
+    ),
+    Suite(
+        name="metaworld-metta",
+        summary="The same as METTA plays them, with the goal shown",
+        panels=_arm_panels("metta"),
+        builtin=True,
+    ),
+)
