@@ -14,7 +14,10 @@ from agentbench.cli.output import print_json, print_table, printable
 if TYPE_CHECKING:
     from agentbench.baselines.training.runs import Training
 
-_METHODS = "hpo, agentopsd, twice, grpo, ppo, gigpo, vineppo or package.module:object (text); rwpo, po, pomo (others)."
+_METHODS = (
+    "hpo, agentopsd, twice, grpo, ppo, gigpo, vineppo or package.module:object (text); rwpo, po, pomo (combinatorial); "
+    "metta, rl2, transformer, memoryless (meta-RL)."
+)
 _OUT = "The training folder, which the same command resumes and a larger budget extends. By default one under runs/."
 
 

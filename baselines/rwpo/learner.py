@@ -17,13 +17,11 @@ from agentbench.baselines.rwpo.solver import on_device, solve
 from agentbench.baselines.rwpo.stored import save_network
 from agentbench.baselines.rwpo.views import View, view_of
 from agentbench.baselines.training.learner import Metrics, Setup, Tensors
-from agentbench.baselines.training.muon import Muon
+from agentbench.baselines.training.muon import small_optimizer
 from agentbench.baselines.training.optimizers import checked_step, load_optimizer, optimizer_tensors, under, with_prefix
 from agentbench.core.rng import keyed
 from agentbench.envs.combinatorial.instances import Instances
 from agentbench.envs.combinatorial.rules import rules_for
-
-_MUON_DECAY = 0.01
 
 
 class RwpoLearner:
@@ -45,12 +43,7 @@ class RwpoLearner:
         self.network: Network = network.to(setup.hardware.device)
         self.reference: Network | None = copy.deepcopy(network).requires_grad_(False) if options.tilt else None
         """The frozen policy of tilting."""
-        if options.optimizer == "adam":
-            self._optimizer = torch.optim.Adam(network.parameters(), lr=options.learning_rate)
-        else:
-            hidden = network.hidden_matrices()
-            others = [each for each in network.parameters() if all(each is not matrix for matrix in hidden)]
-            self._optimizer = Muon(hidden, others, lr=options.learning_rate, decay=_MUON_DECAY)
+        self._optimizer = small_optimizer(options.optimizer, network, options.learning_rate)
 
     def begin(self) -> Iterator[Metrics]:
         return iter(())

@@ -11,6 +11,7 @@ _LANGUAGE = "agentbench.baselines.language.learner:build"
 METHODS = {
     **dict.fromkeys(estimators.METHODS, _LANGUAGE),
     **dict.fromkeys(("rwpo", "po", "pomo"), "agentbench.baselines.rwpo.learner:build"),
+    **dict.fromkeys(("metta", "rl2", "transformer", "memoryless"), "agentbench.baselines.metta.learner:build"),
 }
 """Each method's `build(setup) -> Learner`. Any other object, or `module:object`, is a user's credit estimator."""
 

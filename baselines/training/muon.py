@@ -8,6 +8,7 @@ import torch
 _MOMENTUM = 0.95
 _QUINTIC = (3.4445, -4.7750, 2.0315)
 _ADAM_BETAS = (0.9, 0.99)
+_SMALL_DECAY = 0.01
 
 
 class Muon(torch.optim.Optimizer):  # type: ignore[misc]
@@ -60,6 +61,15 @@ class Muon(torch.optim.Optimizer):  # type: ignore[misc]
             if name not in self.state[parameter]:
                 self.state[parameter][name] = torch.zeros_like(parameter)
         return [self.state[parameter][name] for parameter in parameters]
+
+
+def small_optimizer(name: str, network: Any, rate: float) -> Any:
+    """`adam`, or `muon` on the network's `hidden_matrices()`."""
+    if name == "adam":
+        return torch.optim.Adam(network.parameters(), lr=rate)
+    hidden = network.hidden_matrices()
+    others = [each for each in network.parameters() if all(each is not matrix for matrix in hidden)]
+    return Muon(hidden, others, lr=rate, decay=_SMALL_DECAY)
 
 
 def _orthogonalised(stack: Any) -> Any:

@@ -21,6 +21,7 @@ POLICY_FILE = "policy.json"
 # Each is called as `build(game, folder, policy, options)`. A file only chooses among these: it never names code.
 _BUILDERS = {
     "language": "agentbench.baselines.language.agent:build",
+    "metta": "agentbench.baselines.metta.agent:build",
     "rwpo": "agentbench.baselines.rwpo.agent:build",
 }
 

@@ -1,10 +1,12 @@
-"""Many maze trials as arrays, for the vector environment and for training."""
+"""Many trials side by side, of which any may step or rest: for training, and for the vector environment."""
+
+from typing import Any
 
 import numpy as np
 
 from agentbench.envs.meta import rules
 from agentbench.envs.meta.env import MetaPointMaze
-from agentbench.envs.meta.trials import Array, Observation
+from agentbench.envs.meta.trials import Array, Observation, TrialEnv
 
 
 class MazeBatch:
@@ -50,3 +52,31 @@ class MazeBatch:
             "reward": self.rewards[rows, None],
             "state": self.balls[rows],
         }
+
+
+class SnapshotBatch:
+    """The same for any trials, through their snapshots."""
+
+    def __init__(self, game: TrialEnv[Any], tasks: Array) -> None:
+        self._game, self._now = game, [game.begin(game.task_ids[task]) for task in tasks.tolist()]
+
+    @property
+    def successes(self) -> Array:
+        """[trial, attempt], once all trials are over."""
+        return np.array([now.state.successes for now in self._now])
+
+    def step(self, rows: Array, forces: Array) -> None:
+        """Apply actions in rows whose trials are not over."""
+        results = self._game.advance([self._now[row] for row in rows], list(forces))
+        for row, (now, _) in zip(rows, results, strict=True):
+            self._now[row] = now
+
+    def observe(self, rows: Array) -> Observation:
+        """The observations of these rows, stacked."""
+        seen = [self._game.observe(self._now[row])[0] for row in rows]
+        return {name: np.stack([each[name] for each in seen]) for name in seen[0]}
+
+
+def batch_of(game: TrialEnv[Any], tasks: Array) -> MazeBatch | SnapshotBatch:
+    """A trial of each of these task numbers."""
+    return MazeBatch(game, tasks) if isinstance(game, MetaPointMaze) else SnapshotBatch(game, tasks)

@@ -99,6 +99,11 @@ class TrialEnv(Env[Trial[Body], Observation, Array], Generic[Body]):
 
     reward_bounds = (0.0, 1.0)
 
+    @property
+    def task_types(self) -> list[str]:
+        """The `task_type` of each task."""
+        return [self._task_type(task) for task in range(len(self.task_ids))]
+
     @abstractmethod
     def _open(self, task: int, attempt: int) -> Body:
         """The start of an attempt."""

@@ -1,0 +1,1 @@
+"""METTA and the memories that it is compared with. They share tokens, heads and PPO."""

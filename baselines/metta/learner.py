@@ -1,0 +1,125 @@
+"""Algorithm 1 of the METTA paper: play whole trials, then PPO. The baselines differ only in their memory."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from agentbench.baselines.metta import plots, ppo
+from agentbench.baselines.metta.moments import Moments
+from agentbench.baselines.metta.plan import Plan
+from agentbench.baselines.metta.policy import Policy
+from agentbench.baselines.metta.results import Results, results_of
+from agentbench.baselines.metta.rollouts import Rollouts, play
+from agentbench.baselines.metta.stored import save_policy
+from agentbench.baselines.training.learner import Metrics, Setup, Tensors
+from agentbench.baselines.training.muon import small_optimizer
+from agentbench.baselines.training.optimizers import checked_step, load_optimizer, optimizer_tensors, under, with_prefix
+from agentbench.core.rng import Rng, keyed
+from agentbench.envs.meta.trials import Array
+
+
+class MettaLearner:
+    """Each process plays its share of the trials. All chance is keyed by the update, so no generator is saved."""
+
+    unit = "steps"
+    higher_is_better = True
+    memory_cure = "lower minibatch or trials, in a new folder"
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._hardware = setup, setup.hardware
+        self._plan = plan = Plan(setup)
+        self.schedule = self._options = options = plan.options
+        self.settings: Mapping[str, Any] = plan.settings
+        self.fingerprints: Mapping[str, str] = {"train": plan.train.fingerprint, "dev": plan.dev.fingerprint}
+        game = plan.train
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(keyed("weights", setup.seed))
+            sizes = (game.state_size, game.action_size, game.reward_bounds[1])
+            policy = plan.source or Policy(setup.method, options.architecture(), *sizes)
+        self.policy: Policy = policy.to(setup.hardware.device)
+        self._returns = Moments(1)
+        self._optimizer = small_optimizer(options.optimizer, policy, options.learning_rate)
+        self._undrawn: Results | None = None
+
+    def begin(self) -> Iterator[Metrics]:
+        return iter(())
+
+    def resume(self, start: Path, tensors: Tensors) -> None:
+        self.policy.load_state_dict(under(tensors, "policy"))
+        self._returns.load_state_dict(under(tensors, "returns"))
+        load_optimizer(self._optimizer, tensors, "optimizer")
+
+    def update(self, number: int, progress: float) -> Metrics:
+        options, hardware, game = self._options, self._hardware, self._plan.train
+        key = (self._setup.seed, self._plan.weights, number, hardware.rank)
+        tasks = self._plan.tasks(number)[hardware.rank :: hardware.world]
+        played = play(self.policy, game, tasks, torch.Generator(hardware.device).manual_seed(keyed("actions", *key)))
+        rate = options.learning_rate * min(1.0, (1 - progress) / options.cool_down if options.cool_down else 1.0)
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+        figures = self._improve(played, self._targets(played, tasks), Rng("minibatches", *key))
+        # Only now, so that acting and learning saw the same tokens.
+        self.policy.states.add(played.raw[played.places.present][:, : game.state_size], hardware.sum)
+        results = Results.joined(hardware.gather(results_of(game, tasks, played, paths=False)))
+        std = float(self.policy.log_std.detach().exp().mean())
+        return {
+            **results.headline(game),
+            **figures,
+            "std": std,
+            "learning_rate": rate,
+            "spent": int(results.steps.sum()),
+        }
+
+    def validate(self) -> Metrics:
+        game, hardware = self._plan.dev, self._hardware
+        tasks = np.arange(min(self._options.dev_tasks, len(game.task_ids)))[hardware.rank :: hardware.world]
+        own = [results_of(game, tasks, play(self.policy, game, tasks))] if len(tasks) else []
+        self._undrawn = results = Results.joined([part for parts in hardware.gather(own) for part in parts])
+        return {**results.headline(game), **results.details(game)}
+
+    def state(self) -> Tensors:
+        tensors = with_prefix(self.policy.state_dict(), "policy") | with_prefix(self._returns.state_dict(), "returns")
+        return tensors | optimizer_tensors(self._optimizer, "optimizer")
+
+    def export(self, folder: Path) -> None:
+        save_policy(self.policy, folder, env=self._setup.env)
+
+    def report(self, folder: Path) -> None:
+        """Draw the latest dev trials."""
+        if self._undrawn is not None:
+            plots.draw(folder, self._plan.dev, self._undrawn, self._setup.method)
+            self._undrawn = None
+
+    def _targets(self, played: Rollouts, tasks: Array) -> ppo.Targets:
+        options, plan, total, acting = self._options, self._plan, self._hardware.sum, played.places.acting
+        self._returns.add(ppo.running_returns(played.rewards, acting, options.gamma)[:, None], total)
+        values, rewards = played.values.cpu().numpy(), played.rewards / float(self._returns.std)
+        advantages = ppo.gae(rewards, values, acting, options.gamma, options.gae_lambda)
+        groups = plan.families[tasks] * (options.normalise == "family")
+        standard = ppo.standardised(advantages, acting, groups, len(plan.names), total)
+        return ppo.Targets(played.values.new_tensor(standard), played.values.new_tensor(advantages + values))
+
+    def _improve(self, played: Rollouts, targets: ppo.Targets, rng: Rng) -> dict[str, float]:
+        options, hardware, attempts = self._options, self._hardware, self._plan.train.episodes
+        segments = [range(e, e + 1) for e in range(attempts)] if options.segment == "attempt" else [range(attempts)]
+        sums, norms = [], []
+        for _ in range(options.epochs):
+            order = np.array(rng.shuffled(range(len(played.rewards))))
+            for rows in np.array_split(order, max(1, options.trials // options.minibatch)):
+                for segment in segments:
+                    loss, figures = ppo.loss(self.policy, played, targets, rows, segment, options)
+                    sums.append(hardware.sum(figures))
+                    (loss := loss / sums[-1][-1]).backward()
+                    norms.append(checked_step(self._optimizer, loss.item(), options.max_grad_norm, hardware))
+                    self.policy.bound_std()
+        *totals, steps = torch.stack(sums).sum(0).tolist()
+        means = {name: value / steps for name, value in zip(ppo.FIGURES, totals, strict=True)}
+        return means | {"gradient_norm": sum(norms) / len(norms)}
+
+
+def build(setup: Setup) -> MettaLearner:
+    """The learner of `metta`, `rl2`, `transformer` and `memoryless`."""
+    return MettaLearner(setup)

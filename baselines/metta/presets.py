@@ -1,0 +1,48 @@
+"""Named settings, by environment. All four methods train under either, so that they can be compared."""
+
+from typing import Any
+
+from agentbench.core.errors import UsageError, brief, suggest
+from agentbench.envs.meta.env import MetaPointMaze
+from agentbench.envs.meta.trials import TrialEnv
+
+NAMES = ("laptop", "paper")
+
+_PAPER = {
+    "layers": 2,
+    "width": 64,
+    "chunk": 128,
+    "minibatch": 10,
+    "segment": "attempt",
+    "optimizer": "adam",
+    "learning_rate": 3e-4,
+    "cool_down": 0.0,
+    "validate_every": 5,
+    "save_every": 1,
+}
+
+
+def preset_name(name: str | None) -> str:
+    """The preset that was asked for, or the default."""
+    if name not in (None, *NAMES):
+        raise UsageError(f"no preset {brief(name)} for the meta-RL methods; {suggest(str(name), NAMES)}")
+    return name or "laptop"
+
+
+def preset_arguments(name: str, kind: type[TrialEnv[Any]]) -> dict[str, Any]:
+    """The environment's arguments, unless the user sets others."""
+    if name != "paper":
+        return {}
+    return {"maze": "paper"} if issubclass(kind, MetaPointMaze) else {"protocol": "metta", "episodes": 5}
+
+
+def preset_options(name: str, game: TrialEnv[Any], families: int) -> dict[str, Any]:
+    """The trainer's options, unless the user sets others."""
+    if isinstance(game, MetaPointMaze):
+        if name == "paper":
+            return _PAPER | {"trials": 25, "epochs": 5, "updates": 12}
+        return {} if game.options.maze == "easy" else {"trials": 32, "minibatch": 8, "updates": 50, "validate_every": 5}
+    shared = {"dev_tasks": families, "normalise": "family"}
+    if name == "paper":
+        return _PAPER | shared | {"trials": 50 if families <= 10 else 180, "epochs": 10, "updates": 200}
+    return shared | {"trials": families, "minibatch": 2, "updates": 10, "validate_every": 5, "save_every": 1}
