@@ -1,6 +1,7 @@
 // The picture and the strips. Each is one path for a layer, however many turns there are.
 
-const MARGIN = 45;
+const MARGIN = 55;
+const RING = 27;
 
 const OUTLINES = {
   dots: (x, y, radius) => `M${x - radius} ${y}a${radius} ${radius} 0 1 0 ${2 * radius} 0a${radius} ${radius} 0 1 0 ${-2 * radius} 0`,
@@ -32,7 +33,9 @@ function showPicture(box, { size, caption, layers }) {
     if (layer.shape === "numbers") {
       shapes[at].replaceChildren(...items.map(([x, y, number]) => svg("text", { x: x + 17, y: y - 15 }, String(number))));
     } else {
-      shapes[at].setAttribute("d", items.map((item) => OUTLINES[layer.shape](...item)).join("").replace(/^L/, "M"));
+      const outline = items.map((item) => OUTLINES[layer.shape](...item)).join("").replace(/^L/, "M");
+      const growing = layer.shape === "line" && Array.isArray(layer.since) && items.length;
+      shapes[at].setAttribute("d", outline + (growing ? OUTLINES.dots(...items.at(-1).slice(0, 2), RING) : ""));
     }
   });
 }

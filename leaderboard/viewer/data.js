@@ -25,7 +25,7 @@ async function readEpisode(section, place) {
   keptBlocks.set(number, reading);
   if (keptBlocks.size > KEPT_BLOCKS) keptBlocks.delete(keptBlocks.keys().next().value);
   const { lines, episodes, first } = await reading;
-  const text = (numbers = [], between = "\n") => numbers.map((line) => lines[line]).join(between);
+  const text = (numbers = []) => numbers.map((line) => lines[line]).join("\n");
   const empty = { replies: [], actions: [], rewards: [], reasons: {}, credit: [], attemptEnds: [] };
   return { ...empty, ...episodes[section.first + place - first], text };
 }

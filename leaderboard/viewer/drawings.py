@@ -87,7 +87,7 @@ def _maze(episode: Episode) -> Picture:
     game: Any = episode.game
     layout, walls = game.layout(episode.task), game.maze.walls
     picture = Picture(
-        (0, 0), walls.shape[::-1], caption="The agent sees neither the walls nor the goal.", downwards=True
+        (0, 0), walls.shape[::-1], caption="The agent does not see the goal.", downwards=True
     )
     cells = np.argwhere(walls)[:, ::-1]
     picture.boxes(cells, cells + 1, "faint")

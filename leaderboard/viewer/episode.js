@@ -1,8 +1,9 @@
 // One episode. The page holds one window of its turns, and the start of each long text.
 
-const WINDOW_TURNS = 50;
+const WINDOW_TURNS = 120;
 const FIRST_CHARACTERS = 3000;
 const MOST_MARKS = 20;
+const MOST_ENTRIES = 100;
 const OUTCOMES = { success: ["✓", "good"], failure: ["✕", "muted"], error: ["!", "bad"] };
 
 function marked(text, pattern) {
@@ -29,8 +30,8 @@ function passage(className, text, pattern, limit = FIRST_CHARACTERS) {
 }
 
 function turnElement(episode, turn, pattern) {
-  const [reply, action, reason] = textsOfTurn(episode, turn).map((numbers) => episode.text(numbers));
-  const seen = episode.text(episode.seen?.[turn], episode.prose ? "\n" : " · ").replace(/^\n+|\s+$/g, "");
+  const [reply, action, reason, seen] = textsOfTurn(episode, turn).map((numbers) => episode.text(numbers));
+  const entries = episode.prose ? [seen.replace(/^\n+/, "").trimEnd()] : seen.split("\n", MOST_ENTRIES);
   const amounts = [["reward", episode.rewards], ...episode.credit]
     .filter(([name, values]) => turn && (values[turn - 1] || name === "advantage"))
     .map(([name, values]) => html("span", "", html("span", "muted", name), " ", figure(values[turn - 1], true)));
@@ -40,7 +41,7 @@ function turnElement(episode, turn, pattern) {
     reply.trim() !== action.trim() && reply && passage("reply", reply, pattern),
     turn && html("div", "move", passage("action", action || " ", pattern), html("span", "amounts number", ...amounts)),
     reason && passage("reason", `Invalid: ${reason}`, pattern),
-    seen && passage("seen", seen, pattern),
+    seen && html("div", "seen", ...entries.map((entry) => passage("", entry, pattern))),
   );
   const element = html("article", reason ? "turn invalid" : "turn", html("span", "number muted", turn ? String(turn) : "start"), body);
   element.dataset.turn = turn;
@@ -92,24 +93,20 @@ function showEpisode(episode, row, pattern, choose) {
     if (turn && !target.closest("button") && getSelection().isCollapsed) choose(Number(turn), { stay: true });
   };
 
-  let first = -1;
-  function showWindow() {
-    const last = Math.min(first + WINDOW_TURNS, row.turns);
+  let [first, last] = [-1, -1];
+  function showWindow(around) {
+    first = clamped(around - WINDOW_TURNS / 2, 0, Math.max(0, row.turns - WINDOW_TURNS));
+    last = Math.min(first + WINDOW_TURNS, row.turns);
     const jump = (turn, label) => button("more", () => (choose(turn), box.focus({ preventScroll: true })), label);
-    const from = first && first + 1;
-    const turns = Array.from({ length: last - from + 1 }, (_, at) => turnElement(episode, from + at, pattern));
-    if (first) turns.unshift(jump(first, "Earlier turns"));
+    const turns = Array.from({ length: last - first + 1 }, (_, at) => turnElement(episode, first + at, pattern));
+    if (first) turns.unshift(jump(first - 1, "Earlier turns"));
     if (last < row.turns) turns.push(jump(last + 1, counted(row.turns - last, "later turn")));
     box.replaceChildren(...turns);
     box.scrollTop = 0;
   }
 
   return (turn, stay) => {
-    const wanted = Math.max(0, turn - 1 - ((turn - 1) % WINDOW_TURNS));
-    if (wanted !== first) {
-      first = wanted;
-      showWindow();
-    }
+    if (turn < first || turn > last) showWindow(turn);
     box.querySelector("[aria-current]")?.removeAttribute("aria-current");
     const current = box.querySelector(`[data-turn="${turn}"]`);
     current.ariaCurrent = "step";

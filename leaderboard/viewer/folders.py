@@ -29,7 +29,6 @@ class _Training(Stored):
     method: str
     env: str
     env_options: dict[str, Any]
-    model: str | None
     settings: dict[str, Any]
     fingerprints: dict[str, str]
 
@@ -110,7 +109,7 @@ def _write_training(folder: Path, target: Path, limit: int | None, changes: Mapp
     game = _made(training.env, functools.partial(_training_game, training, changes), insist=bool(changes))
     notes = {_NO_GAME: game is None, f"These are the first {limit} of {len(rows):,} episodes.": rows[:limit] != rows}
     section = Section(game, rows[:limit], " ".join(note for note, holds in notes.items() if holds))
-    title, subtitle = f"{training.method} on {training.env}", f"training {training.model or 'a small model'}"
+    title, subtitle = f"{training.method} on {training.env}", "training episodes, with their credit"
     return write_viewer(target, title, {training.env: section}, subtitle=subtitle, total=len(rows[:limit]))
 
 

@@ -1,7 +1,7 @@
 // The filters, the tally of what passes them, and one page of the list.
 
 const PAGE_ROWS = 100;
-const OUTCOME_NAMES = { success: "Succeeded", failure: "Failed", error: "Ended in an error", invalid: "With invalid turns" };
+const OUTCOME_NAMES = { success: "Succeeded", failure: "Failed", error: "Errors", invalid: "Invalid turns" };
 
 const rowOf = (section, place) => Object.fromEntries(Object.entries(section.columns).map(([name, values]) => [name, values[place]]));
 const placesOf = (section) => Array.from({ length: section.count }, (_, place) => place);
@@ -44,7 +44,7 @@ function showTally(section, places) {
   const parts = [
     (places.length < section.count ? `${places.length.toLocaleString("en")} of ` : "") + counted(section.count, "episode"),
     ended.length && `success ${(100 * mean(ended.map((place) => outcome[place] === "success"))).toFixed(1)}%`,
-    scores.length && `mean ${section.lowerIsBetter ? "cost" : "score"} ${figure(mean(scores))}`,
+    scores.length && `${section.lowerIsBetter ? "cost" : "score"} ${figure(mean(scores))}`,
   ];
   byId("tally").textContent = parts.filter(Boolean).join(" · ");
 

@@ -29,8 +29,9 @@ async function work(task) {
 function writeAddress() {
   clearTimeout(addressTimer);
   addressTimer = setTimeout(() => {
-    const { task, repeat, update } = now.row ?? {};
-    const parts = Object.entries({ env: now.section.name, ...filters(), task, repeat, of: update, turn: now.row && now.turn });
+    const { row, turn } = now;
+    const episode = row && byId("episode").offsetParent && { task: row.task, repeat: row.repeat, of: row.update, turn };
+    const parts = Object.entries({ env: now.section.name, ...filters(), ...episode });
     history.replaceState(null, "", `#${new URLSearchParams(parts.filter(([, value]) => value != null && value !== ""))}`);
   }, 150);
 }
@@ -117,9 +118,18 @@ async function openFromList(position) {
 
 function backToList() {
   showPane("list");
-  if (!now.row) return;
+  writeAddress();
+  if (!now.row || !now.places.length) return;
   markRow(now.position);
   byId("rows").querySelector("[aria-current]").focus({ preventScroll: true });
+}
+
+function leaveSearch() {
+  clearTimeout(searchTimer);
+  work(async () => {
+    if (now.search?.words !== byId("search").value) await applyFilters();
+    backToList();
+  });
 }
 
 function nextInvalid() {
@@ -143,10 +153,12 @@ const KEYS = {
 
 function onKey(event) {
   const { key, target } = event;
-  const typing = target.matches("select, #search") && !(key === "Escape" || (key === "Enter" && target.id === "search"));
-  const inList = target.closest("#rows") && { ArrowDown: KEYS.j, ArrowUp: KEYS.k }[key];
-  const action = inList || (key === "Enter" && target.id === "search" ? backToList : KEYS[key]);
-  if (!action || typing || event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
+  let keys = KEYS;
+  if (target.closest("#rows")) keys = { ...KEYS, ArrowDown: KEYS.j, ArrowUp: KEYS.k };
+  if (target.id === "search") keys = { Enter: leaveSearch, Escape: leaveSearch };
+  if (target.matches("select")) keys = {};
+  const action = keys[key];
+  if (!action || event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   action();
 }

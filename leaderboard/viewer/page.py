@@ -12,7 +12,7 @@ from agentbench.evaluation.stored import Record
 from agentbench.leaderboard.pages import visible, write_page
 from agentbench.leaderboard.viewer.blocks import Blocks, packed
 from agentbench.leaderboard.viewer.contents import content, index_row
-from agentbench.leaderboard.viewer.stories import story_of
+from agentbench.leaderboard.viewer.stories import stories
 
 _SCRIPTS = ("dom", "data", "charts", "episode", "list", "main")
 
@@ -53,8 +53,7 @@ def write_viewer(
     with progress("Replaying", total=total, unit="episode") as bar:
         for name, (game, records, note) in sections.items():
             first, columns = blocks.episodes, dict[str, list[Any]]()
-            for record in records:
-                story = story_of(game, record)
+            for story in stories(game, records):
                 blocks.add(content(story, blocks.text))
                 for key, value in index_row(story).items():
                     columns.setdefault(key, []).append(value)

@@ -38,7 +38,7 @@ class Picture:
         self._add("boxes", tone, [*self._placed(corners), *self._placed(opposites)], **shown)
 
     def line(self, points: ArrayLike, tone: Tone, **shown: Any) -> None:
-        """A line through those of the points [n, 2] that show."""
+        """A line through those of the points [n, 2] that show. If `since` makes it grow, a ring marks its end."""
         self._add("line", tone, self._placed(points), **shown)
 
     def numbers(self, points: ArrayLike, **shown: Any) -> None:

@@ -1,11 +1,12 @@
 """All that is known of a stored episode: its record, what replay gives back, and any credit."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
-from agentbench.core.errors import AgentBenchError, DataError
+from agentbench.core.errors import DataError, ServerError, UsageError, brief
 from agentbench.core.history import Reply
 from agentbench.evaluation.credited import Credited
 from agentbench.evaluation.replay import replay
@@ -22,13 +23,23 @@ class Story(NamedTuple):
     """Figures for each turn, by name."""
 
 
-def story_of(game: AnyEnv | None, record: Record | Credited) -> Story:
-    """The story of an episode of a run, or of a training."""
+def stories(game: AnyEnv | None, records: Iterable[Record | Credited]) -> Iterator[Story]:
+    """The stories of a run's episodes, or a training's. A retriever's server that fails is asked no more."""
+    for record in records:
+        try:
+            yield _story(game, record)
+        except ServerError as error:
+            warnings.warn(f"replay stops at task {brief(record.task)}: {error}", stacklevel=1)
+            game = None
+            yield _story(game, record)
+
+
+def _story(game: AnyEnv | None, record: Record | Credited) -> Story:
     episode, note = None, "Not replayed, so there are no observations."
     try:
         if game is not None:
             episode, note = replay(game, record) if isinstance(record, Record) else _played(game, record), ""
-    except AgentBenchError as error:
+    except (DataError, UsageError) as error:
         note = f"Not replayed, so there are no observations: {error}."
     return Story(record, episode, note) if isinstance(record, Record) else _credited(record, episode, note)
 
@@ -50,7 +61,7 @@ def _credited(row: Credited, episode: Episode | None, note: str) -> Story:
     record = Record.of("", episode) if episode else _bare(row)
     if episode and not episode.done:
         note = "Training gave this episode up after too many invalid turns in a row."
-    credit = {"advantage": row.advantages, **row.notes}
+    credit = {"advantage": row.advantages, **{name: notes[: len(row.actions)] for name, notes in row.notes.items()}}
     return Story(record.model_copy(update={"rewards": row.rewards}), episode, note, row.update, credit)
 
 
