@@ -86,9 +86,7 @@ def _maze(episode: Episode) -> Picture:
 
     game: Any = episode.game
     layout, walls = game.layout(episode.task), game.maze.walls
-    picture = Picture(
-        (0, 0), walls.shape[::-1], caption="The agent does not see the goal.", downwards=True
-    )
+    picture = Picture((0, 0), walls.shape[::-1], caption="The agent does not see the goal.", downwards=True)
     cells = np.argwhere(walls)[:, ::-1]
     picture.boxes(cells, cells + 1, "faint")
     picture.dots(layout.goal, GOAL_RADIUS, "open", name="goal")

@@ -91,7 +91,7 @@ def _write_run(run: Run, target: Path, limit: int | None, changes: Mapping[str, 
         game = _made(name, functools.partial(run.game, name, changes), insist=concerned)
         notes = {
             _NO_GAME: game is None,
-            f"The run is unfinished: {summary.unplayed:,} episodes are still to be played.": summary.unplayed,
+            f"The run is unfinished, with {summary.unplayed:,} still to be played.": summary.unplayed,
             f"These are the first {limit} of {stored:,} episodes.": limit and limit < stored,
         }
         sections[name] = Section(game, records(name), " ".join(note for note, holds in notes.items() if holds))

@@ -1,0 +1,246 @@
+"""The page in Chromium. The `browser` fixture is offline, and fails a test in which a page makes a request."""
+
+import re
+
+import pytest
+
+import agentbench
+from agentbench import Reply
+from agentbench.core import registry
+from agentbench.leaderboard.viewer import blocks
+from agentbench.leaderboard.viewer.page import Link, Section, fragment, write_viewer
+from tests.leaderboard.browser import overflow
+from tests.leaderboard.viewer.samples import NASTY, SHOWN, credited, mixed, played
+from tests.toy import Count
+
+pytestmark = pytest.mark.slow
+
+
+def expect(page, selector=None):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=20_000)
+    return expect(page.locator(selector) if selector else page)
+
+
+def opened(browser, *arguments, **options):
+    page = browser.open(*arguments, **options)
+    expect(page, "#panes").to_have_attribute("aria-busy", "false")
+    return page
+
+
+def lists(page, *tasks):
+    expect(page, "#rows .name").to_have_text(list(tasks))
+
+
+def elements(page):
+    return page.locator("*").count()
+
+
+@pytest.fixture(scope="module")
+def page_file(tmp_path_factory):
+    """Several environments, in blocks so small that each section spans some and shares one."""
+    game, path = Count(), tmp_path_factory.mktemp("viewer") / "a.html"
+    records = mixed(game)
+    sections = {"count": Section(game, records), "stored": Section(None, records, "Gone."), "empty": Section(game, [])}
+    sections["trained"] = Section(game, [credited(records[0], 5), credited(records[1], 5), credited(records[0], 10)])
+    for env in ("pctsp", "knapsack", "metapointmaze"):
+        game = registry.make(env, {"split": "test"})
+        sections[env] = Section(game, list(agentbench.evaluate(game, "heuristic", limit=3).episodes()))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK_CHARACTERS", 300)
+        write_viewer(path, "A run", sections, back=Link("Board", "index.html"))
+    return path
+
+
+def test_filters_search_and_order(browser, page_file):
+    page = opened(browser, page_file)
+    expect(page, "#tally").to_have_text("5 episodes · success 75.0% · score 0.75")
+    for outcome, tasks in {"success": "t0 t2 t1#1", "failure": "t1", "invalid": "t2", "error": "t3"}.items():
+        page.select_option("#outcome", outcome)
+        lists(page, *tasks.split())
+    expect(page, "#notices").to_have_text("RuntimeError: out of memory")
+    page.select_option("#outcome", "")
+    for order, tasks in {"worst": "t1 t0 t2 t1#1 t3", "longest": "t2 t1#1 t0 t1 t3", "": "t0 t1 t2 t3 t1#1"}.items():
+        page.select_option("#sort", order)
+        lists(page, *tasks.split())
+    for words, tasks in {"AT 2 of": "t2 t1#1", "memory": "t3", "t1": "t1 t1#1", "needle (": "t2"}.items():
+        page.fill("#search", words)
+        lists(page, *tasks.split())
+    expect(page, ".turn[aria-current] mark").to_have_text("needle (")
+    expect(page, "#position").to_have_text("4 / 6")
+    page.select_option("#type", "odd")
+    expect(page, "#rows").to_have_text("No episode passes these filters.")
+    expect(page, "#episode").to_be_hidden()
+    page.select_option("#env", "stored")
+    lists(page, "t2")
+    expect(page, "#notices").to_contain_text("Not replayed")
+    expect(page, "#section-note").to_have_text("Gone.")
+    page.select_option("#env", "empty")
+    expect(page, "#rows").to_have_text("There are no episodes yet.")
+
+
+def test_the_keyboard_alone_does_everything(browser, page_file):
+    page = opened(browser, page_file)
+    stops = []
+    for _ in range(13):
+        page.keyboard.press("Tab")
+        stops.append(page.evaluate("document.activeElement.id || document.activeElement.className"))
+    moves = "previous-episode next-episode previous-turn next-turn turn turns"
+    assert stops == f"back env search outcome sort type row {moves}".split()
+    for keys, task, position in [
+        ("j j", "t2", "0 / 6"),
+        ("i", "t2", "2 / 6"),
+        ("i i ArrowRight", "t2", "3 / 6"),
+        ("End ArrowRight ArrowLeft", "t2", "5 / 6"),
+        ("Home", "t2", "0 / 6"),
+        ("k", "t1", "0 / 1"),
+        ("Escape ArrowUp ArrowUp", "t0", "0 / 2"),
+        ("/ j u m p Enter", "t2", "2 / 6"),
+    ]:
+        for key in keys.split():
+            page.keyboard.press(key)
+        expect(page, "#task").to_have_text(task)
+        expect(page, "#position").to_have_text(position)
+    expect(page, ".turn[aria-current] pre").to_have_text(["jump", "Invalid: unknown command", "at 1 of 3"])
+    expect(page, "#rows [aria-current]").to_be_focused()
+
+
+def test_an_address_names_a_filter_an_episode_and_a_turn(browser, page_file):
+    page = opened(browser, page_file, fragment(env="count", outcome="success", task="t1", repeat=1, turn=2))
+    lists(page, "t0", "t2", "t1#1")
+    expect(page, "#position").to_have_text("2 / 3")
+    page.keyboard.press("ArrowRight")
+    expect(page).to_have_url(re.compile("#env=count&outcome=success&task=t1&repeat=1&turn=3$"))
+    for link, part in {"#env=nowhere": "env", "#task=t9": "task", "#sort=constructor&turn=x": "sort"}.items():
+        page.goto(page_file.as_uri() + link)
+        expect(page, "#problem").to_have_text(f"The link's {part} matches nothing on this page.")
+        expect(page, "#task").to_have_text("t0")
+
+
+def test_credit_is_shown_for_each_turn_and_filtered_by_update(browser, page_file):
+    page = opened(browser, page_file, fragment(env="trained", update=10, turn=1))
+    lists(page, "t0")
+    expect(page, ".strip").to_have_text(["reward0", "advantage−0.5", "belief+0.1"])
+    expect(page, ".amounts").to_have_text(["advantage −0.5belief +0.1", "reward +1advantage +0.5belief +0.2"])
+    page.select_option("#update", "")
+    page.locator("#rows button").nth(2).click()
+    expect(page).to_have_url(re.compile("of=10"))
+    page.reload()
+    expect(page, "#facts").to_contain_text("update 10")
+
+
+def test_pictures_follow_the_turn(browser, page_file):
+    def count(selector, letter):
+        return page.locator(f"#picture path{selector}").get_attribute("d").count(letter)
+
+    page = opened(browser, page_file, fragment(env="pctsp", sort="best", turn=3))
+    costs = list(map(float, page.locator("#rows .row > :last-child").all_text_contents()))
+    assert costs == sorted(set(costs))
+    assert (count(".line.taken", "L"), count(".dots.taken", "M")) == (3, 3)
+    page.keyboard.press("ArrowLeft")
+    assert (count(".line.taken", "L"), count(".dots.taken", "M")) == (2, 2)
+
+    page.goto(page_file.as_uri() + fragment(env="knapsack", turn=4))
+    expect(page, "#tally").to_contain_text("score")
+    expect(page, "#position").to_contain_text("4 /")
+    assert (count(".boxes.taken", "M"), count(".dots.taken", "M")) == (4, 4)
+
+    page.select_option("#env", "metapointmaze")
+    run = agentbench.evaluate("metapointmaze", "heuristic", limit=3)
+    attempts = page.locator("#attempts button")
+    expect(page, "#attempts button").to_have_count(5)
+    shares = map(int, re.findall(r"\d+", page.locator("#by-attempt").get_attribute("aria-label")))
+    assert sum(shares) / 500 == pytest.approx(run.summary.score.mean, abs=0.005)
+    for attempt in (2, 0):
+        attempts.nth(attempt).click()
+        assert page.locator("#picture path.line:is(.good, .bad):not([d=''])").count() == attempt
+        assert page.locator("#picture path.line.taken:not([d=''])").count() == 1
+
+
+def test_a_phone_shows_one_pane_at_a_time_and_never_scrolls_sideways(browser, page_file):
+    page = opened(browser, page_file, phone=True, dark=True)
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(21, 23, 27)"
+    for env in ("trained", "pctsp", "metapointmaze"):
+        page.select_option("#env", env)
+        expect(page, "#episode").to_be_hidden()
+        assert overflow(page) == 0
+        page.locator("#rows button").nth(1).tap()
+        expect(page, "#finder").to_be_hidden()
+        expect(page, ".turn[aria-current]").to_be_in_viewport()
+        assert overflow(page) == 0
+        page.tap("#to-list")
+
+
+def test_names_and_model_output_stay_text(browser, tmp_path):
+    class Odd(Count):
+        def _observe(self, now):
+            return NASTY
+
+        def _task_type(self, task):
+            return NASTY * task
+
+    game, long = Odd(), "x" * (1 << 20) + "the end"
+    game.task_ids = ["plain", NASTY, "third"]
+    moves = [Reply(NASTY, text=f"said {NASTY}"), Reply("up", text=long), Reply(error=ValueError(NASTY))]
+    record = played(game, NASTY, moves)
+    row = credited(record, 1, success=False, notes={NASTY: [1, None]})
+    section = Section(game, [played(game, "third", ["stop"]), record, row], NASTY)
+    write_viewer(tmp_path / "a.html", NASTY, {"b": section, NASTY: section}, subtitle=NASTY, back=Link(NASTY, "b.html"))
+    page = opened(browser, tmp_path / "a.html", fragment(env=NASTY, task_type=NASTY, task=NASTY), phone=True)
+    for selector in ("title", "h1", "#top p", "#back bdi", "#section-note", "#task", ".action", ".seen", ".name bdi"):
+        assert page.locator(selector).first.text_content() == SHOWN
+    assert page.locator(".reply").first.text_content() == f"said {SHOWN}"
+    assert "<img src=x" in page.locator("#notices").text_content()
+    assert (page.locator("img").count(), page.locator("#problem").is_hidden(), overflow(page)) == (0, True, 0)
+    assert len(page.locator("#turns").text_content()) < 5000
+    while page.locator(".reply .more").count():
+        page.locator(".reply .more").dispatch_event("click")
+    assert page.locator(".reply").nth(1).text_content() == long
+    page.keyboard.press("j")
+    expect(page, ".strip > :first-child").to_have_text(["reward", "advantage", SHOWN])
+    page.keyboard.press("/")
+    page.fill("#search", "the end")
+    expect(page, ".more").to_contain_text(["1,045,583 more characters, with a match"])
+    assert overflow(page) == 0
+
+
+def test_the_policy_refuses_any_other_script(browser, page_file, tmp_path):
+    added = "<script>document.title = 'ran'</script></body>"
+    (tmp_path / "a.html").write_text(page_file.read_text().replace("</body>", added))
+    assert opened(browser, tmp_path / "a.html").title() == "A run"
+    assert "Content Security Policy" in browser.faults.pop()
+
+
+def test_a_damaged_page_says_so(browser, page_file, tmp_path):
+    (tmp_path / "a.html").write_text(page_file.read_text().replace('class="block">', 'class="block">!'))
+    expect(opened(browser, tmp_path / "a.html"), "#problem").to_contain_text("cannot be read")
+
+
+def test_ten_thousand_episodes_and_a_long_one_need_few_elements_and_one_block(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 1 << 16)
+    game = Count(size=10_000, max_turns=3000)
+    records = [played(game, task, [Reply("stop", text=f"reply {task}.")]) for task in game.task_ids[:-1]]
+    records.append(played(game, "t9999", ["up"] * 3000))
+    write_viewer(tmp_path / "a.html", "Many", {"count": Section(game, records)})
+    page = opened(browser, tmp_path / "a.html")
+    assert page.locator(".block").count() > 10
+    assert elements(page) < 1200
+    page.evaluate(
+        """() => {
+        window.unpacked = 0;
+        window.DecompressionStream = class extends DecompressionStream { constructor(f) { super(f); unpacked++; } };
+        }"""
+    )
+    page.click("#later-page")
+    expect(page, "#task").to_have_text("t100")
+    page.keyboard.press("k")
+    expect(page, "#range").to_have_text("1 to 100")
+    page.select_option("#sort", "longest")
+    expect(page, "#position").to_have_text("0 / 3000")
+    page.locator("#turn").fill("1500")
+    expect(page, ".turn[aria-current] .seen").to_have_text("at 1500 of 4")
+    expect(page, ".turn[aria-current]").to_be_in_viewport()
+    assert (page.evaluate("unpacked"), elements(page) < 2500) == (1, True)
+    page.fill("#search", "reply t7777.")
+    lists(page, "t7777")
