@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from agentbench.evaluation.runs import Run
     from agentbench.evaluation.transcripts import export
     from agentbench.leaderboard.packer import submit
+    from agentbench.leaderboard.site.builder import build_board
     from agentbench.leaderboard.verifier import verify
     from agentbench.leaderboard.viewer.folders import view
 
@@ -48,6 +49,7 @@ __all__ = [
     "Training",
     "Turn",
     "UsageError",
+    "build_board",
     "check",
     "compare",
     "evaluate",
@@ -90,6 +92,7 @@ _LAZY = {
     "Snapshot": "core.env",
     "Training": "baselines.training.runs",
     "Turn": "evaluation.agent",
+    "build_board": "leaderboard.site.builder",
     "check": "evaluation.determinism",
     "compare": "evaluation.comparison",
     "evaluate": "evaluation.runner",

@@ -11,6 +11,7 @@ import typer
 
 import agentbench
 from agentbench.cli import (
+    board,
     check,
     compare,
     credit,
@@ -40,6 +41,7 @@ app.command("credit")(credit.command)
 app.command("compare", context_settings=compare.CONTEXT)(compare.command)
 app.command("submit")(submit.command)
 app.command("verify")(verify.command)
+app.command("board")(board.command)
 app.add_typer(data.app, name="data")
 
 

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from agentbench.evaluation.paired import Floats, Paired
 from agentbench.evaluation.stored import Estimate
 
 _Z = 1.959963984540054
@@ -37,6 +40,23 @@ def average(task_means: Sequence[float], *, rates: bool = True) -> Estimate:
     if rates and min(task_means) >= 0 and max(task_means) <= 1:
         return Estimate(mean=mean, low=max(0.0, mean - half), high=min(1.0, mean + half))
     return Estimate(mean=mean, low=mean - half, high=mean + half)
+
+
+def over_runs(means: Floats, *, repeats: int, rates: bool) -> Estimate:
+    """The mean of `[runs, tasks]`, with the interval of `rate` or `average`, widened for the variance between runs.
+
+    `rates` says that every episode scored 0 or 1.
+    """
+    task_means, episodes = means.mean(0).tolist(), means.size * repeats
+    pooled = rate(task_means, episodes) if rates else average(task_means)
+    if len(means) == 1:
+        return pooled
+    low, high = map(float, Paired(means, np.zeros_like(means[:1]), rates=False).interval())
+    if pooled.low is None or pooled.high is None or math.isnan(low):
+        return pooled
+    if means.min() >= 0 and means.max() <= 1:
+        low, high = max(0.0, low), min(1.0, high)
+    return Estimate(mean=pooled.mean, low=min(low, pooled.low), high=max(high, pooled.high))
 
 
 def pass_at(k: int, attempts: int, wins: int) -> float:
