@@ -1,11 +1,12 @@
 """The limits on a submission, so that a wrong file is refused quickly instead of filling memory or a day."""
 
-MAX_FILE_BYTES = 64 << 20
-MAX_JSON_BYTES = 256 << 20
-"""After decompression."""
-MAX_VALUES = 8_000_000
+MAX_BYTES = 256 << 20
+"""Both before and after decompression."""
+MAX_VALUES = 20_000_000
 """Keys, strings, numbers, lists and objects. They are counted before the JSON is parsed."""
 MAX_NESTING = 12
+MAX_KEYS = 32
+"""In one object."""
 MAX_NUMBER_CHARACTERS = 32
 MAX_INTEGER = (1 << 53) - 1
 """Every JSON reader holds integers up to this one exactly."""
@@ -14,7 +15,7 @@ MAX_PANELS = 64
 MAX_SEEDS = 32
 MAX_EPISODES = 400_000
 """In the whole file."""
-MAX_TURNS = 8_000_000
+MAX_TURNS = 16_000_000
 """In the whole file."""
 
 MAX_ACTION_CHARACTERS = (1 << 20) + 1

@@ -9,9 +9,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from agentbench.core.errors import DataError, UsageError
+from agentbench.core.files.members import read_members
+from agentbench.core.files.text import read_text
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.privacy import leak_in_fact
-from agentbench.leaderboard.reader import RejectedError, decode, explain, parse_json, read_bytes
+from agentbench.leaderboard.reader import RejectedError, explain, parse_json, read_bytes
 from agentbench.leaderboard.submission import Facts
 
 Meta = Mapping[str, Any] | str | os.PathLike[str]
@@ -25,7 +27,7 @@ def make_facts(name: str, meta: Meta | None, *, privileged: bool) -> Facts:
     if isinstance(links := fields.get("links"), str):
         fields["links"] = links.split()
     try:
-        facts = Facts.model_validate(fields)
+        facts = Facts.model_validate(fields, strict=False)
     except ValidationError as error:
         raise UsageError(_blame(source, explain(error, fields))) from None
     for field, value in facts:
@@ -46,14 +48,15 @@ def _tidy(value: Any) -> Any:
 
 
 def _read(path: Path) -> Mapping[str, Any]:
-    data = read_bytes(path, limits.MAX_META_BYTES)
-    if len(data) > limits.MAX_META_BYTES:
+    if len(read_bytes(path, limits.MAX_META_BYTES)) > limits.MAX_META_BYTES:
         raise DataError(f"{path}: is over the limit of {limits.MAX_META_BYTES:,} bytes")
+    text = "".join(piece for member in read_members(path) for piece in read_text(member))
     try:
-        text = decode(data)
         content = parse_json(text) if text.lstrip().startswith("{") else tomllib.loads(text)
     except RejectedError as error:
         raise DataError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise DataError(f'{path}: is neither a JSON object nor TOML, such as method = "PPO": {error}') from None
+    if not content:
+        raise DataError(f'{path}: holds no facts; write some, such as method = "PPO", or leave the file out')
     return dict(content)

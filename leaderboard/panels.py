@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.errors import brief
+from agentbench.core.text_env import TextEnv
 from agentbench.evaluation.gaps import with_gaps
 from agentbench.evaluation.stored import Record
 from agentbench.evaluation.suites import Panel
@@ -41,6 +42,12 @@ def omissions(packed: PackedPanel, panel: Panel, ground: Ground) -> Iterator[str
             elif count > 1:
                 yield f"{_place(packed, number, *key)}: is there {count} times"
         yield from (f"{_place(packed, number, *key)}: is missing" for key in wanted if key not in counts)
+        if ground.game is None:
+            # No environment will see these actions.
+            text = issubclass(registry.env_class(panel.env), TextEnv)
+            for each in run.episodes:
+                if text != (isinstance(each.actions, list) and all(isinstance(one, str) for one in each.actions)):
+                    yield f"{_place(packed, number, each.task, each.repeat)}: its actions are not those of {panel.env}"
 
 
 def check_episodes(

@@ -40,17 +40,20 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_submission(path: Path) -> Submission:
     """The submission in a file. Only its shape is checked: `verify` says whether it is true."""
-    return parse_submission(read_bytes(path, limits.MAX_FILE_BYTES))
+    return parse_submission(read_bytes(path, limits.MAX_BYTES))
 
 
 def parse_submission(data: bytes) -> Submission:
     """The submission in gzip-compressed or plain JSON. Raises `RejectedError` for anything else."""
-    if len(data) > limits.MAX_FILE_BYTES:
-        raise RejectedError(f"the file is over the limit of {limits.MAX_FILE_BYTES:,} bytes")
-    content = parse_json(decode(_gunzip(data) if data.startswith(b"\x1f\x8b") else data))
-    version = content.get("format") if isinstance(content, dict) else None
-    if type(version) is not int or "configuration" in content:
+    if not data:
+        raise RejectedError("the file is empty")
+    if len(data) > limits.MAX_BYTES:
+        raise RejectedError(f"the file is over the limit of {limits.MAX_BYTES:,} bytes")
+    content = parse_json(_decode(_gunzip(data) if data.startswith(b"\x1f\x8b") else data))
+    if not isinstance(content, dict) or "format" not in content or "configuration" in content:
         raise RejectedError("it is not a submission; make one from a run folder with `agentbench submit`")
+    if type(version := content["format"]) is not int:
+        raise RejectedError(f"its format must be an integer, not {brief(version)}")
     if version > FORMAT:
         raise RejectedError(f"it has format {version}, which needs a newer agentbench")
     try:
@@ -68,11 +71,11 @@ def parse_submission(data: bytes) -> Submission:
 def _gunzip(data: bytes) -> bytes:
     stream = zlib.decompressobj(wbits=31)
     try:
-        plain = stream.decompress(data, limits.MAX_JSON_BYTES + 1)
+        plain = stream.decompress(data, limits.MAX_BYTES + 1)
     except zlib.error:
         raise RejectedError("its compressed data is damaged; copy it again, as a binary file") from None
-    if len(plain) > limits.MAX_JSON_BYTES:
-        raise RejectedError(f"it unpacks to over the limit of {limits.MAX_JSON_BYTES:,} bytes")
+    if len(plain) > limits.MAX_BYTES:
+        raise RejectedError(f"it unpacks to over the limit of {limits.MAX_BYTES:,} bytes")
     if not stream.eof:
         raise RejectedError("it is cut short; copy it again")
     if stream.unused_data:
@@ -80,7 +83,7 @@ def _gunzip(data: bytes) -> bytes:
     return plain
 
 
-def decode(data: bytes) -> str:
+def _decode(data: bytes) -> str:
     """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
         return data.decode(json.detect_encoding(data))
@@ -118,6 +121,8 @@ def _check_size(data: bytes) -> None:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(pairs) > limits.MAX_KEYS:
+        raise RejectedError(f"it has an object over the limit of {limits.MAX_KEYS} keys")
     if len(found := dict(pairs)) < len(pairs):
         raise RejectedError(f"it has the key {brief(Counter(key for key, _ in pairs).most_common(1)[0][0])} twice")
     return found

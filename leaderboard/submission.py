@@ -76,7 +76,7 @@ class Facts(Strict):
     """How the checkpoint was chosen, and on which split."""
     compute: Line = ""
     """The hardware and time of training and evaluation."""
-    links: Annotated[list[Link], Field(max_length=limits.MAX_LINKS)] = []
+    links: Annotated[list[Link], Field(max_length=limits.MAX_LINKS, fail_fast=True)] = []
     """Addresses of the paper, code or weights. They are shown, and never fetched."""
     privileged: bool = False
     """Whether the agent could read hidden state or branch the environment."""
@@ -107,7 +107,7 @@ class PackedEpisode(Strict):
 class PackedRun(Strict):
     """One seed of the method on one panel: every task, as often as the suite says."""
 
-    episodes: Annotated[list[PackedEpisode], Field(max_length=limits.MAX_EPISODES)]
+    episodes: Annotated[list[PackedEpisode], Field(max_length=limits.MAX_EPISODES, fail_fast=True)]
 
 
 class PackedPanel(Strict):
@@ -118,7 +118,7 @@ class PackedPanel(Strict):
     fingerprint: Digest
     score: Score
     """The mean over tasks of each task's mean score in all runs."""
-    runs: Annotated[list[PackedRun], Field(min_length=1, max_length=limits.MAX_SEEDS)]
+    runs: Annotated[list[PackedRun], Field(min_length=1, max_length=limits.MAX_SEEDS, fail_fast=True)]
 
 
 class Submission(Strict):
@@ -132,4 +132,4 @@ class Submission(Strict):
     suite_digest: Digest
     """Tells two suites of one name apart."""
     facts: Facts
-    panels: Annotated[list[PackedPanel], Field(min_length=1, max_length=limits.MAX_PANELS)]
+    panels: Annotated[list[PackedPanel], Field(min_length=1, max_length=limits.MAX_PANELS, fail_fast=True)]

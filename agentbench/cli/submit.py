@@ -13,6 +13,7 @@ from agentbench.cli.output import print_json, printable
 from agentbench.cli.verify import Data, MaxSeconds, parse_data, print_verdict
 from agentbench.leaderboard.limits import MAX_SECONDS
 
+_GITHUB_BYTES = 100 << 20
 _RUNS = "Run folders: parts of a suite, seeds of a method, or both."
 _SUITE = "The suite to enter, or the file of your own. By default the one that the runs name."
 
@@ -46,12 +47,14 @@ def command(
         return 0
     print_verdict(verdict)
     print(printable(f"\nWrote {size:,} bytes to {out}."))
-    if verdict.suite and verdict.facts and verdict.suite.builtin:
+    if not (verdict.suite and verdict.facts and verdict.suite.builtin):
+        print("The suite is your own, so whoever verifies the entry needs its file for --suite.")
+    elif size > _GITHUB_BYTES:
+        print("That is more than GitHub takes in one file. Host it yourself, and link to it in an issue.")
+    else:
         print("To enter the leaderboard, run this in a clone of your fork of agentbench:\n")
         for words in _pull_request(verdict.path, verdict.facts.name, verdict.suite.id):
             print(printable(f"  {shlex.join(words)}"))
-    else:
-        print("The suite is your own, so whoever verifies the entry needs its file for --suite.")
     return 0
 
 

@@ -1,0 +1,227 @@
+import gzip
+import json
+import math
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+from agentbench import DataError, Reply, UsageError, evaluate, submit, verify
+from agentbench.cli import main
+from agentbench.evaluation.suites import Panel, Suite, builtin_suite
+from agentbench.leaderboard.meta import make_facts
+from tests.leaderboard.packing import TINY, run_of
+
+KEY = "sk-" + "a1" * 15
+
+
+@pytest.fixture
+def enter(tmp_path):
+    return lambda runs, **options: submit(runs, **{"name": "x", "out": tmp_path / "out", "suite": TINY, **options})
+
+
+def test_parts_and_any_order_give_the_same_bytes_and_seeds_are_pooled(enter):
+    seeds = [run_of("tiny", seed) for seed in (0, 1)]
+    found = enter(seeds)
+    first = found.path.read_bytes()
+    parts = [evaluate(TINY, "random", panels=names) for names in (["maze"], ["tour", "craft"])]
+    assert enter([parts[0], seeds[1], parts[1]]).path.read_bytes() == first
+    assert first[4:8] == bytes(4), "gzip's time stamp"
+    tour = found.panels["tour"]
+    assert (tour.seeds, tour.summary.tasks, tour.summary.episodes, list(tour.summary.pass_at)) == (2, 2, 8, [1])
+    assert tour.summary.score.mean == pytest.approx(sum(run.summaries["tour"].score.mean for run in seeds) / 2)
+    assert sorted([record.digest for record in run] for run in tour.by_seed()) == sorted(
+        [record.digest for record in run.episodes() if record.env == "tour"] for run in seeds
+    )
+
+
+def test_unequal_numbers_of_seeds_are_pointed_out(enter):
+    with pytest.warns(UserWarning, match="craft 1, tour 2, maze 1"):
+        enter([run_of("tiny"), evaluate(TINY, "random", panels=["tour"], seed=1)])
+
+
+def fail(observation, info):
+    raise RuntimeError(KEY)
+
+
+@pytest.mark.parametrize(
+    ("runs", "message"),
+    [
+        (list, "there is no run"),
+        (lambda: evaluate("pctsp", "random", limit=1), "is not a run on a suite"),
+        (lambda: evaluate(TINY, "random", limit=1), "departs from its suite by limit=1"),
+        (lambda: evaluate(TINY, "random", panels=["tour"]), "tiny-v0 also needs craft, maze"),
+        (lambda: evaluate(TINY, fail), "has episodes of craft without a score"),
+        (lambda: [run_of("tiny")] * 2, "the same agent and --seed"),
+        (lambda: [run_of("tiny"), evaluate(TINY, "heuristic", panels=["tour"])], "their agents differ"),
+        (lambda: evaluate(TINY.model_copy(update={"panels": TINY.panels[1:]}), "random"), "another suite called tiny"),
+    ],
+)
+def test_runs_that_make_no_entry_are_refused(enter, tmp_path, runs, message):
+    with pytest.raises(UsageError, match=message):
+        enter(runs())
+    assert not (tmp_path / "out").exists()
+
+
+def playing(*actions):
+    return lambda _, info: actions[info["turn"] % len(actions)]
+
+
+@pytest.mark.parametrize(
+    ("panel", "actions"),
+    [
+        ("craft", ["\ud800\0 é\r\n", "x" * (3 << 19), "", "inventory", "inventory"]),
+        ("tour", [math.nan, -math.inf, 10**15, -(2**63), np.int8(3), 0]),
+        ("maze", [[0.1, 1 / 3], [math.nan, 0], [1e300, -math.inf], np.float16([0.3, 1]), [-0.0, 1e-46], [True, 7]]),
+    ],
+)
+def test_any_action_that_an_environment_takes_is_stored_so_that_it_replays(enter, panel, actions):
+    suite = Suite(name="one", panels=(TINY.panel(panel).model_copy(update={"tasks": 1}),))
+    run = evaluate(suite, playing(*actions))
+    found = enter(run, suite=suite)
+    assert [each.digest for each in found.panels[panel].records] == [each.digest for each in run.episodes()]
+
+
+class Leaky:
+    settings = {"checkpoint": "/home/ada/best.pt", "server": "https://lab.example.org", "note": KEY}  # noqa: RUF012
+    privileged = True
+
+    def act(self, turns):
+        return [Reply("<answer> Oslo </answer>", text=KEY, prompt_tokens=7, completion_tokens=2) for _ in turns]
+
+
+def test_an_entry_holds_nothing_of_the_machine_and_its_data_may_move(tmp_path):
+    home = tmp_path / "ada"
+    home.mkdir()
+    (home / "qa.jsonl").write_text('{"id": "q", "question": "Capital of Norway?", "golden_answers": ["Oslo"]}')
+    (home / "corpus.jsonl").write_text('{"id": "0", "contents": "Oslo\\nA capital."}')
+    (home / "mine.toml").write_text(
+        'name = "mine"\n[[panels]]\nenv = "searchqa"\narguments = {data = "qa.jsonl", corpus = "corpus.jsonl"}'
+    )
+    run, out = evaluate(home / "mine.toml", Leaky(), out=home / "run"), tmp_path / "out"
+    found = submit(run.path, name="x", out=out, suite=home / "mine.toml", meta={"privileged": False})
+    summary = found.panels["searchqa"].summary
+    assert (found.facts.privileged, summary.score.mean, summary.tokens.prompt) == (True, 1, 7)
+    text = gzip.decompress(out.read_bytes()).decode()
+    assert [word for word in (KEY, "/ada", "example.org", "Leaky", "jsonl", str(tmp_path)) if word in text] == []
+
+    moved = shutil.move(home / "qa.jsonl", tmp_path / "a=b.jsonl")
+    command = ["verify", str(out), "--suite", str(home / "mine.toml")]
+    assert main(command) == 2
+    assert main([*command, "--data", str(moved), "--data", f"corpus={home / 'corpus.jsonl'}"]) == 0
+    moved.write_text(moved.read_text().replace("Norway", "Sweden"))
+    assert "played on other data" in verify(out, suite=home / "mine.toml", data=moved).reasons[0]
+
+
+def test_a_key_in_an_action_is_pointed_out(enter):
+    suite = Suite(name="one", panels=TINY.panels[:1])
+    with pytest.warns(UserWarning, match="the action of turn 2 may hold a key"):
+        enter(evaluate(suite, playing("inventory", f"get {KEY}")), suite=suite)
+
+
+@pytest.mark.parametrize(
+    ("fact", "leak"),
+    [
+        ({"compute": f"API, {KEY}"}, "a key"),
+        ({"model": "vLLM with api_key=abc"}, "a key"),
+        ({"links": "https://example.org/x?token=abc"}, "a key"),
+        ({"model": "hf:/scratch/ada/best"}, "a local path"),
+        ({"training_data": "see ~/data"}, "a local path"),
+        ({"training_data": "(./runs/1)"}, "a local path"),
+        ({"checkpoint_choice": "C:\\Users\\ada"}, "a local path"),
+        ({"links": ["https://10.1.2.3/run"]}, "a private address"),
+    ],
+)
+def test_a_fact_that_gives_something_away_is_refused_and_not_repeated(fact, leak):
+    with pytest.raises(UsageError, match=rf"^meta: {next(iter(fact))}: seems to hold {leak}[a-z ;,]*$"):
+        make_facts("x", fact, privileged=False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Qwen/Qwen2.5-7B, train/dev/test, 8 GPUs / 2 h, ~3/4 of it, 500 tokens: 2, task-specific-demonstrations-only",
+        "https://openreview.net/forum?id=abc and https://example.org/home/ada/x",
+    ],
+)
+def test_ordinary_facts_are_not(text):
+    assert make_facts("x", {"method": text}, privileged=False).method == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        'method = """Café\r\n  au lait"""\r\nattempts_per_task = "2"\r\nlinks = "https://example.org"\r\n',
+        '\n{"method": "Café au lait", "attempts_per_task": 2.0, "links": ["https://example.org"], "model": null}\n',
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+def test_a_meta_file_reads_as_people_save_it(tmp_path, text, encoding):
+    (tmp_path / "meta").write_bytes(text.encode(encoding))
+    facts = make_facts(" My\tname ", tmp_path / "meta", privileged=False).model_dump(exclude_defaults=True)
+    assert facts == {
+        "name": "My name",
+        "method": "Café au lait",
+        "attempts_per_task": 2,
+        "links": ["https://example.org"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("x", 'metod = "a"', "meta: it has the unknown field 'metod'; did you mean 'method'"),
+        ("x", "method: a", "neither a JSON object nor TOML"),
+        ("x", "attempts_per_task = 0", "attempts_per_task: should be greater than or equal to 1"),
+        ("x", "", "holds no facts"),
+        ("x", "#" * 70_000, "over the limit"),
+        (" ", 'method = "a"', "^the name must be one line that is not empty"),
+        ("runs /home/ada/1", 'method = "a"', "^the name seems to hold a local path"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_wrong_fact_is_named(tmp_path, name, text, message):
+    (tmp_path / "meta").write_text(text)
+    with pytest.raises((UsageError, DataError), match=message):
+        make_facts(name, tmp_path / "meta", privileged=False)
+
+
+def test_the_command_verifies_first_loses_nothing_and_prints_safe_commands(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    small = Suite(name="small", panels=(Panel(name="tour", env="agentbench/PCTSP-v0", tasks=2),), builtin=True)
+    monkeypatch.setattr("agentbench.evaluation.suites.generated.SUITES", (small,))
+    evaluate(builtin_suite("small-v0"), "random", out="run")
+    name, out = "-It's `x` $(y); é", tmp_path / "a b;.gz"
+    assert main(["submit", "run", f"--name={name}", "--out", str(out)]) == 0
+    commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
+    assert commands[1][:2] == ["cp", str(out)]
+    assert commands[1][2].startswith("submissions/small-v0-it-s-x-y-")
+    assert commands[3] == ["git", "commit", "-m", f"Add {name} to small-v0"]
+
+    kept, log = out.read_bytes(), tmp_path / "run" / "episodes.jsonl"
+    assert main(["submit", "run", "--name=x", "--out", str(log)]) == 2
+    assert "exists and is not a submission" in capsys.readouterr().err
+    log.write_text(
+        "".join(json.dumps(json.loads(line) | {"score": 1.0}) + "\n" for line in log.read_text().splitlines())
+    )
+    assert main(["submit", "run", "--name=x", "--out", str(out)]) == 1
+    assert "was not written, since it would be rejected: panel tour, task" in capsys.readouterr().err
+    assert out.read_bytes() == kept
+
+
+def test_a_run_enters_a_part_of_its_suite_and_parts_enter_the_whole(tmp_path, monkeypatch):
+    whole = TINY.model_copy(update={"builtin": True, "parts": ("left-v0",)})
+    left, right = (
+        Suite(name=name, panels=panels, builtin=True)
+        for name, panels in (("left", TINY.panels[:2]), ("right", TINY.panels[2:]))
+    )
+    monkeypatch.setattr("agentbench.evaluation.suites.generated.SUITES", (whole, left, right))
+    runs, options = [evaluate(suite, "random") for suite in (left, right)], {"name": "x", "out": tmp_path / "out"}
+    with pytest.raises(UsageError, match="left-v0 and right-v0; name the one to enter with --suite"):
+        submit(runs, **options)
+    with pytest.raises(UsageError, match="also needs maze; add runs on them, or enter a part with --suite left-v0"):
+        submit(runs[0], suite="tiny", **options)
+    assert list(submit(runs, suite="tiny", **options).panels) == ["craft", "tour", "maze"]
+    assert list(submit(evaluate(whole, "random"), suite="right", **options).panels) == ["maze"]
