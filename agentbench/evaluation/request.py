@@ -25,7 +25,7 @@ def resolve(subject: Subject) -> EnvLike | Suite:
     elif isinstance(subject, str) and not registry.lookup(subject):
         if find_builtin(subject) or names_a_file(subject):
             return load_suite(subject)
-        names = dict.fromkeys(each.name for each in (*registry.list_envs(), *list_suites()))
+        names = dict.fromkeys([entry.name for entry in registry.list_envs()] + [suite.name for suite in list_suites()])
         raise UsageError(f"no environment {subject!r}, nor such a suite; {suggest(subject.lower(), names)}")
     return subject
 

@@ -58,7 +58,7 @@ def export(
             bar.update()
             if record.error is not None or (only_success and not record.success):
                 continue
-            if (game := games.get(record.env)) is None or game.chat is None:
+            if record.env not in games or (game := games[record.env]).chat is None:
                 continue
             facts = record.model_dump(include={"env", "task", "task_type", "repeat", "score", "success"})
             for sample in _samples(game.chat.replace(layout=layout or game.chat.layout), replay(game, record)):

@@ -65,6 +65,7 @@ def test_a_location_cannot_choose_other_data(suite, places, message):
         evaluate(suite, "random", env_options=places)
 
 
+@pytest.mark.slow
 def test_the_seven_sets_from_one_folder_with_their_unweighted_mean(tmp_path, capsys):
     suite = load_suite("search-r1-e5")
     for panel in suite.panels:
@@ -116,7 +117,7 @@ def test_webshops_real_goals(real_data, tmp_path):
     products = json.loads(lzma.decompress((real_data / "webshop/items_shuffle_1000.json.xz").read_bytes()))
     (tmp_path / "items_shuffle_1000.json").write_text(json.dumps(products[:900]))
     shutil.copy(real_data / "webshop/items_ins_v2_1000.json.xz", tmp_path)
-    with pytest.raises(DataError, match="not the one that the suite pins"):
+    with pytest.raises(DataError, match="not the one that the suite pins"), pytest.warns(match="cut short"):
         make_panel(panel, {"data": tmp_path})
 
 

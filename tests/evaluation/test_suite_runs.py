@@ -7,9 +7,11 @@ from typing import ClassVar
 import pytest
 
 from agentbench import Run, UsageError, evaluate, export
+from agentbench.baselines.training.policies import write_policy
 from agentbench.cli import main
 from agentbench.evaluation.replay import replay
 from agentbench.evaluation.suites import Panel, Suite, load_suite
+from tests.baselines.tiny import save_tiny
 from tests.servers import serve
 
 CRAFT, PACK = "agentbench/TextCraft-v0", "agentbench/Knapsack-v0"
@@ -186,3 +188,18 @@ def test_a_model_is_held_to_the_protocol_and_told_which_part_it_can_play(tmp_pat
         assert not (tmp_path / "run").exists()
         assert evaluate(PROTOCOL, "openai:m", agent_options={"base_url": url, "layout": "rebuild"}).complete
     assert asked == [(0.4, 77, 1)] * 18
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prefix", ["hf:", ""])
+def test_weights_load_once_and_a_trained_chat_stays_with_its_environment(prefix, tmp_path, monkeypatch):
+    from agentbench.baselines.models.pretrained import Pretrained
+
+    loads, weights = [], Pretrained.weights
+    monkeypatch.setattr(Pretrained, "weights", lambda *given: loads.append(1) or weights(*given))
+    write_policy(save_tiny(tmp_path), "language", env=CRAFT, options={}, chat={"window": 1})
+    house = Panel(name="house", env="agentbench/ALFWorld-v0", tasks=1, arguments={"max_turns": 1})
+    suite = Suite(name="mixed", panels=(house, TWICE.panels[0]))
+    run = evaluate(suite, f"{prefix}{tmp_path}", agent_options={"max_tokens": 2, "device": "cpu"})
+    assert (run.complete, loads) == (True, [1])
+    assert [env.chat["window"] for env in run.configuration.environments.values()] == [None, None if prefix else 1]

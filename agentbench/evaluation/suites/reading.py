@@ -1,6 +1,5 @@
 """A user's suite, from a TOML or JSON file."""
 
-import contextlib
 import json
 import re
 import tomllib
@@ -30,8 +29,8 @@ class _Written(BaseModel):
 
 
 class _Decoding(_Written):
-    temperature: float | None = Field(None, ge=0)
-    top_p: float | None = Field(None, gt=0, le=1)
+    temperature: float | None = Field(default=None, ge=0)
+    top_p: float | None = Field(default=None, gt=0, le=1)
     max_tokens: _Count | None = None
 
 
@@ -43,14 +42,14 @@ class _Panel(_Written):
     repeats: _Count = 1
     chat: dict[str, JsonValue] = {}
     decoding: _Decoding = _Decoding()
-    fingerprint: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+    fingerprint: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
     verifiable: bool | None = None
 
 
 class _Suite(_Written):
     format: int = FORMAT
     name: str
-    version: int = Field(0, ge=0, le=9999)
+    version: int = Field(default=0, ge=0, le=9999)
     summary: str = ""
     mean: bool = False
     panels: list[_Panel] = Field(min_length=1)
@@ -73,11 +72,10 @@ def _parse(path: Path) -> Any:
     if path.is_dir():
         raise DataError(f"{path}: is a folder; a suite is a TOML or JSON file")
     text = ""
-    with contextlib.closing(read_members(path)) as members:  # type: ignore[type-var]
-        for member in members:
-            for piece in read_text(member):
-                if len(text := text + piece) > _MAX_CHARACTERS:
-                    raise DataError(f"{path}: has over {_MAX_CHARACTERS:,} characters, too many for a suite")
+    for member in read_members(path):
+        for piece in read_text(member):
+            if len(text := text + piece) > _MAX_CHARACTERS:
+                raise DataError(f"{path}: has over {_MAX_CHARACTERS:,} characters, too many for a suite")
     is_json = text.lstrip().startswith("{") or path.suffix.lower() == ".json"
     try:
         return json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
@@ -95,8 +93,8 @@ def _explain(error: ValidationError) -> str:
     # A mistyped key is also a missing one, and the first says more.
     problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     place, where = problem["loc"], ""
-    if len(place) > 1 and isinstance(place[1], int):
-        place, where = place[2:], f"panel {place[1] + 1}: "
+    if len(place) > 1 and isinstance(number := place[1], int):
+        place, where = place[2:], f"panel {number + 1}: "
     if not place:
         return f"{where}it must be a table of keys and values"
     if problem["type"] == "extra_forbidden":
