@@ -9,8 +9,7 @@ from agentbench.core.options import Options, option
 Method = Literal["metta", "rl2", "transformer", "memoryless"]
 
 OWNERS: dict[str, tuple[Method, ...]] = {
-    **dict.fromkeys(("chunk", "inner", "online", "summaries"), ("metta",)),
-    "blend": ("metta",),
+    **dict.fromkeys(("chunk", "inner", "online", "summaries", "blend"), ("metta",)),
     "heads": ("metta", "transformer"),
 }
 """The options that only some methods have."""
@@ -23,7 +22,7 @@ class Architecture(Options):
     """Of the memory."""
     width: int = option(32, ge=1, le=2048)
     """Of a token's embedding."""
-    heads: int = option(4, ge=1)
+    heads: int = option(2, ge=1)
     """METTA and the transformer: of each memory or attention."""
     head_width: int = option(64, ge=1, le=4096)
     """Of the two hidden layers of the actor, and of the critic."""
@@ -53,21 +52,21 @@ class Architecture(Options):
 class MettaOptions(Schedule, Architecture):
     """All four methods train with these."""
 
-    updates: int = option(200, ge=1)
-    validate_every: int = option(20, ge=1)
-    save_every: int = option(20, ge=1)
+    updates: int = option(150, ge=1)
+    validate_every: int = option(25, ge=1)
+    save_every: int = option(25, ge=1)
     trials: int = option(128, ge=1)
     """Trials in one update, over all processes."""
     minibatch: int = option(32, ge=1)
     """Trials in one optimiser step, over all processes. A remainder is spread over the steps."""
-    epochs: int = option(2, ge=1)
+    epochs: int = option(3, ge=1)
     """Passes over an update's trials."""
     segment: Literal["trial", "attempt"] = "trial"
-    """`attempt` steps after each attempt and recomputes all before it, as the paper; `trial` steps once, and is faster."""
+    """`attempt` steps after each attempt and recomputes all before it, as the paper; `trial` steps once."""
 
     optimizer: Literal["muon", "adam"] = "muon"
     """`muon` takes Muon for the hidden matrices, and Adam for the rest."""
-    learning_rate: float = option(3e-3, gt=0)
+    learning_rate: float = option(8e-3, gt=0)
     """Before the cool-down."""
     cool_down: float = option(0.5, ge=0, le=1)
     """The share of the budget, at its end, over which the rate falls to 0."""
@@ -76,13 +75,13 @@ class MettaOptions(Schedule, Architecture):
 
     gamma: float = option(0.99, ge=0, le=1)
     """The discount. It runs across the ends of attempts."""
-    gae_lambda: float = option(0.95, ge=0, le=1)
+    gae_lambda: float = option(0.9, ge=0, le=1)
     """Of generalised advantage estimation."""
     clip: float = option(0.2, gt=0)
     """PPO's bound on the probability ratio."""
     value_weight: float = option(0.5, ge=0)
     """Of the critic's squared error."""
-    entropy_weight: float = option(0.0, ge=0)
+    entropy_weight: float = option(0.02, ge=0)
     """Of the entropy bonus."""
     normalise: Literal["batch", "family"] = "batch"
     """Where advantages are standardised: over all steps, or within each `task_type`."""

@@ -11,7 +11,10 @@ NAMES = ("laptop", "paper")
 _PAPER = {
     "layers": 2,
     "width": 64,
+    "heads": 4,
     "chunk": 128,
+    "gae_lambda": 0.95,
+    "entropy_weight": 0.0,
     "minibatch": 10,
     "segment": "attempt",
     "optimizer": "adam",
@@ -20,6 +23,8 @@ _PAPER = {
     "validate_every": 5,
     "save_every": 1,
 }
+_LONG = {"learning_rate": 1e-3, "gae_lambda": 0.95, "entropy_weight": 0.0, "validate_every": 5, "save_every": 1}
+"""For attempts of hundreds of steps."""
 
 
 def preset_name(name: str | None) -> str:
@@ -41,8 +46,8 @@ def preset_options(name: str, game: TrialEnv[Any], families: int) -> dict[str, A
     if isinstance(game, MetaPointMaze):
         if name == "paper":
             return _PAPER | {"trials": 25, "epochs": 5, "updates": 12}
-        return {} if game.options.maze == "easy" else {"trials": 32, "minibatch": 8, "updates": 50, "validate_every": 5}
+        return {} if game.options.maze == "easy" else _LONG | {"trials": 32, "minibatch": 8, "updates": 30}
     shared = {"dev_tasks": families, "normalise": "family"}
     if name == "paper":
         return _PAPER | shared | {"trials": 50 if families <= 10 else 180, "epochs": 10, "updates": 200}
-    return shared | {"trials": families, "minibatch": 2, "updates": 10, "validate_every": 5, "save_every": 1}
+    return _LONG | shared | {"trials": families, "minibatch": 2, "updates": 10}

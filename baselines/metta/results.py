@@ -28,7 +28,7 @@ class Results(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Results"]) -> "Results":
         """The trials of several processes."""
-        tasks, successes, steps, returns = (np.concatenate([part[n] for part in parts]) for n in range(4))  # type: ignore[arg-type]
+        tasks, successes, steps, returns = (np.concatenate([part[n] for part in parts]) for n in range(4))
         return cls(tasks, successes, steps, returns, [trial for part in parts for trial in part.paths])
 
     def headline(self, game: TrialEnv[Any]) -> dict[str, float]:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 

@@ -2,8 +2,8 @@
 
 import numbers
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -22,7 +22,7 @@ NOT_A_NUMBER = "the action holds a NaN, so no force was applied"
 class TrialOptions(EnvOptions):
     """What all trials take. Both values of `rules` play alike."""
 
-    by_content = ("episodes", "horizon", "max_turns")
+    by_content: ClassVar[Collection[str]] = ("episodes", "horizon", "max_turns")
 
     data: str = "builtin"
     """`builtin`; there are no files to load."""

@@ -1,0 +1,194 @@
+import dataclasses
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector.utils import iterate
+
+import agentbench
+from agentbench import DeadEndError, UsageError
+from agentbench.baselines.scripted.general import oracle_episode
+from agentbench.core.digest import encode
+from agentbench.envs.meta import rules
+from agentbench.envs.meta.mazes import MAZES, cell_of, centre, distances
+from agentbench.envs.meta.oracle import steer
+
+ID = "agentbench/MetaPointMaze-v0"
+both = pytest.mark.parametrize("maze", MAZES)
+
+
+def make(**arguments):
+    return gymnasium.make(ID, **{"split": "test", **arguments})
+
+
+@both
+def test_one_ball_and_many_move_alike_and_never_enter_a_wall(maze):
+    maze, random = MAZES[maze], np.random.default_rng(0)
+    balls = np.array([rules.Ball(*centre(cell)) for cell in maze.cells("So.G")])
+    stopped = 0
+    for step in range(600 // maze.substeps):
+        if step % (30 // maze.substeps) == 0:
+            forces = random.choice([-1, -0.3, 0, 0.7, 1], (len(balls), 2))
+        singly = [rules.roll(maze, ball, *force) for ball, force in zip(balls.tolist(), forces.tolist(), strict=True)]
+        balls = rules.roll_many(maze, balls, forces)
+        assert balls.tobytes() == np.array(singly).tobytes()
+        for corner in ((-1, -1), (-1, 1), (1, -1), (1, 1)):
+            x, y = (balls[:, :2] + np.multiply(corner, rules.BALL_RADIUS - 1e-6)).astype(int).T
+            assert not maze.walls[y, x].any()
+        assert np.abs(balls[:, 2:]).max() < rules.TOP_SPEED
+        stopped += np.count_nonzero((balls[:, 2:] == 0) & (forces != 0))
+    assert stopped > 100
+
+
+def test_a_ball_slides_along_a_wall():
+    maze, ball = MAZES["paper"], rules.Ball(1.5, 1.5)
+    for _ in range(200):
+        ball = rules.roll(maze, ball, 1.0, -1.0)
+    assert ball == pytest.approx((3.9, 1.1, 0, 0))
+
+
+@pytest.mark.slow
+def test_away_from_walls_the_ball_moves_as_in_mujoco():
+    mujoco = pytest.importorskip("mujoco")
+    model = mujoco.MjModel.from_xml_string("""
+        <mujoco><option timestep="0.01" gravity="0 0 0"/><worldbody><body><geom size="0.1" density="1000"/>
+        <joint name="x" type="slide" axis="1 0 0" damping="1"/><joint name="y" type="slide" axis="0 1 0" damping="1"/>
+        </body></worldbody><actuator><motor joint="x" gear="100"/><motor joint="y" gear="100"/></actuator></mujoco>""")
+    data, ball = mujoco.MjData(model), rules.Ball(50, 50)
+    hall = dataclasses.replace(MAZES["paper"], plan=("." * 100,) * 100)
+    data.qpos[:] = ball[:2]
+    for force in np.random.default_rng(0).uniform(-1, 1, (10, 2)).repeat(40, 0):
+        data.ctrl[:], data.qvel[:] = force, data.qvel.clip(-5, 5)
+        mujoco.mj_step(model, data)
+        ball = rules.roll(hall, ball, *force)
+        assert ball == pytest.approx((*data.qpos, *data.qvel), abs=1e-11)
+
+
+def test_an_attempts_end_is_shown_and_starts_the_next():
+    game = make(episodes=3)
+    first, _ = game.reset(seed=0)
+    goal, ends = game.layout(game.task_ids[0]).goal, []
+    while not game.snapshot().done:
+        lazy = game.snapshot().state.successes == (True,)
+        seen, reward, terminated, truncated, info = game.step([0, 0] if lazy else game.oracle_action())
+        assert seen["reward"] == [reward]
+        if not seen["done"]:
+            assert (reward, seen["final_state"].any(), terminated) == (0, False, False)
+            continue
+        ends.append((int(seen["attempt"]), reward, info["successes"], info["success"], info["score"], terminated))
+        assert (np.hypot(*(seen["final_state"][:2] - goal)) <= 0.45) == bool(reward)
+        assert (seen["state"] == (seen["final_state"] if terminated else first["state"])).all()
+    assert not truncated
+    assert ends == [
+        (1, 1, (True,), False, 1 / 3, False),
+        (2, 0, (True, False), False, 1 / 3, False),
+        (2, 1, (True, False, True), True, 2 / 3, True),
+    ]
+
+
+def test_success_is_the_last_attempts_and_a_cut_trial_has_none():
+    for arguments, ending in (({"episodes": 2}, (True, False)), ({"episodes": 2, "max_turns": 12}, (False, True))):
+        game = make(**arguments)
+        game.reset(seed=0)
+        while not game.snapshot().done:
+            *_, terminated, truncated, info = game.step(
+                [0, 0] if game.snapshot().state.successes else game.oracle_action()
+            )
+        assert ((terminated, truncated), info["success"], info["score"]) == (ending, False, 0.5)
+
+
+@both
+def test_nothing_shows_the_goal_before_it_is_reached(maze):
+    game = make(maze=maze, split="all")
+    start = game.layouts[0].start
+    seen = set()
+    for layout in (each for each in game.layouts[:100] if each.start == start):
+        results = [game.reset(options={"task": layout.id}), *(game.step([0.1, 0]) for _ in range(3))]
+        seen.add(encode([(*result[:-1], {**result[-1], "task": ""}) for result in results]))
+    assert len(seen) == 1
+
+
+@both
+def test_held_out_pairs_are_never_trained_on(maze):
+    splits = {split: make(maze=maze, split=split).layouts for split in ("train", "dev", "test")}
+    assert [len(each) for each in splits.values()] == ([400, 200, 200] if maze == "easy" else [100, 24, 24])
+    layouts = [layout for each in splits.values() for layout in each]
+    assert len({(layout.start, layout.goal) for layout in layouts}) == len(layouts)
+    apart = [distances(MAZES[maze], cell_of(layout.goal))[cell_of(layout.start)] for layout in layouts]
+    if maze == "paper":
+        assert MAZES[maze].walls[1:-1, 1:-1].shape == (7, 7)
+        assert min(apart) == 10
+    else:
+        assert len({layout.goal for layout in layouts}) == len(layouts)
+        assert len({cell_of(layout.goal) for layout in splits["test"][:8]}) == 8
+
+
+@pytest.mark.parametrize(("maze", "every"), [("easy", 3), ("paper", 7)])
+def test_the_oracle_reaches_every_goal(maze, every):
+    game = make(maze=maze, split="all", episodes=1)
+    assert all(oracle_episode(game, task).info["success"] for task in game.task_ids[::every])
+
+
+def test_the_oracle_wins_after_any_start_and_names_a_dead_end():
+    game = make(episodes=2)
+    game.action_space.seed(0)
+    for seed in range(24):
+        game.reset(seed=seed)
+        for _ in range(seed % 12):
+            game.step(game.action_space.sample())
+        while not game.snapshot().done:
+            game.step(game.oracle_action())
+        assert game.snapshot().success
+    game = make(maze="paper", episodes=1, horizon=5)
+    game.reset(seed=0)
+    with pytest.raises(DeadEndError):
+        game.oracle_action()
+
+
+def test_the_search_improves_from_attempt_to_attempt():
+    first, last = (agentbench.evaluate(ID, "heuristic", env_options={"episodes": n}, limit=32) for n in (1, 5))
+    assert last.summary.success.mean > first.summary.success.mean + 0.4
+
+
+@pytest.mark.parametrize("arguments", [{"episodes": 2, "horizon": 8}, {"max_turns": 15, "render_mode": "ansi"}])
+def test_the_native_vector_equals_sync_mode(arguments):
+    native, sync = (gymnasium.make_vec(ID, 5, mode, split="dev", **arguments) for mode in (None, "sync"))
+    assert type(native).__name__ == "MetaPointMazeVector"
+    assert encode(native.reset(seed=3)) == encode(sync.reset(seed=3))
+    random, rewarded = np.random.default_rng(0), 0
+    for turn in range(70):
+        actions = random.normal(size=(5, 2))
+        actions[turn % 5, 0] = (np.nan, np.inf, 1e300)[turn % 3]
+        for slot, game in enumerate(sync.envs[:2]):
+            actions[slot] = steer(game.maze, game.snapshot().state.body, game.layouts[game.snapshot().task].goal)
+        result = native.step(actions)
+        assert encode(result) == encode(sync.step(actions))
+        assert all(each in native.single_observation_space for each in iterate(native.observation_space, result[0]))
+        rewarded += result[1].sum()
+        if turn == 30:
+            mask = np.arange(5) % 2 == 0
+            assert encode(native.reset(options={"reset_mask": mask})) == encode(
+                sync.reset(options={"reset_mask": mask})
+            )
+        if "render_mode" in arguments:
+            assert native.render() == sync.render()
+    assert rewarded > 10
+    with pytest.raises(TypeError, match="2 numbers for each of 5 slots"):
+        native.step(np.zeros(5))
+
+
+def test_the_picture_shows_walls_goal_and_ball():
+    game = make(render_mode="rgb_array")
+    game.reset(seed=0)
+    image, layout = game.render(), game.layouts[0]
+    assert (image.shape, image.dtype) == ((*(64 * np.array(game.maze.walls.shape)), 3), np.uint8)
+    places = ((0.5, 0.5), layout.goal, layout.start, np.add(layout.start, 0.4))
+    assert len({tuple(image[int(64 * y), int(64 * x)]) for x, y in places}) == 4
+
+
+def test_defaults_that_are_spelled_out_keep_the_fingerprint():
+    assert make(maze="paper").fingerprint == make(maze="paper", episodes=10, horizon=500).fingerprint
+    others = ({}, {"maze": "paper"}, {"episodes": 4}, {"horizon": 15}, {"episodes": 4, "horizon": 15})
+    assert len({make(**arguments).fingerprint for arguments in others}) == 5
+    with pytest.raises(UsageError, match="'easy' or 'paper'"):
+        make(maze="hard")
