@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import product
 from typing import NamedTuple
 
 from agentbench.evaluation.stored import Estimate
@@ -42,6 +43,7 @@ class Label(NamedTuple):
     point: Point
     text: str
     flipped: bool
+    shift: int
     screen: str
 
 
@@ -117,12 +119,13 @@ def _labels(points: list[Point], screen: str) -> list[Label]:
         name, at = point.row.entry.facts.name, point.x * width / 100
         text = name if len(name) <= _LABEL_CHARACTERS else name[: _LABEL_CHARACTERS - 1] + "…"
         length = _CHARACTER_WIDTH * sum(1 if character.isascii() else 2 for character in text)
-        for flipped, left in ((False, at + 8), (True, at - 8 - length)):
-            right = left + length
+        for shift, flipped in product((0, -12, 12), (False, True)):
+            left = at - 8 - length if flipped else at + 8
+            right, height = left + length, point.y + shift
             if 0 <= left < right <= width and not any(
-                left < end and begin < right and abs(point.y - y) < reach for begin, end, y, reach in taken
+                left < end and begin < right and abs(height - y) < reach for begin, end, y, reach in taken
             ):
-                taken.append((left, right, point.y, _LINE))
-                labels.append(Label(point, text, flipped, screen))
+                taken.append((left, right, height, _LINE))
+                labels.append(Label(point, text, flipped, shift, screen))
                 break
     return labels[:_LABELS]

@@ -15,6 +15,10 @@ TRUST = (
     "and token counts are the authors' own word."
 )
 _FACTS = ("method", "model", "training_data", "attempts_per_task", "checkpoint_choice", "compute")
+_COLUMNS = (
+    *("suite", "panel", "listing", "data", "rank", "worst_place", "name", "measure", "higher_is_better", "generated"),
+    *("value", "low", "high", "success", "success_low", "success_high", "seeds", "tokens_per_episode", *_FACTS, "file"),
+)
 
 
 def figure(value: float, measure: str = "score") -> str:
@@ -26,7 +30,8 @@ def as_markdown(tables: Iterable[Table], rejected: Sequence[str]) -> str:
     """Every table under its heading."""
     lines = ["# Leaderboard", "", TRUST, "", "A rank after `=` is shared: paired tests do not separate those entries."]
     for table in tables:
-        notes = [*["Generated data."] * table.generated, *["Lower is better."] * (not table.higher_is_better)]
+        notes = [f"On {_text(table.provenance)}."] * bool(table.generated)
+        notes += ["Lower is better."] * (not table.higher_is_better)
         lines += ["", f"## {_text(table.title)}", *(["", " ".join(notes)] if notes else [])]
         columns = [] if table.panel else [panel.name for panel in table.suite.panels]
         for section in table.sections:
@@ -52,12 +57,6 @@ def as_csv(tables: Iterable[Table]) -> str:
     return text.getvalue()
 
 
-_COLUMNS = (
-    *("suite", "panel", "listing", "data", "rank", "worst_place", "name", "measure", "higher_is_better", "generated"),
-    *("value", "low", "high", "success", "success_low", "success_high", "seeds", "tokens_per_episode", *_FACTS, "file"),
-)
-
-
 def _records(table: Table) -> Iterator[list[object]]:
     def numbers(value: Estimate | None) -> list[float | None]:
         ends = (value.mean, value.low, value.high) if value else (None,) * 3
@@ -68,7 +67,7 @@ def _records(table: Table) -> Iterator[list[object]]:
             entry, panel = row.entry, table.panel.name if table.panel else ""
             yield [
                 *(table.suite.id, panel, section.kind.lower(), section.data, row.rank, row.last, entry.facts.name),
-                *(table.measure, table.higher_is_better, table.generated, *numbers(row.value)),
+                *(table.measure, table.higher_is_better, bool(table.generated), *numbers(row.value)),
                 *numbers(entry.results[panel].success if table.panel else None),
                 *(row.seeds, row.tokens and round(row.tokens, 1), *(getattr(entry.facts, name) for name in _FACTS)),
                 entry.file,

@@ -63,19 +63,28 @@ class Table:
     panel: Panel | None
     measure: str
     higher_is_better: bool
-    generated: bool
+    generated: list[str]
+    """Those of its panels whose data is generated."""
     sections: list[Section]
 
     @property
     def page(self) -> str:
         """Its file."""
-        alone = self.panel is None or len(self.suite.panels) == 1
-        return f"{slug(self.suite.id)}{'' if alone or not self.panel else '.' + slug(self.panel.name)}.html"
+        part = f".{slug(self.panel.name)}" if self.panel and len(self.suite.panels) > 1 else ""
+        return f"{slug(self.suite.id)}{part}.html"
 
     @property
     def title(self) -> str:
         """Its heading."""
         return f"{self.suite.id}: {self.panel.name}" if self.panel else self.suite.id
+
+    @property
+    def provenance(self) -> str:
+        """Which of its data is generated, if any."""
+        others = [panel.name for panel in self.suite.panels if panel.name not in self.generated]
+        if not self.generated:
+            return ""
+        return "generated data" if self.panel or not others else f"generated data, except {', '.join(others)}"
 
     def rows(self) -> dict[Entry, tuple[Row, int]]:
         """Each entry's row, and the number of rows that it was ranked among."""
@@ -112,7 +121,7 @@ def _tables(suite: Suite, entries: list[Entry]) -> Iterator[Table]:
             panel=panel,
             measure=measure,
             higher_is_better=higher_is_better,
-            generated=any(entry.results[name].generated for entry in entries for name in names),
+            generated=[name for name in names if any(entry.results[name].generated for entry in entries)],
             sections=[
                 Section([*KINDS][kind], data[:8] if mixed else "", _rows(group, measure, higher_is_better, counts))
                 for (kind, data), group in sorted(groups.items())

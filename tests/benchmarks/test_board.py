@@ -1,0 +1,64 @@
+"""The site with hundreds of entries: what a build adds to verifying them, and how quickly its pages answer."""
+
+import gzip
+import json
+import time
+
+from agentbench import build_board, evaluate, submit
+from agentbench.evaluation.suites import Panel, Suite, builtin_suite
+from agentbench.leaderboard.site.render import write_site
+from agentbench.leaderboard.verifier import Verifier
+from tests.leaderboard.browser import Browser, launched
+from tests.leaderboard.site.made import crowd
+
+SORT = """() => {
+  const started = performance.now();
+  [...document.querySelectorAll("th button")].at(-1).click();
+  document.body.offsetHeight;
+  return performance.now() - started;
+}"""
+LOAD = "performance.getEntriesByType('navigation')[0].duration"
+
+
+def timed(work):
+    started = time.process_time()
+    return work(), time.process_time() - started
+
+
+def megabytes(*paths):
+    return sum(path.stat().st_size for path in paths if path.is_file()) / 1e6
+
+
+def test_building_from_10000_episodes(tmp_path, report):
+    panels = [Panel(name=name.lower(), env=f"agentbench/{name}-v0", tasks=25) for name in ("SearchQA", "PCTSP")]
+    suite, folder = Suite(name="pair", panels=panels), tmp_path / "submissions"
+    for seed in range(10):
+        submit(evaluate(suite, "random" if seed else "heuristic", seed=seed), name="x", out=tmp_path / "x", suite=suite)
+        content = json.loads(gzip.decompress((tmp_path / "x").read_bytes()))
+        folder.mkdir(exist_ok=True)
+        for copy in range(20):
+            content["facts"]["name"] = name = f"agent {seed}.{copy}"
+            (folder / f"{name}.json.gz").write_bytes(gzip.compress(json.dumps(content).encode()))
+    verifier = Verifier(suite=suite)
+    verified, verifying = timed(lambda: all(map(verifier.verify, folder.iterdir())))
+    site, building = timed(lambda: build_board(folder, tmp_path / "site", suite=suite))
+    assert verified
+    assert len(site.entries) == len(list(site.index.parent.glob("episodes/*"))) == 200
+    size = megabytes(*site.index.parent.rglob("*"))
+    figures = f"{building:.1f} CPU s, {building / verifying:.1f}x verifying them, {size:.0f} MB"
+    report("board: 200 entries, 10,000 episodes, all shown", figures)
+
+
+def test_300_entries_of_the_size_of_core(tmp_path, report):
+    entries = crowd(300, {panel.name: panel.tasks for panel in builtin_suite("core-v0").panels})
+    _, seconds = timed(lambda: write_site(tmp_path, entries, {}, episodes=1))
+    report("board: ranking and writing 300 simulated core entries", f"{seconds:.1f} CPU s")
+    with launched() as chromium:
+        browser = Browser(chromium)
+        for name in ("index.html", "made-v0.searchqa.html"):
+            page = browser.open(tmp_path / name)
+            assert page.locator("tbody tr").count() == page.locator(".plot circle").count() == 300
+            load, sort = page.evaluate(LOAD), min(page.evaluate(SORT) for _ in range(3))
+            figures = f"{megabytes(tmp_path / name):.2f} MB, loads in {load:.0f} ms, sorts in {sort:.0f} ms"
+            report(f"board: {name} with 300 entries", figures)
+    assert browser.faults == []

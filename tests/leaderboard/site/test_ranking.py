@@ -1,0 +1,113 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from agentbench.evaluation.paired import Paired
+from agentbench.evaluation.suites import builtin_suite
+from agentbench.leaderboard.site.ranking import places, stacked, win_rates
+from agentbench.leaderboard.site.tables import make_tables
+from tests.evaluation.simulation import LUCK, Regime
+from tests.leaderboard.site.made import crowd, entry
+
+
+def solved(count, tasks=40):
+    return np.arange(tasks) < count
+
+
+def tables(*entries):
+    (found,) = make_tables(entries).values()
+    return found
+
+
+def standing(table):
+    return {each.title: [(row.entry.facts.name, row.rank_text) for row in each.rows] for each in table.sections}
+
+
+def test_ties_do_not_chain():
+    (table,) = tables(*(entry(name, {"a": solved(count)}) for name, count in (("C", 14), ("A", 20), ("B", 17))))
+    assert standing(table) == {"Verified": [("A", "=1"), ("B", "=1"), ("C", "2")]}
+    assert [row.last for row in table.sections[0].rows] == [2, 3, 3]
+
+
+def test_no_test_separates_equal_ranks_and_ranks_follow_the_means():
+    scores = [each.results["a"].scores.mean(-1) for each in crowd(70, {"a": 25})]
+    found = places(scores, rates=True)
+    assert 5 < len({rank for _, rank, _ in found}) < 70
+    for (one, rank, last), (other, lower_rank, _) in combinations(found, 2):
+        assert rank <= min(last, lower_rank)
+        if scores[one].mean() == pytest.approx(scores[other].mean()):
+            assert rank == lower_rank
+        elif rank == lower_rank:
+            assert Paired(scores[one], scores[other], rates=True).p() >= 0.05
+
+
+def test_a_lucky_seed_is_a_tie():
+    steady, lucky = [solved(20)] * 3, [solved(19), solved(21), solved(40)]
+    assert standing(tables(entry("a", {"p": steady}), entry("b", {"p": lucky}))[0])["Verified"][0] == ("b", "=1")
+    pooled = np.mean(lucky, axis=0)
+    assert standing(tables(entry("a", {"p": steady}), entry("b", {"p": pooled}))[0])["Verified"][0] == ("b", "1")
+
+
+def test_win_rates_equal_counting_every_pair_of_episodes():
+    rng = np.random.default_rng(0)
+    scores = [rng.integers(0, 4, (runs, 5, 2)) / 3 for runs in (1, 3, 2, 1)]
+    for ours, found in zip(scores, win_rates(scores), strict=True):
+        duels = [
+            (np.sign(ours[:, None, :, :, None] - other[None, :, :, None, :]) / 2 + 0.5).mean((1, 3, 4))
+            for other in scores
+            if other is not ours
+        ]
+        assert found == pytest.approx(np.mean(duels, axis=0), abs=1e-5)
+
+
+def test_a_suites_order_is_blind_to_units_and_knows_which_way_is_up():
+    def overall(unit):
+        costs = unit * np.linspace(1, 2, 40)
+        panels = {"cheap": (solved(40), costs, solved(0)), "dear": (solved(0), 50 * costs, solved(40))}
+        table = tables(*(entry(name, dict(zip("abc", each, strict=True)), lower="b") for name, each in panels.items()))
+        return [(row.entry.facts.name, row.value.mean) for row in table[0].sections[0].rows]
+
+    assert overall(1) == overall(1e6) == [("cheap", pytest.approx(2 / 3)), ("dear", pytest.approx(1 / 3))]
+
+
+def test_sets_of_one_scale_get_their_unweighted_mean():
+    small, large = solved(9, 10), solved(100, 1000)
+    value = tables(entry("a", {"small": small, "large": large}, mean=True))[0].sections[0].rows[0].value
+    error = np.sqrt(small.var(ddof=1) / 10 + large.var(ddof=1) / 1000) / 2
+    assert (value.mean, value.high - value.mean) == pytest.approx((0.5, 1.962 * error), rel=1e-3)
+
+
+def test_panels_with_fewer_seeds_keep_their_variance():
+    table = stacked([np.array([[0.0, 0], [4, 4]]), np.ones((5, 3))])
+    assert (table.mean(), table.mean(1).var(ddof=1) / 5) == pytest.approx((1.5, 4 / 2**2))
+
+
+@pytest.mark.parametrize("regime", [Regime("0/1", 40), Regime("graded", 40, runs=(3, 3), luck=LUCK)], ids=str)
+def test_equal_entries_are_rarely_split_on_a_suite(regime):
+    """Both panels share a run's luck."""
+    split = []
+    for sides in zip(*regime.episodes(np.random.default_rng(0), trials=300), strict=True):
+        made = (entry(name, {"a": side[:, :10], "b": side[:, 10:]}) for name, side in zip("xy", sides, strict=True))
+        split.append(not tables(*made)[0].sections[0].rows[0].tied)
+    assert 0.02 <= np.mean(split) <= 0.09
+
+
+def test_what_does_not_compare_is_ranked_apart():
+    kinds = {"plain": {}, "seer": {"privileged": True}, "told": {"verified": False}, "elsewhere": {"data": "other"}}
+    for table in tables(*(entry(name, {"a": solved(9), "b": solved(9)}, **more) for name, more in kinds.items())):
+        assert [(each.kind, len(each.rows)) for each in table.sections] == [
+            ("Verified", 1),
+            ("Verified", 1),
+            ("Privileged", 1),
+            ("Self-reported", 1),
+        ]
+        assert table.sections[0].title != table.sections[1].title
+
+
+def test_a_core_entry_ranks_in_the_parts_too():
+    suites = [builtin_suite(name) for name in ("text-v0", "core-v0")]
+    found = make_tables([entry(each.name, {p.name: solved(9) for p in each.panels}, suite=each) for each in suites])
+    names = {key: [row.entry.facts.name for row in each[0].sections[0].rows] for key, each in found.items()}
+    assert names == {"core-v0": ["core"], **{part: ["core"] for part in suites[1].parts}, "text-v0": ["core", "text"]}
+    assert next(iter(found)) == "core-v0"
