@@ -21,12 +21,33 @@ import agentbench
 from agentbench.core.digest import digest, encode
 from agentbench.core.registry import lookup
 from agentbench.core.spaces import TextSpace
+from agentbench.evaluation.replay import replay
+from agentbench.evaluation.stored import restored_action, storable_action
 from tests.conftest import ROOT
 from tests.golden import GOLDEN, golden_digests
 
-IDS = [entry.id for entry in agentbench.list_envs()]
+IDS = [pytest.param(entry.id, marks=[pytest.mark.slow] if entry.extra else []) for entry in agentbench.list_envs()]
+SMALL = {f"agentbench/MetaWorld{name}-v0": {"episodes": 2, "horizon": 3} for name in ("ML10", "ML45")}
+"""Arguments for the ids whose own episodes take thousands of steps."""
 INFO_TYPES = {"task": str, "task_type": str, "reason": str, "turn": int, "valid": bool, "success": bool, "score": float}
 NON_ASCII = ["<search>Röntgen 北京 “x” 🙂</search>", "search[café ™]", "go to é\u2028\ud800"]
+
+
+def small(env_id, **arguments):
+    return SMALL.get(env_id, {}) | arguments
+
+
+def make(env_id, **arguments):
+    return gymnasium.make(env_id, **small(env_id, **arguments))
+
+
+def evaluate(env_id, agent, **arguments):
+    return agentbench.evaluate(env_id, agent, env_options=small(env_id), **arguments)
+
+
+def simulates(env_id):
+    """Whether it runs on MuJoCo: it has no heuristic, its oracle can fail, and its pictures need OpenGL."""
+    return lookup(env_id).extra == "metaworld"
 
 
 @pytest.fixture(params=IDS, scope="module")
@@ -36,13 +57,14 @@ def env_id(request):
 
 @pytest.fixture
 def game(env_id):
-    return gymnasium.make(env_id, split="test")
+    return make(env_id, split="test")
 
 
 @pytest.fixture(scope="module")
 def scripts(env_id):
     """(task, actions) of whole episodes: won, lost and out of turns."""
-    runs = [agentbench.evaluate(env_id, agent, limit=4) for agent in ("oracle", "heuristic", "random")]
+    agents = ("oracle", "random") if simulates(env_id) else ("oracle", "heuristic", "random")
+    runs = [evaluate(env_id, agent, limit=4) for agent in agents]
     return [(record.task, record.actions) for run in runs for record in run.episodes()]
 
 
@@ -55,6 +77,11 @@ def text_only(game):
         pytest.skip("not a text environment")
 
 
+def continuous_only(game):
+    if not isinstance(game.action_space, gymnasium.spaces.Box):
+        pytest.skip("its actions are not continuous")
+
+
 def optimises(env_id):
     """Whether any feasible solution is a success, the test set is a published one, and the train split is vast."""
     return lookup(env_id).family == "combinatorial"
@@ -64,12 +91,12 @@ def test_make_adds_no_wrapper_and_passes_gymnasiums_checker(env_id):
     env = gymnasium.make(f"agentbench:{env_id}")
     assert env is env.unwrapped
     assert env.id == env_id
-    check_env(env)
+    check_env(env, skip_render_check=simulates(env_id))
 
 
 def test_task_ids_are_unique_text_and_splits_are_disjoint(env_id):
     def listed(**arguments):
-        ids = gymnasium.make(env_id, **arguments).task_ids
+        ids = make(env_id, **arguments).task_ids
         return [*ids[:30_000], *ids[-30_000:]] if optimises(env_id) and len(ids) > 60_000 else list(ids)
 
     splits = {split: listed(split=split) for split in ("train", "dev", "test", "all")}
@@ -77,7 +104,7 @@ def test_task_ids_are_unique_text_and_splits_are_disjoint(env_id):
     assert len(set(splits["all"])) == len(splits["all"])
     parts = splits["train"] + splits["dev"] + splits["test"]
     if optimises(env_id):
-        *each, everything = (gymnasium.make(env_id, split=split).task_ids for split in splits)
+        *each, everything = (make(env_id, split=split).task_ids for split in splits)
         assert sum(map(len, each)) == len(everything)
         assert len(set(parts)) == len(parts)
         assert set(splits["all"]) <= set(parts)
@@ -88,7 +115,7 @@ def test_task_ids_are_unique_text_and_splits_are_disjoint(env_id):
 
 
 def test_a_task_is_the_same_in_every_split_that_holds_it(env_id, game, scripts):
-    everything = gymnasium.make(env_id, split="all")
+    everything = make(env_id, split="all")
     assert all(play(everything, *script) == play(game, *script) for script in scripts)
 
 
@@ -100,7 +127,7 @@ def test_the_seed_only_chooses_the_task(game):
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 def test_info_has_one_type_per_key_and_observations_fit_the_space(env_id, scripts, rules):
-    game = gymnasium.make(env_id, split="test", rules=rules)
+    game = make(env_id, split="test", rules=rules)
     kinds = set()
     for task, actions in scripts:
         observation, info = game.reset(options={"task": task if task in game.task_ids else game.task_ids[0]})
@@ -117,7 +144,7 @@ def test_info_has_one_type_per_key_and_observations_fit_the_space(env_id, script
 
 
 def test_snapshot_and_restore_at_every_turn(env_id, game, scripts):
-    other = gymnasium.make(env_id, split="test")
+    other = make(env_id, split="test")
     for task, actions in scripts:
         seen, saved, results = [game.reset(options={"task": task})], [game.snapshot()], []
         for action in actions:
@@ -165,7 +192,7 @@ def test_threads_do_not_disturb_each_other(env_id, game, scripts):
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(8) as threads:
-            found = list(threads.map(lambda script: play(gymnasium.make(env_id, split="test"), *script), scripts * 3))
+            found = list(threads.map(lambda script: play(make(env_id, split="test"), *script), scripts * 3))
     finally:
         sys.setswitchinterval(interval)
     assert found == expected * 3
@@ -175,8 +202,9 @@ def test_threads_do_not_disturb_each_other(env_id, game, scripts):
 def test_vector_environments_equal_single_ones(env_id, game, mode):
     text = isinstance(game.action_space, TextSpace)
     extra = {"shared_memory": False, "context": "spawn"} if mode == "async" else {}
-    vector = gymnasium.make_vec(env_id, 2, vectorization_mode=mode, vector_kwargs=extra, split="test", max_turns=3)
-    singles = [gymnasium.make(env_id, split="test", max_turns=3) for _ in range(2)]
+    arguments = small(env_id, split="test", max_turns=3)
+    vector = gymnasium.make_vec(env_id, 2, vectorization_mode=mode, vector_kwargs=extra, **arguments)
+    singles = [make(env_id, **arguments) for _ in range(2)]
     try:
         observations, _ = vector.reset(seed=7)
         expected = [single.reset(seed=7 + slot)[0] for slot, single in enumerate(singles)]
@@ -198,7 +226,7 @@ def test_vector_environments_equal_single_ones(env_id, game, mode):
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 def test_any_text_is_a_safe_action(env_id, scripts, rules):
-    game = gymnasium.make(env_id, split="test", rules=rules)
+    game = make(env_id, split="test", rules=rules)
     text_only(game)
     real = sorted({action for _, actions in scripts for action in actions})
     pieces = sorted({piece for action in real for piece in (*action.split(), action[:8], action[-9:])})
@@ -233,6 +261,68 @@ def test_an_empty_or_huge_text_uses_up_a_turn(game, scripts):
         assert reason in info["reason"]
 
 
+def test_any_numbers_are_a_safe_action_and_replay_as_stored(game):
+    continuous_only(game)
+    (size,) = game.action_space.shape
+    numbers = st.floats() | st.floats(-1, 1) | st.integers(-2, 2) | st.sampled_from([1e39, -1e-46, 10**400])
+
+    @given(st.integers(0, 3), st.lists(st.lists(numbers, min_size=size, max_size=size), max_size=5))
+    def run(seed, script):
+        game.reset(seed=seed)
+        for turn, action in enumerate(script, 1):
+            saved = game.snapshot()
+            observation, reward, terminated, truncated, info = result = game.step(action)
+            assert observation in game.observation_space
+            assert np.isfinite(reward)
+            assert (info["turn"], info["valid"]) == (turn, all(number == number for number in action))
+            game.restore(saved)
+            stored = json.loads(json.dumps(storable_action(action), allow_nan=False))
+            assert encode(game.step(restored_action(stored))) == encode(result)
+            if terminated or truncated:
+                break
+
+    run()
+
+
+def test_continuous_actions_are_clipped_and_narrowed_and_nan_does_nothing(game):
+    continuous_only(game)
+
+    def after(first, rest=0.25, dtype=np.float64):
+        action = np.array([first, *[rest] * (game.action_space.shape[0] - 1)], dtype)
+        given = action.tobytes()
+        game.reset(seed=0)
+        *result, info = game.step(action)
+        assert action.tobytes() == given
+        assert info["valid"] == ("NaN" not in info["reason"]) == (not np.isnan(first))
+        return encode(result)
+
+    assert after(np.inf) == after(1e300) == after(1.5) == after(1) != after(0.999)
+    assert after(-np.inf) == after(-7) == after(-1) != after(1)
+    assert after(0.1) == after(0.1, dtype=np.float32) != after(0.1001)
+    assert after(np.nan) == after(0, 0) == after(0, 0, np.int64) != after(0)
+
+
+def test_a_continuous_action_of_the_wrong_shape_or_type_raises(game):
+    continuous_only(game)
+    (size,) = game.action_space.shape
+    game.reset(seed=0)
+    shapes = [0.5, [], np.zeros(size + 1), np.zeros((1, size)), np.zeros((size, 1)), [[0.0], *[0.0] * (size - 1)]]
+    for wrong in (*shapes, "0" * size, ["0"] * size, [None] * size, np.zeros(size, complex), set(range(size))):
+        with pytest.raises(TypeError, match=f"{size} numbers"):
+            game.step(wrong)
+    assert game.snapshot().turn == 0
+
+
+def test_a_stored_run_of_wild_continuous_actions_replays(env_id, game, tmp_path):
+    continuous_only(game)
+    wild = np.random.default_rng(0).normal(size=(game.max_turns, *game.action_space.shape))
+    wild[1:4, 0] = np.nan, np.inf, -np.inf
+    evaluate(env_id, lambda _, info: wild[info["turn"]], limit=2, out=tmp_path)
+    records = list(agentbench.Run.open(tmp_path).episodes())
+    assert [record.valid[:4] for record in records] == [[True, False, True, True]] * 2
+    assert [replay(game, record).digest for record in records] == [record.digest for record in records]
+
+
 def test_misuse_raises(game, scripts):
     task, actions = scripts[0]
     with pytest.raises(ResetNeeded):
@@ -252,14 +342,16 @@ def test_misuse_raises(game, scripts):
 
 def test_max_turns_truncates(env_id, game):
     nonsense = "nonsense" if isinstance(game.action_space, TextSpace) else float("nan")
-    short = gymnasium.make(env_id, max_turns=2)
+    if isinstance(game.action_space, gymnasium.spaces.Box):
+        nonsense = np.full(game.action_space.shape, np.nan)
+    short = make(env_id, max_turns=2)
     short.reset(seed=0)
     assert [short.step(nonsense)[2:4] for _ in range(2)] == [(False, False), (False, True)]
 
 
 def test_the_fingerprint_follows_what_decides_episodes(env_id, game):
     def fingerprint(**arguments):
-        return gymnasium.make(env_id, **{"split": "test", **arguments}).fingerprint
+        return make(env_id, **{"split": "test", **arguments}).fingerprint
 
     same = ({"render_mode": game.metadata["render_modes"][0]}, {"max_turns": game.max_turns}, {"data": "builtin"})
     assert {fingerprint(**arguments) for arguments in same} == {game.fingerprint}
@@ -271,7 +363,7 @@ def test_the_fingerprint_follows_what_decides_episodes(env_id, game):
     assert len({game.fingerprint, *(fingerprint(**arguments) for arguments in others)}) == 5
     game.reset(seed=0)
     with pytest.raises(agentbench.UsageError, match="fingerprint"):
-        gymnasium.make(env_id, split="dev").restore(game.snapshot())
+        make(env_id, split="dev").restore(game.snapshot())
 
 
 def test_wrong_arguments_are_named(env_id):
@@ -283,7 +375,7 @@ def test_wrong_arguments_are_named(env_id):
         ({"data": "/no/such/file"}, "/no/such/file"),
     ):
         with pytest.raises(agentbench.AgentBenchError, match=message):
-            gymnasium.make(env_id, **arguments)
+            make(env_id, **arguments)
 
 
 def test_every_argument_has_help(game):
@@ -292,20 +384,23 @@ def test_every_argument_has_help(game):
 
 def test_the_global_generators_are_left_alone(env_id, scripts):
     before = random.getstate(), np.random.get_state()[1].tobytes()  # noqa: NPY002
-    play(gymnasium.make(env_id, split="test"), *scripts[-1])
+    play(make(env_id, split="test"), *scripts[-1])
     assert (random.getstate(), np.random.get_state()[1].tobytes()) == before  # noqa: NPY002
 
 
 def test_the_oracle_beats_the_heuristic_which_beats_chance(env_id):
     if optimises(env_id):
-        sign = 1 if gymnasium.make(env_id).higher_is_better else -1
-        runs = [agentbench.evaluate(env_id, name, limit=8).summary for name in ("random", "heuristic", "oracle")]
+        sign = 1 if make(env_id).higher_is_better else -1
+        runs = [evaluate(env_id, name, limit=8).summary for name in ("random", "heuristic", "oracle")]
         assert sign * runs[0].score.mean < sign * runs[1].score.mean <= sign * runs[2].score.mean + 1e-12
         assert [(run.success.mean, run.invalid_turns) for run in runs] == [(1, 0)] * 3
         return
-    rates = [
-        agentbench.evaluate(env_id, name, limit=40).summary.success.mean for name in ("random", "heuristic", "oracle")
-    ]
+    if simulates(env_id):
+        options = {"episodes": 1, "horizon": 150}
+        runs = [agentbench.evaluate(env_id, name, env_options=options, limit=4) for name in ("random", "oracle")]
+        assert runs[0].summary.success.mean < 0.75 <= runs[1].summary.success.mean
+        return
+    rates = [evaluate(env_id, name, limit=40).summary.success.mean for name in ("random", "heuristic", "oracle")]
     assert rates[0] < rates[1] <= rates[2] == 1
 
 
@@ -327,7 +422,7 @@ def test_chat_shows_each_layout_and_reads_its_own_replies(game, scripts):
 
 
 def test_the_determinism_check_passes(env_id):
-    assert agentbench.check(env_id, episodes=4, turns=20)
+    assert agentbench.check(env_id, env_options=small(env_id), episodes=2 if simulates(env_id) else 4, turns=20)
 
 
 def test_golden_digests(env_id):

@@ -34,4 +34,5 @@ def test_links_lead_somewhere(page):
 def test_the_demo_ends_in_a_row_for_each_environment_and_agent(capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"))
     rows = re.findall(r"^(\w+) +(\w+) +\d+ +[\d.]+ \[[\d.]+, [\d.]+\]", capsys.readouterr().out, re.MULTILINE)
-    assert rows == [(entry.name, agent) for entry in list_envs() for agent in ("random", "heuristic", "oracle")]
+    names = [entry.name for entry in list_envs() if not entry.extra]
+    assert rows == [(name, agent) for name in names for agent in ("random", "heuristic", "oracle")]

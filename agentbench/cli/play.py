@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from gymnasium import spaces
 
 from agentbench.cli.arguments import EnvName, Settings, parse_pairs
 from agentbench.cli.output import printable
@@ -15,7 +17,7 @@ from agentbench.core.errors import NoOracleError
 if TYPE_CHECKING:
     from agentbench.core.env import AnyEnv
 
-_HELP = "Type an action, or :actions, :oracle (take the oracle's move), :undo or :quit."
+_COMMANDS = ":actions, :oracle (take the oracle's move), :undo or :quit"
 
 
 def command(
@@ -30,7 +32,8 @@ def command(
         arguments["render_mode"] = "ansi"
     game = registry.make(env, arguments)
     observation, info = game.reset(seed=seed, options=None if task is None else {"task": task})
-    print(printable(f"Task {info['task']}, at most {game.max_turns} turns. {_HELP}\n\n{_shown(game, observation)}"))
+    print(printable(f"Task {info['task']}, at most {game.max_turns} turns. {_help(game)}\n"))
+    print(printable(_shown(game, observation)))
     earlier: list[Any] = []
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
@@ -46,7 +49,7 @@ def command(
             observation, info = game.restore(earlier.pop() if earlier else game.snapshot())
             print(printable(_shown(game, observation)))
         elif line.strip() == ":actions":
-            print(printable(_listed(observation, info) or "This environment lists none."))
+            print(printable(_listed(observation, info) or _vector(game) or "This environment lists none."))
         elif (action := _action(game, line)) is not None:
             before = game.snapshot()
             try:
@@ -57,6 +60,18 @@ def command(
             earlier.append(before)
             print(printable(_shown(game, observation) + (f"\n(invalid: {info['reason']})" if info["reason"] else "")))
     print(f"{'Success' if info['success'] else 'No success'}, with score {info['score']:g} after {info['turn']} turns.")
+
+
+def _vector(game: "AnyEnv") -> str:
+    """What an action looks like, where it is a vector."""
+    if not isinstance(space := game.action_space, spaces.Box):
+        return ""
+    example = " ".join(["0.5", *["0"] * (space.shape[0] - 1)])
+    return f"{space.shape[0]} numbers from {space.low.min():g} to {space.high.max():g}, such as {example}"
+
+
+def _help(game: "AnyEnv") -> str:
+    return f"Type {_vector(game) or 'an action'}, or {_COMMANDS}."
 
 
 def _shown(game: "AnyEnv", observation: object) -> str:
@@ -81,6 +96,8 @@ def _action(game: "AnyEnv", line: str) -> Any:
         return action
     if line.strip() and not line.startswith(":"):
         with contextlib.suppress(ValueError):
+            if _vector(game):
+                return [float(word) for word in re.split(r"[\s,]+", line.strip("[]() \t"))]
             return line if game.chat else json.loads(line)
-    print(_HELP)
+    print(_help(game))
     return None

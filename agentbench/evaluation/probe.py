@@ -89,7 +89,7 @@ def _plan(env: gymnasium.Env[Any, Any], subject: Subject, number: int) -> list[A
         episode = Episode(game, game.task_ids[seed % len(game.task_ids)])
         # The oracle reaches the end of a task, and random play the corners.
         player = make_player(subject.agent or ("oracle", "random")[number % 2], game, {})
-        rollout(player, [episode])
+        rollout(player, [episode], until=lambda played: len(played.steps) >= subject.turns)
         if episode.failure and episode.failure.error and subject.agent is not None:
             raise episode.failure.error
         if episode.steps:

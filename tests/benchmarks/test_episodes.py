@@ -1,4 +1,4 @@
-"""Whole episodes of every environment, with the same digest in every round."""
+"""Whole episodes of every environment of the base install, with the same digest in every round."""
 
 import gymnasium
 import pytest
@@ -7,7 +7,7 @@ import agentbench
 from agentbench.core.digest import digest
 
 
-@pytest.mark.parametrize("env", agentbench.list_envs(), ids=lambda env: env.name)
+@pytest.mark.parametrize("env", [env for env in agentbench.list_envs() if not env.extra], ids=lambda env: env.name)
 def test_episodes(benchmark, report, env):
     records = list(agentbench.evaluate(env.id, "heuristic", limit=100).episodes())
     game = gymnasium.make(env.id, split="test")

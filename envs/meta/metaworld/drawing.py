@@ -40,7 +40,7 @@ def picture(family: str, body: Body) -> Array:
     with simulator(family).posed(body) as env:
         renderer = _renderer(env.model)
         renderer.update_scene(env.data, camera=_CAMERA)
-        return np.ascontiguousarray(renderer.render())
+        return np.ascontiguousarray(renderer.render()[::-1, ::-1])  # The camera hangs upside down.
 
 
 def _renderer(model: Any) -> Any:

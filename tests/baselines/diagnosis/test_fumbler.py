@@ -36,7 +36,7 @@ def test_the_skill_is_a_sharper_copy():
     assert np.exp(agent.rescore(episodes, skill=True)[0][0]) == pytest.approx([0.9, 0.1])
 
 
-@pytest.mark.parametrize("env", [entry.name for entry in list_envs() if make_game(entry.name, {}).chat])
+@pytest.mark.parametrize("env", [each.name for each in list_envs() if not each.extra and make_game(each.name, {}).chat])
 def test_it_wins_some_and_loses_some_in_every_text_environment(env):
     report = measure_credit(env, ["grpo"], limit=2, redraws=0)
     assert 0 < report.success.mean < 1
