@@ -12,7 +12,6 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 import agentbench
@@ -29,13 +28,8 @@ ROWS = {
 
 
 def by_attempt(agent: str | Path) -> list[float]:
-    """The success of each attempt on the test split, read off a replay."""
-    game, successes = gymnasium.make(ENV, split="test"), []
-    for record in agentbench.evaluate(ENV, agent).episodes():
-        game.reset(options={"task": record.task})
-        *_, (*_, info) = map(game.step, record.actions)
-        successes.append(info["successes"])
-    return np.mean(successes, 0).tolist()
+    """The success of each attempt on the test split."""
+    return agentbench.evaluate(ENV, agent).summary.by_attempt
 
 
 def run(name: str, seed: int, flags: argparse.Namespace) -> dict[str, Any]:

@@ -96,6 +96,8 @@ def print_run(run: "Run") -> None:
         print_table(("task type", "tasks", "episodes", "score [95%]", "success [95%]"), rows)
         print()
         _print_gaps(summary)
+        if summary.by_attempt:
+            print("success by attempt:", *(f"{share:.3f}" for share in summary.by_attempt))
         if config.repeats > 1:
             print("\n".join(f"pass@{k}: {estimate}" for k, estimate in summary.pass_at.items()))
         print(f"turns: {summary.turns:,} ({summary.invalid_turns:,} invalid)")

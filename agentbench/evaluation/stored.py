@@ -34,13 +34,13 @@ class Stored(BaseModel):
 
 
 class _Extended(Stored):
-    """Has fields that only runs on suites use. Other runs' files do not mention them."""
+    """Has fields that only some runs use, such as those on suites. Other runs' files do not mention them."""
 
-    only_in_suites: ClassVar[tuple[str, ...]]
+    optional: ClassVar[tuple[str, ...]]
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in dump(self).items() if value or name not in self.only_in_suites}
+        return {name: value for name, value in dump(self).items() if value or name not in self.optional}
 
 
 class Tokens(Stored):
@@ -48,8 +48,10 @@ class Tokens(Stored):
     completion: int = 0
 
 
-class Record(Stored):
+class Record(_Extended):
     """One episode. Its observations are not stored: replay gives them back."""
+
+    optional = ("successes",)
 
     env: str
     task: str
@@ -70,6 +72,8 @@ class Record(Stored):
     digest: str
     replies: list[str | None] | None
     """What a model wrote at each turn; `None` for agents that only give actions."""
+    successes: list[bool] = []
+    """In a meta-RL trial, whether each attempt that ended succeeded."""
 
     @classmethod
     def of(cls, env: str, episode: Episode) -> Self:
@@ -77,10 +81,11 @@ class Record(Stored):
         failure, last = episode.failure, episode.snapshots[-1]
         replies = [step.reply for step in episode.steps]
         spent = [*replies, failure] if failure else replies
+        info = episode.game.observe(last)[1]
         return cls(
             env=env,
             task=episode.task,
-            task_type=episode.game.observe(last)[1]["task_type"],
+            task_type=info["task_type"],
             repeat=episode.repeat,
             actions=[storable_action(reply.action) for reply in replies],
             rewards=[step.reward for step in episode.steps],
@@ -96,6 +101,7 @@ class Record(Stored):
             error=describe(failure.error) if failure and failure.error is not None else None,
             digest=episode.digest,
             replies=[reply.text for reply in replies] if any(reply.text is not None for reply in replies) else None,
+            successes=list(info.get("successes", ())),
         )
 
     def line(self) -> bytes:
@@ -143,8 +149,10 @@ class Published(Stored):
     """The run's shortfall as a share of it; `None` if the paper played other tasks."""
 
 
-class Summary(Scores):
+class Summary(Scores, _Extended):
     """The results on one environment."""
+
+    optional = ("by_attempt",)
 
     pass_at: dict[int, Estimate]
     by_type: dict[str, Scores]
@@ -158,6 +166,8 @@ class Summary(Scores):
     common_errors: dict[str, int]
     gap: Gap | None = None
     published: list[Published] = []
+    by_attempt: list[float] = []
+    """In meta-RL trials, the share of scored episodes whose first, second, ... attempt succeeded."""
 
     @property
     def complete(self) -> bool:
@@ -174,7 +184,7 @@ class AgentConfig(Stored):
 
 
 class EnvConfig(_Extended):
-    only_in_suites = ("repeats", "agent_settings")
+    optional = ("repeats", "agent_settings")
 
     id: str
     arguments: dict[str, Any]
@@ -201,7 +211,7 @@ class SuiteConfig(Stored):
 
 
 class Configuration(_Extended):
-    only_in_suites = ("suite",)
+    optional = ("suite",)
 
     agent: AgentConfig
     seed: int

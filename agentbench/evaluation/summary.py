@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from agentbench.evaluation import statistics
 from agentbench.evaluation.stored import Estimate, Record, Scores, Summary, Tokens
@@ -26,6 +27,7 @@ class Tally:
         self._tasks: dict[str, _Task] = {}
         self._counts: Counter[str] = Counter()
         self._errors: Counter[str] = Counter()
+        self._attempts: list[int] = []
         self._graded = False
 
     def add(self, record: Record) -> None:
@@ -44,6 +46,7 @@ class Tally:
         task.episodes += 1
         task.wins += bool(record.success)
         task.total += record.score
+        self._attempts = [sum(pair) for pair in zip_longest(self._attempts, record.successes, fillvalue=0)]
         self._graded |= record.score not in (0, 1)
 
     def summary(self) -> Summary:
@@ -65,6 +68,7 @@ class Tally:
             errors=self._errors.total(),
             unplayed=self._planned - overall.episodes - self._errors.total(),
             common_errors=dict(self._errors.most_common(_COMMON_ERRORS)),
+            by_attempt=[wins / overall.episodes for wins in self._attempts],
         )
 
     def means(self) -> dict[str, float]:

@@ -8,6 +8,7 @@ from gymnasium.vector.utils import iterate
 import agentbench
 from agentbench import DeadEndError, UsageError
 from agentbench.baselines.scripted.general import oracle_episode
+from agentbench.cli import main
 from agentbench.core.digest import encode
 from agentbench.envs.meta import rules
 from agentbench.envs.meta.mazes import MAZES, cell_of, centre, distances
@@ -145,9 +146,18 @@ def test_the_oracle_wins_after_any_start_and_names_a_dead_end():
         game.oracle_action()
 
 
-def test_the_search_improves_from_attempt_to_attempt():
-    first, last = (agentbench.evaluate(ID, "heuristic", env_options={"episodes": n}, limit=32) for n in (1, 5))
-    assert last.summary.success.mean > first.summary.success.mean + 0.4
+def test_the_search_improves_from_attempt_to_attempt_and_a_run_shows_it(tmp_path, capsys):
+    assert main(["eval", "metapointmaze", "--agent", "heuristic", "--limit", "16", "--out", str(tmp_path)]) == 0
+    summary, alone = (
+        agentbench.Run.open(tmp_path).summary,
+        agentbench.evaluate(ID, "heuristic", env_options={"episodes": 1}, limit=16),
+    )
+    first, *_, last = summary.by_attempt
+    assert (first, last, np.mean(summary.by_attempt)) == pytest.approx(
+        (alone.summary.success.mean, summary.success.mean, summary.score.mean)
+    )
+    assert last > first + 0.4
+    assert f"success by attempt: {first:.3f} " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("arguments", [{"episodes": 2, "horizon": 8}, {"max_turns": 15, "render_mode": "ansi"}])
