@@ -35,6 +35,7 @@ gpu: $(VENV)/.train
 	$(PYTEST) -q -m gpu
 	$(BIN)/python examples/language_table.py --device cuda --jobs 7 --out runs/gpu/language
 	$(BIN)/python examples/rwpo_tables.py train inference throughput report --device cuda --workers 12 --out runs/gpu/rwpo
+	$(BIN)/python examples/metta_table.py --device cuda --jobs 6 --out runs/gpu/metta
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agentbench needs Python 3.11 or later: set PYTHON")'
