@@ -61,10 +61,12 @@ def _credited(row: Credited, episode: Episode | None, note: str) -> Story:
     record = Record.of("", episode) if episode else _bare(row)
     if episode and not episode.done:
         note = "Training gave this episode up after too many invalid turns in a row."
-    credit = {"advantage": row.advantages, **{name: notes[: len(row.actions)] for name, notes in row.notes.items()}}
+    credit: dict[str, Sequence[float | None]] = {"advantage": row.advantages}
+    credit |= {name: notes[: len(row.actions)] for name, notes in row.notes.items()}
     return Story(record.model_copy(update={"rewards": row.rewards}), episode, note, row.update, credit)
 
 
 def _bare(row: Credited) -> Record:
-    unknown = {"env": "", "task_type": "", "valid": [], "score": None, "error": None, "digest": ""}
-    return Record.model_validate({**row.model_dump(), **unknown, "tokens": Tokens(), "overflows": 0, "cutoffs": 0})
+    unknown = {"env": "", "task_type": "", "score": None, "error": None, "digest": ""}
+    uncounted = {"valid": (), "tokens": Tokens(), "overflows": 0, "cutoffs": 0}
+    return Record.model_validate({**row.model_dump(), **unknown, **uncounted})
