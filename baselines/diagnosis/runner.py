@@ -9,7 +9,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import agentbench
 from agentbench.baselines.credit.embedding import make_embedder
 from agentbench.baselines.credit.estimators import Estimator
 from agentbench.baselines.diagnosis import fumbler
@@ -26,6 +25,7 @@ from agentbench.baselines.diagnosis.twins import twin_differences
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, require_count
 from agentbench.core.progress import progress
+from agentbench.core.version import VERSION
 from agentbench.evaluation.agents import AGENT_NAMES, AgentLike, Player, make_player
 from agentbench.evaluation.job import CHAT_OPTIONS, EnvLike, choose_tasks, make_game
 from agentbench.evaluation.statistics import rate
@@ -89,7 +89,7 @@ def measure_credit(
             bar.update()
     has_twice = any(estimator.name == "twice" for estimator in entries.values())
     report = CreditReport(
-        version=agentbench.__version__,
+        version=VERSION,
         env=game.id,
         env_arguments=storable(game.options.changed()),
         fingerprint=game.fingerprint,

@@ -21,11 +21,13 @@ from agentbench.evaluation.following import Following
 class _Search:
     open: list[Cell]
     """The cells that may still hold the goal."""
-    found: Cell | None = None
+    actions: list[Array] = dataclasses.field(default_factory=list)
+    """Those of the running attempt."""
+    winning: list[Array] = dataclasses.field(default_factory=list)
 
 
 class Heuristic:
-    """Goes to the nearest cell that may hold the goal. Once rewarded, it goes straight back there in every attempt."""
+    """Goes to the nearest cell that may hold the goal. Once rewarded, it repeats that attempt."""
 
     def __init__(self, maze: Maze) -> None:
         self._maze, self._goals = maze, sorted({goal for _, goal in maze.pairs()})
@@ -42,14 +44,20 @@ class Heuristic:
         return [self._action(search, turn) for search, turn in zip(self._searches.at(turns), turns, strict=True)]
 
     def _action(self, search: _Search, turn: Turn) -> Array:
+        if len(search.actions) < len(search.winning):
+            return search.winning[len(search.actions)]
         ball = Ball(*turn.observation["state"].tolist())
-        target = search.found or min(search.open, key=distances(self._maze, cell_of(ball[:2])).__getitem__)
+        target = min(search.open, key=distances(self._maze, cell_of(ball[:2])).__getitem__)
         return steer(self._maze, ball, centre(target))
 
-    def _note(self, search: _Search, _: Any, observation: Observation) -> None:
+    def _note(self, search: _Search, action: Any, observation: Observation) -> None:
         x, y = observation["final_state" if observation["done"] else "state"][:2].tolist()
+        if action is not None:
+            search.actions.append(action)
         if observation["reward"][0]:
-            search.found = min(self._goals, key=lambda cell: _gap(cell, (x, y)))
+            search.winning = search.actions
+        if observation["done"]:
+            search.actions = []
         near = GOAL_RADIUS - self._maze.scatter
         search.open = [cell for cell in search.open if _gap(cell, (x, y)) > near * near] or list(self._goals)
 

@@ -29,7 +29,7 @@ def render(tasks: Tasks, task: int, now: Position, mode: str | None) -> str | Ar
         if mode == "ansi":
             return f"{heading}\n{_text_packing(shown, now, legal)}"
         return _picture(heading, lambda axes: _draw_packing(axes, shown, now, legal))
-    points = _points(tasks, task, count)
+    points = node_places(tasks, task, count)
     stops = [0, *now.solution, *([0] if now.done else [])]
     if mode == "ansi":
         lists = (_listing("tour", stops), _listing("legal", np.flatnonzero(legal).tolist()))
@@ -51,7 +51,7 @@ def _status(shown: Observation, now: Position) -> str:
     return f"{gain} {score}, {limit} left {left} of {_number(shown[limit][0])}"
 
 
-def _points(tasks: Tasks, task: int, count: int) -> Array:
+def node_places(tasks: Tasks, task: int, count: int) -> Array:
     """Where to draw the nodes. Those of a file without coordinates are laid out by multidimensional scaling."""
     record = tasks.records[task] if isinstance(tasks, Files) else None
     if not isinstance(record, OrienteeringRecord):

@@ -22,11 +22,11 @@ def picture_of(episode: Episode) -> dict[str, Any] | None:
 
 
 def _tour(episode: Episode) -> Picture:
-    from agentbench.envs.combinatorial.drawing import _points
+    from agentbench.envs.combinatorial.drawing import node_places
 
     game: Any = episode.game
     prize = _present(episode, "prize")
-    points = _points(game.tasks, episode.snapshots[0].task, len(prize))[:, :2]
+    points = node_places(game.tasks, episode.snapshots[0].task, len(prize))[:, :2]
     low, high = points.min(0), points.max(0)
     picture = Picture(low, high, caption="A node's area grows with its prize.")
     largest = ((high - low).max() or 1) * min(0.022, 0.16 / len(prize) ** 0.5)

@@ -157,6 +157,7 @@ def test_the_search_improves_from_attempt_to_attempt_and_a_run_shows_it(tmp_path
         (alone.summary.success.mean, summary.success.mean, summary.score.mean)
     )
     assert last > first + 0.4
+    assert summary.by_attempt == sorted(summary.by_attempt)
     assert f"success by attempt: {first:.3f} " in capsys.readouterr().out
 
 
