@@ -1,17 +1,21 @@
 """The stored form of a training's `credit.jsonl`: episodes with the credit that each of their turns got."""
 
-from collections.abc import Iterator
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 from pydantic import ValidationError, model_validator
 
+from agentbench.core.atomic import atomic_write
 from agentbench.core.errors import DataError
 from agentbench.core.files.rows import read_rows
 from agentbench.evaluation.stored import Stored
 
 FORMAT = 1
 CREDIT_FILE = "credit.jsonl"
+KEPT_UPDATES = 8
 
 
 class Credited(Stored):
@@ -48,3 +52,15 @@ def read_credit(path: Path) -> Iterator[Credited]:
             problem = error.errors()[0]
             cause = ": ".join((*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ").lower()))
             raise row.error(f"is damaged ({cause}); delete that line") from None
+
+
+def add_credit(path: Path, latest: Sequence[Credited]) -> None:
+    """Add one update's episodes. The first update stays, and the latest ones; any that a resume undid goes."""
+    rows: list[Credited] = []
+    # A file that is missing or damaged must not stop a training.
+    with contextlib.suppress(DataError):
+        rows.extend(row for row in read_credit(path) if row.update < latest[0].update)
+    dropped = sorted({row.update for row in rows})[1 : 2 - KEPT_UPDATES]
+    with atomic_write(path) as file:
+        kept = (row for row in (*rows, *latest) if row.update not in dropped)
+        file.writelines(json.dumps(row.model_dump()).encode() + b"\n" for row in kept)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,9 +22,9 @@ from agentbench.baselines.models.pretrained import Pretrained
 from agentbench.baselines.training.learner import Metrics, Setup, Tensors
 from agentbench.baselines.training.optimizers import checked_step, under, with_prefix
 from agentbench.baselines.training.policies import write_policy
-from agentbench.core.atomic import atomic_write
 from agentbench.core.rng import Rng, keyed
 from agentbench.evaluation.agents import Player, make_player
+from agentbench.evaluation.credited import CREDIT_FILE, Credited, add_credit
 
 _SILENT_UPDATES = 3
 
@@ -55,7 +54,7 @@ class LanguageLearner:
         if "embedder" in setup.options:
             embedder()
         self._silent_updates = 0
-        self._latest: list[dict[str, Any]] = []
+        self._latest: list[Credited] = []
 
     def begin(self) -> Iterator[Metrics]:
         source = self._plan.source
@@ -144,8 +143,7 @@ class LanguageLearner:
 
     def report(self, folder: Path) -> None:
         if self._latest:
-            with atomic_write(folder / "credit.jsonl") as file:
-                file.writelines(json.dumps(row).encode() + b"\n" for row in self._latest)
+            add_credit(folder / CREDIT_FILE, self._latest)
 
     def _learn(self, examples: Sequence[Example], number: int) -> Metrics:
         options, hardware, actor = self._options, self._hardware, self._actor

@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Floats
@@ -40,7 +39,7 @@ def merged(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 def credit_rows(
     update: int, episodes: Sequence[Episode], advantages: Sequence[Floats], context: Context
-) -> list[dict[str, Any]]:
+) -> list[Credited]:
     """Each episode with the credit that its turns got, and the estimator's notes on them."""
     return [
         Credited(
@@ -57,6 +56,6 @@ def credit_rows(
                 for name, notes in context.notes.items()
                 if episode in notes
             },
-        ).model_dump()
+        )
         for episode, credit in zip(episodes, advantages, strict=True)
     ]

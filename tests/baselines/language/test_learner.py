@@ -107,7 +107,7 @@ def test_training_follows_the_advantages_and_its_folder_loads(train, options, de
     ids = torch.tensor([[5, 6, 7]])
     assert not torch.allclose(first(ids).logits, last(ids).logits, atol=1e-2)
     credit = [json.loads(line) for line in (training.path / "credit.jsonl").read_text().splitlines()]
-    assert [(row["update"], len(row["advantages"])) for row in credit] == [(12, 3)] * 12
+    assert [(row["update"], len(row["advantages"])) for row in credit[-12:]] == [(12, 3)] * 12
 
 
 @pytest.mark.parametrize(("kind", "lora_rank"), [("llama", 0), ("llama", 2), ("opt", 0)])
