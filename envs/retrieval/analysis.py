@@ -32,7 +32,10 @@ _ASCII = bytes(
 
 
 class Analyser(Protocol):
-    """Turns text into terms in two steps, so that an index can remember the slow second one for each word."""
+    """Turns text into terms in two steps, so that an index can take the slow second one once for many equal words.
+
+    Neither a word nor a term holds a line feed.
+    """
 
     @property
     def name(self) -> str:

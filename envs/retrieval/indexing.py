@@ -9,7 +9,6 @@ Neither the runs' size nor the slices' changes a byte of the result.
 import json
 import shutil
 import zlib
-from array import array
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -20,8 +19,9 @@ from numpy.typing import NDArray
 from agentbench.core.errors import DataError
 from agentbench.core.progress import progress
 from agentbench.envs.retrieval.analysis import Analyser
+from agentbench.envs.retrieval.lines import Lines, starts_of
 from agentbench.envs.retrieval.passages import Passage
-from agentbench.envs.retrieval.records import Records, append_array, append_records, read_array
+from agentbench.envs.retrieval.records import append_array, append_records, read_array
 from agentbench.envs.retrieval.scoring import ScoringRule, Totals, idf
 
 FORMAT = 1
@@ -29,10 +29,11 @@ FORMAT = 1
 
 RUN_WORDS = 4_000_000
 SLICE_POSTINGS = 4_000_000
-REMEMBERED_WORDS = 1_000_000
 MAX_PASSAGES = 2**32 - 1
 
 _SLOT_BITS = 12
+_WORD_CHARACTERS = 16
+"""A run of words that are longer than this on average ends early."""
 
 
 class Indexable(Protocol):
@@ -51,20 +52,8 @@ class _Run(NamedTuple):
     """Where each slot of a run starts in the runs' files, and where the last ends."""
 
     terms: NDArray[np.int64]
+    text: NDArray[np.int64]
     postings: NDArray[np.int64]
-
-
-class _Vocabulary(dict[str, int]):
-    """Numbers the terms of the words that it is asked for. A dropped word has the number 0."""
-
-    def __init__(self, analyser: Analyser) -> None:
-        self._analyser = analyser
-        self.terms = {b"": 0}
-
-    def __missing__(self, word: str) -> int:
-        term = self._analyser.term(word).encode("utf-8", "surrogatepass")
-        number = self[word] = self.terms.setdefault(term, len(self.terms))
-        return number
 
 
 def build_index(folder: Path, corpus: Indexable, analyser: Analyser, rule: ScoringRule) -> None:
@@ -86,51 +75,57 @@ def _hashes(terms: list[bytes]) -> NDArray[np.int64]:
     return np.fromiter(map(zlib.crc32, terms), np.int64, len(terms))
 
 
-def _starts(counts: NDArray[Any]) -> NDArray[np.int64]:
-    """Where each of some stretches starts when they are laid end to end, and where the last ends."""
-    return np.concatenate(([0], np.cumsum(counts, dtype=np.int64)))
-
-
-def _chunks(corpus: Indexable, analyser: Analyser) -> Iterator[tuple[_Vocabulary, NDArray[Any], NDArray[Any]]]:
-    """For each run: a vocabulary, the term numbers of its words, and how many words each passage has."""
-    vocabulary, words, sizes = _Vocabulary(analyser), array("I"), array("I")
+def _chunks(corpus: Indexable, analyser: Analyser) -> Iterator[tuple[Lines, list[int]]]:
+    """For each run: its words, and how many each passage has."""
+    texts: list[str] = []
+    sizes: list[int] = []
+    held = 0
     with progress("Indexing", total=len(corpus), unit=" passages") as bar:
         for count, passage in enumerate(corpus, 1):
             found = analyser.words(f"{passage.title}\n{passage.text}")
-            words.fromlist(list(map(vocabulary.__getitem__, found)))
             sizes.append(len(found))
+            if found:
+                texts.append("\n".join(found))
+            held += 1 + (max(len(found), len(texts[-1]) // _WORD_CHARACTERS) if found else 0)
             bar.update()
-            if len(words) + len(sizes) >= RUN_WORDS or len(vocabulary) >= REMEMBERED_WORDS or count == len(corpus):
-                yield vocabulary, np.asarray(words), np.asarray(sizes)
-                words, sizes = array("I"), array("I")
-                if len(vocabulary) >= REMEMBERED_WORDS:
-                    vocabulary = _Vocabulary(analyser)
+            if held >= RUN_WORDS or count == len(corpus):
+                yield Lines.join(texts), sizes
+                texts, sizes, held = [], [], 0
+
+
+def _terms_of(words: Lines, analyser: Analyser) -> tuple[Lines, NDArray[np.int64], NDArray[np.int32]]:
+    """A run's terms in the order of their slots, each one's slot, and each word's term: -1 if it is dropped."""
+    vocabulary, numbers = words.distinct()
+    terms, term_of = Lines.join(list(map(analyser.term, vocabulary.as_texts()))).distinct()
+    slots = _hashes(terms.as_bytes()) >> (32 - _SLOT_BITS)
+    order = np.argsort(slots.astype(np.uint16), kind="stable")
+    order = order[np.diff(terms.starts)[order] > 1]
+    ranks = np.full(len(terms), -1, np.int32)
+    ranks[order] = np.arange(len(order))
+    return terms.take(order), slots[order], ranks[term_of][numbers]
 
 
 def _write_runs(scratch: Path, corpus: Indexable, analyser: Analyser) -> list[_Run]:
     runs: list[_Run] = []
-    first_passage = first_term = first_posting = 0
-    for vocabulary, words, sizes in _chunks(corpus, analyser):
-        kept = words != 0
-        words, passages = words[kept], np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)[kept]
-        known = list(vocabulary.terms)
-        hashes, used = _hashes(known), np.flatnonzero(np.bincount(words))
-        used = used[np.argsort(hashes[used])]
-        ranks = np.zeros(len(known), np.int64)
-        ranks[used] = np.arange(len(used))
-        pairs, tf = np.unique(ranks[words] << 32 | passages, return_counts=True)
+    first_passage = first_term = first_byte = first_posting = 0
+    for words, sizes in _chunks(corpus, analyser):
+        terms, slots, ranks = _terms_of(words, analyser)
+        kept = ranks >= 0
+        passages = np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)[kept]
+        pairs, tf = np.unique(ranks[kept].astype(np.int64) << 32 | passages, return_counts=True)
         df = np.bincount(pairs >> 32)
 
-        append_records(scratch / "terms", map(known.__getitem__, used.tolist()))
+        append_array(scratch / "terms", np.frombuffer(terms.data, np.uint8), "uint8")
         append_array(scratch / "df", df, "uint32")
         append_array(scratch / "passages", (pairs & 0xFFFFFFFF) + first_passage, "uint32")
         append_array(scratch / "tf", tf, "uint32")
         append_array(scratch / "lengths", np.bincount(passages, minlength=len(sizes)), "uint32")
 
-        slots = _starts(np.bincount(hashes[used] >> (32 - _SLOT_BITS), minlength=1 << _SLOT_BITS))
-        runs.append(_Run(first_term + slots, first_posting + _starts(df)[slots]))
+        edges = starts_of(np.bincount(slots, minlength=1 << _SLOT_BITS))
+        runs.append(_Run(first_term + edges, first_byte + terms.starts[edges], first_posting + starts_of(df)[edges]))
         first_passage += len(sizes)
-        first_term += len(used)
+        first_term += len(terms)
+        first_byte += len(terms.data)
         first_posting += len(pairs)
     return runs
 
@@ -148,18 +143,18 @@ def _slices(sizes: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
 def _merge(
     folder: Path, scratch: Path, runs: list[_Run], lengths: NDArray[Any], totals: Totals, rule: ScoringRule
 ) -> None:
-    run_terms = Records(scratch / "terms")
     sizes = np.sum([np.diff(run.postings) for run in runs], axis=0)
     written = 0
     append_array(folder / "starts", [0], "uint64")
     with progress("Merging", total=int(sizes.sum()), unit=" postings") as bar:
         for low, high in _slices(sizes):
-            terms, parts = _join_terms(scratch, run_terms, [(run.terms[low], run.terms[high]) for run in runs])
+            terms, hashes, parts = _join_terms(scratch, runs, low, high)
             df = np.zeros(len(terms), np.int64)
             for ranks, counts in parts:
                 df[ranks] += counts
-            weights = np.array([idf(count, totals.passages) for count in df.tolist()])
-            starts = _starts(df)
+            different, which = np.unique(df, return_inverse=True)
+            weights = np.array([idf(count, totals.passages) for count in different.tolist()])[which]
+            starts = starts_of(df)
             passages, impacts = np.empty(starts[-1], np.uint32), np.empty(starts[-1], rule.dtype)
             # Runs are in the corpus's order, so putting each one's postings after the last's keeps every list sorted.
             free = starts[:-1].copy()
@@ -167,13 +162,13 @@ def _merge(
                 if len(ranks):
                     numbers = read_array(scratch / "passages", np.uint32, run.postings[low], run.postings[high])
                     tf = read_array(scratch / "tf", np.uint32, run.postings[low], run.postings[high])
-                    places = np.repeat(free[ranks] - _starts(counts)[:-1], counts) + np.arange(len(numbers))
+                    places = np.repeat(free[ranks] - starts_of(counts)[:-1], counts) + np.arange(len(numbers))
                     passages[places] = numbers
                     impacts[places] = rule.impacts(tf, lengths[numbers], np.repeat(weights[ranks], counts), totals)
                     free[ranks] += counts
 
             append_records(folder / "terms", terms)
-            append_array(folder / "hashes", _hashes(terms), "uint32")
+            append_array(folder / "hashes", hashes, "uint32")
             append_array(folder / "starts", written + starts[1:], "uint64")
             append_array(folder / "peaks", np.maximum.reduceat(impacts, starts[:-1]), rule.dtype)
             append_array(folder / "passages", passages, "uint32")
@@ -183,16 +178,20 @@ def _merge(
 
 
 def _join_terms(
-    scratch: Path, run_terms: Records, stretches: list[tuple[int, int]]
-) -> tuple[list[bytes], list[tuple[NDArray[Any], NDArray[Any]]]]:
-    """The terms of a slice, and for each run the ranks of its terms among them and their numbers of postings."""
-    met: dict[bytes, int] = {}
-    numbers = [
-        np.array([met.setdefault(term, len(met)) for term in run_terms.stream(start, stop)], np.int64)
-        for start, stop in stretches
-    ]
-    terms = sorted(sorted(met), key=zlib.crc32)
+    scratch: Path, runs: list[_Run], low: int, high: int
+) -> tuple[list[bytes], NDArray[np.int64], list[tuple[NDArray[Any], NDArray[Any]]]]:
+    """The terms of a slice, their hashes, and for each run the ranks of its terms and their numbers of postings."""
+    texts = (read_array(scratch / "terms", np.uint8, run.text[low], run.text[high]).data for run in runs)
+    met, numbers = Lines(b"".join(texts)).distinct()
+    terms = met.as_bytes()
+    hashes = _hashes(terms)
+    order = np.argsort(hashes)
+    hashes = hashes[order]
+    equal = np.flatnonzero(hashes[1:] == hashes[:-1])
+    clashing = np.union1d(equal, equal + 1)
+    order[clashing] = sorted(order[clashing].tolist(), key=lambda number: (zlib.crc32(terms[number]), terms[number]))
     ranks = np.empty(len(terms), np.int64)
-    ranks[list(map(met.__getitem__, terms))] = np.arange(len(terms))
-    counts = [read_array(scratch / "df", np.uint32, start, stop).astype(np.int64) for start, stop in stretches]
-    return terms, [(ranks[part], count) for part, count in zip(numbers, counts, strict=True)]
+    ranks[order] = np.arange(len(terms))
+    counts = [read_array(scratch / "df", np.uint32, run.terms[low], run.terms[high]).astype(np.int64) for run in runs]
+    parts = np.split(ranks[numbers], np.cumsum(list(map(len, counts)))[:-1])
+    return met.take(order).as_bytes(), hashes, list(zip(parts, counts, strict=True))

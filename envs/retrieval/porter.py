@@ -38,14 +38,15 @@ _STEPS = [
     for step, least in ((_STEP_2, 0), (_STEP_3, 0), (_STEP_4, 1))
 ]
 # Every suffix of every rule ends in one of these, so most names and numbers are done with at once.
-_ENDINGS = ("s", "e", "ed", "ing", "y", "ll", *sorted({suffix[-2:] for _, step, _ in _STEPS for suffix in step}))
+_LAST_LETTERS = "sey"
+_LAST_PAIRS = frozenset({"ed", "ng", "ll", *(suffix[-2:] for _, step, _ in _STEPS for suffix in step)})
 
 _KINDS = bytes(ord("v" if chr(byte) in "aeiou" else "y" if chr(byte) == "y" else "c") for byte in range(256))
 
 
 def stem(word: str) -> str:
     """The stem of a lower-case word. Any character but a, e, i, o, u and y counts as a consonant."""
-    if len(word) <= 2 or not word.endswith(_ENDINGS):
+    if len(word) <= 2 or (word[-1] not in _LAST_LETTERS and word[-2:] not in _LAST_PAIRS):
         return word
     word = _step_1(word)
     for suffixes, replacements, least in _STEPS:

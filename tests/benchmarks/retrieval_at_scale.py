@@ -18,17 +18,20 @@ WORDS_PER_PASSAGE, VOCABULARY, SHIFT = 100, 5_000_000, 10
 
 def draw(rng, rows, width):
     """Lines of made-up words. The word of rank r has a probability in proportion to 1 / (r + SHIFT)."""
-    ranks = (SHIFT * (VOCABULARY / SHIFT) ** (rng.bits_array(rows * width) / 2**64)).astype(np.int64)
+    ranks = (SHIFT * (VOCABULARY / SHIFT) ** (rng.bits_array(rows * width) / 2**64)).astype(np.uint32)
     letters = np.full((len(ranks), 6), ord(" "), np.uint8)
-    letters[:, :5] = ranks[:, None] // 26 ** np.arange(5) % 26 + ord("a")
+    for place in range(5):
+        higher = ranks // np.uint32(26)
+        letters[:, place] = ranks - higher * np.uint32(26) + np.uint32(ord("a"))
+        ranks = higher
     return [line.tobytes().decode() for line in letters.reshape(rows, -1)]
 
 
 def write(path, passages):
     rng = Rng("passages")
     with path.open("w") as file:
-        for start in range(0, passages, 5000):
-            for number, line in enumerate(draw(rng, min(5000, passages - start), WORDS_PER_PASSAGE), start):
+        for start in range(0, passages, 500):
+            for number, line in enumerate(draw(rng, min(500, passages - start), WORDS_PER_PASSAGE), start):
                 file.write(f'{{"id": "{number}", "contents": "{line[:11]}\\n{line[12:]}"}}\n')
 
 

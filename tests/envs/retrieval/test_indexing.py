@@ -49,7 +49,7 @@ def built(folder, corpus):
 
 @pytest.mark.parametrize(
     "limits",
-    [{"RUN_WORDS": 1}, {"RUN_WORDS": 700, "SLICE_POSTINGS": 1}, {"REMEMBERED_WORDS": 100, "SLICE_POSTINGS": 900}],
+    [{"RUN_WORDS": 1}, {"RUN_WORDS": 700, "SLICE_POSTINGS": 1}, {"RUN_WORDS": 100, "SLICE_POSTINGS": 900}],
 )
 def test_runs_and_slices_change_no_byte(tmp_path, monkeypatch, limits):
     corpus = Corpus.open(["the", *PASSAGES, "of"])
