@@ -60,22 +60,30 @@ def check_chunk(chunk: Chunk) -> list[Record | str]:
 
 
 def _record(panel: str, packed: PackedEpisode, claim: Claim, episode: Episode | None) -> Record | str:
-    if episode is not None and episode.info["task_type"] != packed.task_type:
-        return f"its task type is {episode.info['task_type']!r}, not {brief(packed.task_type)}"
-    return Record.model_construct(
+    tokens = Tokens(prompt=packed.prompt_tokens, completion=packed.completion_tokens)
+    successes = [flag == "1" for flag in packed.successes]
+    if episode is not None:
+        record = Record.of(panel, episode)
+        if record.task_type != packed.task_type:
+            return f"its task type is {record.task_type!r}, not {brief(packed.task_type)}"
+        if record.successes != successes:
+            return f"after turn {len(record.valid)} the successes of its attempts are {record.successes}"
+        return record.model_copy(update={"tokens": tokens})
+    return Record(
         env=panel,
         task=packed.task,
         task_type=packed.task_type,
         repeat=packed.repeat,
         actions=[storable_action(reply.action) for reply in claim.replies],
-        rewards=[] if episode is None else [step.reward for step in episode.steps],
-        valid=claim.valid,
-        score=packed.score if episode is None else episode.info["score"],
+        rewards=[],
+        valid=list(claim.valid),
+        score=packed.score,
         success=packed.success,
-        tokens=Tokens(prompt=packed.prompt_tokens, completion=packed.completion_tokens),
+        tokens=tokens,
         overflows=0,
         cutoffs=0,
         error=None,
         digest=packed.digest,
         replies=None,
+        successes=successes,
     )

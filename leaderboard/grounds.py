@@ -19,7 +19,8 @@ class Ground(NamedTuple):
     """`None` if replay would prove nothing."""
     fingerprint: str | None
     tasks: Sequence[str] | None
-    count: int
+    size: int
+    """How many tasks it has."""
 
 
 def make_ground(panel: Panel, locations: Mapping[str, Any]) -> Ground:

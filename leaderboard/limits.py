@@ -13,6 +13,8 @@ MAX_INTEGER = (1 << 53) - 1
 
 MAX_PANELS = 64
 MAX_SEEDS = 32
+MAX_ATTEMPTS = 1000
+"""In one meta-RL trial."""
 MAX_EPISODES = 400_000
 """In the whole file."""
 MAX_TURNS = 16_000_000

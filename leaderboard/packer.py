@@ -126,6 +126,7 @@ def _pack_episode(record: Record) -> PackedEpisode:
         digest=record.digest,
         score=record.score,
         success=record.success,
+        successes="".join("01"[success] for success in record.successes),
         prompt_tokens=record.tokens.prompt,
         completion_tokens=record.tokens.completion,
     )

@@ -27,8 +27,8 @@ def omissions(packed: PackedPanel, panel: Panel, ground: Ground) -> Iterator[str
         )
         return
     tasks = _tasks(packed, ground)
-    if len(tasks) != ground.count:
-        yield f"panel {panel.name}: it has {len(tasks):,} tasks, not {ground.count:,}"
+    if len(tasks) != ground.size:
+        yield f"panel {panel.name}: it has {len(tasks):,} tasks, not {ground.size:,}"
         return
     if panel.tasks is None and panel.split_ids not in (None, digest(sorted(tasks))):
         yield f"panel {panel.name}: its tasks are not the published ones"
@@ -71,7 +71,7 @@ def panel_result(packed: PackedPanel, panel: Panel, ground: Ground, records: Ite
     order = {task: number for number, task in enumerate(_tasks(packed, ground))}
     ordered = sorted(records, key=lambda record: (order[record.task], record.repeat))
     seeds = len(packed.runs)
-    tally = Tally(tasks=ground.count, repeats=seeds * panel.repeats)
+    tally = Tally(tasks=ground.size, repeats=seeds * panel.repeats)
     for record in ordered:
         tally.add(record)
     summary = tally.summary()

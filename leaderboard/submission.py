@@ -98,6 +98,8 @@ class PackedEpisode(Strict):
     """The episode's digest, as in the run."""
     score: Score
     success: bool
+    successes: Annotated[str, Field(max_length=limits.MAX_ATTEMPTS, pattern="^[01]*$")] = ""
+    """In a meta-RL trial, a character for each attempt: 1 if it succeeded, and 0 if not."""
     prompt_tokens: Count = 0
     """Self-reported."""
     completion_tokens: Count = 0

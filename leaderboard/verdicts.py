@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from agentbench.core.env import AnyEnv
-from agentbench.evaluation.stored import Record, Summary
+from agentbench.evaluation.runs import unweighted_mean
+from agentbench.evaluation.stored import Estimate, Record, Summary
 from agentbench.evaluation.suites import Panel, Suite
 from agentbench.leaderboard.submission import Facts
 
@@ -58,6 +59,13 @@ class Verdict:
     panels: Mapping[str, PanelResult] = field(default_factory=dict, repr=False)
     """By name, in the suite's order. A rejected file has none."""
 
+    @property
+    def mean(self) -> Estimate | None:
+        """The unweighted mean over the panels, where the suite reports one."""
+        if not (self.panels and self.suite and self.suite.mean):
+            return None
+        return unweighted_mean([each.summary.score for each in self.panels.values() if each.summary.score])
+
     def __bool__(self) -> bool:
         return self.status != "rejected"
 
@@ -69,6 +77,7 @@ class Verdict:
             "reasons": list(self.reasons),
             "suite": self.suite and self.suite.id,
             "facts": self.facts and self.facts.model_dump(),
+            "mean": self.mean and self.mean.model_dump(),
             "panels": {
                 name: {
                     "env": result.panel.env,

@@ -1,5 +1,6 @@
 """The package as users get it, away from this checkout."""
 
+import json
 import os
 import re
 import shutil
@@ -16,10 +17,11 @@ from tests.conftest import ROOT
 pytestmark = pytest.mark.slow
 
 MAPPED = ("envs", "graders", "baselines", "leaderboard")
+SHIPPED = (".py", ".typed", ".html", ".css", ".js")
 
 
-def run(*command, cwd=None):
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+def run(*command, cwd=None, **more):
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | more
     result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -55,13 +57,13 @@ def scripts(tmp_path_factory):
 
 
 def test_the_wheel_holds_every_module_under_one_name(wheel):
-    sources = [path.relative_to(ROOT) for folder in MAPPED for path in (ROOT / folder).rglob("*.py")]
+    sources = [path.relative_to(ROOT) for folder in MAPPED for path in (ROOT / folder).rglob("*")]
     expected = {Path("agentbench", path) for path in sources}
     expected |= {
         Path(folder, name).relative_to(ROOT) for folder, _, names in os.walk(ROOT / "agentbench") for name in names
     }
     names = [name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
-    assert set(map(Path, names)) == {path for path in expected if path.suffix in (".py", ".typed")}
+    assert set(map(Path, names)) == {path for path in expected if path.suffix in SHIPPED}
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -88,3 +90,18 @@ def test_the_readme_runs_in_a_project_with_its_own_envs_package(source, wheel, r
         [scripts / "agentbench", "eval", "searchqa", "--agent", "hf:x"], capture_output=True, check=False
     )
     assert (hint.returncode, hint.stderr.count(b"\n"), b'pip install ".[train]"' in hint.stderr) == (2, 1, True)
+    if source == "wheel":
+        enter_the_leaderboard(scripts / "agentbench", tmp_path)
+
+
+def enter_the_leaderboard(agentbench, folder):
+    run(agentbench, "eval", "smoke", "--agent", "random", "--out", "run", cwd=folder, PYTHONHASHSEED="1")
+    entry = "submissions/chance.json.gz"
+    said = run(agentbench, "submit", "run", "--name", "Pure chance", "--out", entry, cwd=folder, PYTHONHASHSEED="2")
+    assert "git add submissions/smoke-v0-pure-chance.json.gz" in said
+    (verdict,) = json.loads(run(agentbench, "verify", entry, "--json", cwd=folder, PYTHONHASHSEED="3"))
+    played = json.loads((folder / "run" / "run.json").read_text())["summary"]
+    assert verdict["status"] == "verified"
+    assert {name: panel["summary"] for name, panel in verdict["panels"].items()} == played
+    run(agentbench, "board", "submissions", "--out", "site", cwd=folder)
+    assert any("Pure chance" in page.read_text() for page in (folder / "site").glob("*.html"))

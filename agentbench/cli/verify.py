@@ -74,3 +74,5 @@ def print_verdict(verdict: "Verdict") -> None:
             for name, each in verdict.panels.items()
         ]
         print_table(("panel", "tasks", "seeds", "score [95%]", "better"), rows)
+    if verdict.mean:
+        print(f"unweighted mean of the {len(verdict.panels)} panels: {verdict.mean}")

@@ -9,10 +9,11 @@ import random
 import jsonschema
 import pytest
 
-from agentbench import submit
+from agentbench import evaluate, submit
+from agentbench.evaluation.suites import Suite, load_suite
 from agentbench.leaderboard import submission
 from agentbench.leaderboard.schema import schema_text
-from tests.leaderboard.packing import FACTS, entry, judge, remark, run_of
+from tests.leaderboard.packing import entry, judge, remark
 
 GONE = object()
 STRANGE = [GONE, None, True, -1, 2**53, 10**40, 1e308, math.nan, "", "\ud800\0", "../x", [], [[]], {}, {"\ud800": 1}]
@@ -98,11 +99,13 @@ def test_no_change_of_a_field_alters_a_score(tmp_path):
 
 
 @pytest.mark.slow
-def test_nor_in_any_environment_of_core(tmp_path):
-    submit(run_of("smoke"), name="Chance", meta=FACTS.model_dump(), out=tmp_path / "smoke")
-    content = json.loads(gzip.decompress((tmp_path / "smoke").read_bytes()))
+@pytest.mark.parametrize("panel", load_suite("core").panels, ids=lambda panel: panel.name)
+def test_nor_in_any_environment_of_core(tmp_path, panel):
+    suite = Suite(name="one", panels=(panel.model_copy(update={"tasks": 3}),))
+    found = submit(evaluate(suite, "random"), name="Chance", out=tmp_path / "one", suite=suite)
+    content = json.loads(gzip.decompress(found.path.read_bytes()))
     jsonschema.validate(content, json.loads(schema_text()))
-    tamper(content, judge(tmp_path), seed=1, strange=1)
+    tamper(content, judge(tmp_path, suite=suite), seed=1, strange=6)
 
 
 def test_nor_does_any_change_of_an_action_with_its_marks(tmp_path):

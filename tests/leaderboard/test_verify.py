@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import pytest
 
-from agentbench import DataError, verify
+from agentbench import DataError, evaluate, submit, verify
 from agentbench.cli import main
 from agentbench.core.digest import digest
 from agentbench.evaluation.replay import replay
-from agentbench.evaluation.suites import builtin_suite, list_suites, make_panel
+from agentbench.evaluation.suites import Suite, builtin_suite, list_suites, make_panel
 from agentbench.leaderboard.chunks import Chunk, check_chunk
 from agentbench.leaderboard.grounds import make_ground
 from agentbench.leaderboard.submission import PackedEpisode
@@ -31,6 +31,14 @@ def test_a_true_entry_gives_back_the_runs_summaries_and_episodes(verdict):
     for ours, theirs in zip(records, run.episodes(), strict=True):
         assert ours.model_dump(exclude={"actions", "replies"}) == theirs.model_dump(exclude={"actions", "replies"})
         assert replay(found.panels[ours.env].game, ours).digest == theirs.digest
+
+
+def test_a_suite_of_one_environment_has_its_runs_mean(verdict, tmp_path):
+    tour = TINY.panel("tour")
+    suite = Suite(name="two", mean=True, panels=(tour, tour.model_copy(update={"name": "more", "tasks": 3})))
+    run = evaluate(suite, "random")
+    assert submit(run, name="x", out=tmp_path / "out", suite=suite).to_dict()["mean"] == run.mean.model_dump()
+    assert verdict(entry()).mean is None
 
 
 def test_the_order_of_panels_and_episodes_does_not_matter(verdict):
@@ -73,6 +81,7 @@ def cut(episode):
         ("craft", lambda each: each.update(digest="0" * 64), "up to turn 5 have another digest"),
         ("craft", lambda each: each["actions"].__setitem__(3, 7), "at turn 4, an action of agentbench/TextCraft-v0"),
         ("craft", lambda each: each.update(actions=[], valid=""), "it is not over after turn 0"),
+        ("maze", lambda each: each.update(successes="1"), "after turn 6 the successes of its attempts are [False"),
         ("tour", cut, "it is not over after turn 2"),
         ("tour", lambda each: each["actions"].__setitem__(1, 999), "turn 2 gives another reward or valid flag"),
         ("tour", lambda each: each["actions"].__setitem__(2, "3"), "at turn 3, an action is one integer"),
@@ -146,7 +155,7 @@ def test_panels_that_are_not_verifiable_need_no_environment(monkeypatch):
     monkeypatch.setattr("agentbench.leaderboard.grounds.make_panel", lambda *_: pytest.fail("it makes one"))
     grounds = [make_ground(panel, {}) for suite in list_suites() for panel in suite.panels if not panel.verifiable]
     assert grounds
-    assert all(ground.game is None and ground.count >= 125 for ground in grounds)
+    assert all(ground.game is None and ground.size >= 125 for ground in grounds)
 
 
 def trusting(**changes):
@@ -171,6 +180,14 @@ def test_such_a_panel_is_self_reported_and_yet_must_be_whole(tmp_path):
     assert "its actions are not those of agentbench/TextCraft-v0" in verdict(content).reasons[0]
     episodes(content, "craft").pop()
     assert verdict(content).reasons == ("panel craft: it has 1 tasks, not 2",)
+
+
+def test_a_self_reported_entry_keeps_its_runs_results(tmp_path):
+    panels = tuple(panel.model_copy(update={"verifiable": False}) for panel in TINY.panels)
+    found = judge(tmp_path, suite=TINY.model_copy(update={"panels": panels}))(entry())
+    assert (found.status, len(found.reasons)) == ("self-reported", 3)
+    for name, summary in run_of("tiny").summaries.items():
+        assert found.panels[name].summary == summary.model_copy(update={"gap": None, "published": []})
 
 
 def test_its_tasks_must_be_the_pinned_ones(tmp_path):
