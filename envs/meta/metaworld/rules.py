@@ -47,11 +47,11 @@ class Simulator:
     """One family's environment of the package. Any thread may call it."""
 
     def __init__(self, family: str) -> None:
-        metaworld, name = package.load(), package.full_name(family)
+        self._metaworld, self._name = package.load(), package.full_name(family)
         import mujoco
 
-        self._mujoco, self._task = mujoco, lambda data: metaworld.Task(name, pickle.dumps(data))
-        self._env = metaworld.ALL_V3_ENVIRONMENTS[name](reward_function_version="v2")
+        self._mujoco = mujoco
+        self._env = self._metaworld.ALL_V3_ENVIRONMENTS[self._name](reward_function_version="v2")
         parts = mujoco.mjtState
         # Nothing applies a force to a body from outside, and those zeros would be most of a snapshot.
         self._kind = int(parts.mjSTATE_INTEGRATION) & ~int(parts.mjSTATE_XFRC_APPLIED)
@@ -103,7 +103,7 @@ class Simulator:
 
     def _set_task(self, goal: bytes) -> None:
         data = {"env_cls": type(self._env), "rand_vec": np.frombuffer(goal).copy(), "partially_observable": False}
-        self._env.set_task(self._task(data))
+        self._env.set_task(self._metaworld.Task(self._name, pickle.dumps(data)))
 
     def _scene(self) -> _Scene:
         return _Scene(dict(vars(self._env)), tuple(getattr(self._env.model, name).copy() for name in _MODEL_FIELDS))
