@@ -37,7 +37,7 @@ class MettaLearner:
         game = plan.train
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(keyed("weights", setup.seed))
-            sizes = (game.state_size, game.action_size, game.reward_bounds[1])
+            sizes = (game.state_size, game.action_size, game.top_reward)
             policy = plan.source or Policy(setup.method, options.architecture(), *sizes)
         self.policy: Policy = policy.to(setup.hardware.device)
         self._returns = Moments(1)

@@ -35,7 +35,7 @@ class Policy(nn.Module):  # type: ignore[misc]
         self.bound_std()
 
     def normalised(self, tokens: Array) -> Any:
-        """Tokens as the network takes them: states standardised, and rewards as a share of the highest possible."""
+        """Tokens as the network takes them: states standardised, and rewards as a share of that for success."""
         scaled = torch.tensor(tokens, device=self.log_std.device)
         states = scaled[..., : self.state_size]
         states.sub_(self.states.mean).div_(self.states.std).clamp_(-_CLIP, _CLIP)

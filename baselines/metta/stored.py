@@ -37,6 +37,6 @@ def load_policy(folder: Path, game: TrialEnv[Any]) -> Policy:
     except UsageError as error:
         raise damaged(folder, str(error)) from None
     with torch.device("meta"):
-        policy = Policy(method, shape, game.state_size, game.action_size, game.reward_bounds[1])
+        policy = Policy(method, shape, game.state_size, game.action_size, game.top_reward)
     load_weights(policy, folder)
     return policy

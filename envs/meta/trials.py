@@ -69,6 +69,10 @@ class TrialEnv(Env[Trial[Body], Observation, Array], Generic[Body]):
     `score` is the share of the last `scored` attempts that succeeded, and `success` is that of the very last.
     """
 
+    reward_bounds = (0.0, 1.0)
+    top_reward = 1.0
+    """What a step earns when it succeeds, by which a learner may scale rewards."""
+
     def __init__(
         self,
         options: TrialOptions,
@@ -96,8 +100,6 @@ class TrialEnv(Env[Trial[Body], Observation, Array], Generic[Body]):
             reward=spaces.Box(*self.reward_bounds, (1,), np.float64),
             state=state_space,
         )
-
-    reward_bounds = (0.0, 1.0)
 
     @property
     def task_types(self) -> list[str]:

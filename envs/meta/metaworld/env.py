@@ -27,6 +27,7 @@ class MetaWorld(TrialEnv[Body]):
     builtin_is_generated = False
     verifiable = False
     reward_bounds = (-np.inf, np.inf)
+    top_reward = 10.0
 
     _benchmark: ClassVar[Benchmark]
 

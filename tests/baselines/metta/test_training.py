@@ -110,6 +110,9 @@ def test_the_papers_preset_has_its_settings(learner):
         made = learner(env=f"agentbench/Meta{name}-v0", preset="paper")
         assert (shared | {"trials": trials, "epochs": epochs}).items() <= made.settings.items()
         plan = made._plan
+        paid = np.zeros(plan.train.state_size + plan.train.action_size + 2)
+        paid[-2] = 1 if name == "PointMaze" else 10
+        assert made.policy.normalised(paid)[-2] == 1
         assert (plan.train.episodes, plan.train.horizon) == (episodes, 500)
         assert len(set(np.bincount(plan.families[plan.tasks(3)]))) == 1
         assert len({*plan.tasks(1), *plan.tasks(2)}) == 2 * trials
