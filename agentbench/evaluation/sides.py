@@ -37,9 +37,9 @@ class Results:
         return self.run.fingerprints[self.name]
 
     def played_as(self, other: "Results") -> bool:
-        """Whether both began every task that they share with the same episode."""
+        """Whether they share tasks, and began each of them with the same episode."""
         shared = self.first_digests.keys() & other.first_digests.keys()
-        return all(self.first_digests[task] == other.first_digests[task] for task in shared)
+        return bool(shared) and all(self.first_digests[task] == other.first_digests[task] for task in shared)
 
 
 Sides = tuple[list[Results], list[Results]]

@@ -3,6 +3,7 @@
 import gzip
 import json
 import time
+from functools import partial
 
 from agentbench import build_board, evaluate, submit
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite
@@ -11,13 +12,16 @@ from agentbench.leaderboard.verifier import Verifier
 from tests.leaderboard.browser import Browser, launched
 from tests.leaderboard.site.made import crowd
 
-SORT = """() => {
-  const started = performance.now();
-  [...document.querySelectorAll("th button")].at(-1).click();
-  document.body.offsetHeight;
-  return performance.now() - started;
-}"""
-LOAD = "performance.getEntriesByType('navigation')[0].duration"
+
+def page_time(page, work):
+    """The milliseconds of CPU time that a page's own thread spends on some work and on drawing its result."""
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+    work()
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    metrics = session.send("Performance.getMetrics")["metrics"]
+    session.detach()
+    return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
 
 
 def timed(work):
@@ -58,7 +62,8 @@ def test_300_entries_of_the_size_of_core(tmp_path, report):
         for name in ("index.html", "made-v0.searchqa.html"):
             page = browser.open(tmp_path / name)
             assert page.locator("tbody tr").count() == page.locator(".plot circle").count() == 300
-            load, sort = page.evaluate(LOAD), min(page.evaluate(SORT) for _ in range(3))
-            figures = f"{megabytes(tmp_path / name):.2f} MB, loads in {load:.0f} ms, sorts in {sort:.0f} ms"
+            load = page_time(page, page.reload)
+            sort = page_time(page, partial(page.locator("th button").last.dispatch_event, "click"))
+            figures = f"{megabytes(tmp_path / name):.2f} MB, loads in {load:.0f} CPU ms, sorts in {sort:.0f} CPU ms"
             report(f"board: {name} with 300 entries", figures)
     assert browser.faults == []

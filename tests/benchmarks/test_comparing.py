@@ -16,7 +16,7 @@ def test_calibration(regime, report):
     figures = (
         f"own {regime.coverage(SEED):.1%}, paired {covered:.1%}, alarms {alarms:.1%}, {gain:+.2f} found {found:.0%}"
     )
-    report(str(regime), figures, "93-97%, 93-97%, 3-7%" if regime in REGIMES else "out of reach")
+    report(str(regime), figures, "93-97%, 93-97%, 3-7%" if regime in REGIMES else "none: a known limit")
 
 
 def test_false_alarms_in_any_of_four_environments(report):

@@ -102,6 +102,7 @@ def test_every_link_leads_to_a_file_and_every_table_says_what_it_shows(site):
     assert set(outside) == {"data:,", "https://example.org/paper"}
 
 
+@pytest.mark.slow
 def test_a_build_elsewhere_gives_the_same_bytes(site, folder):
     command = [sys.executable, "-m", "agentbench", "board", "in", "--suite", "in/suite.toml", "--out", "in/site"]
     subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "123"}, check=True)
