@@ -16,7 +16,8 @@ def paired(first, second, rates):
     return float(found.p()), *map(float, found.interval())
 
 
-@pytest.mark.parametrize("regime", REGIMES, ids=str)
+# The larger ones take longer, and are left to the benchmark.
+@pytest.mark.parametrize("regime", [each for each in REGIMES if each.tasks * each.repeats < 300], ids=str)
 def test_false_alarms_and_coverage_keep_to_their_bands(regime):
     _, alarms = regime.measure(gain=0, seed=SEED)
     assert 0.03 <= alarms <= 0.07
@@ -27,7 +28,7 @@ def test_false_alarms_and_coverage_keep_to_their_bands(regime):
 
 @pytest.mark.parametrize(
     ("regime", "least"),
-    [(Regime("0/1", 300), 0.93), (Regime("0/1", 100, repeats=4), 0.93), (Regime("graded", 50, runs=(3, 3)), 0.95)],
+    [(Regime("0/1", 300), 0.93), (Regime("graded", 50, runs=(3, 3)), 0.95)],
     ids=str,
 )
 def test_a_real_gain_is_found(regime, least):

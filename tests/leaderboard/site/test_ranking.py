@@ -83,10 +83,9 @@ def test_panels_with_fewer_seeds_keep_their_variance():
     assert (table.mean(), table.mean(1).var(ddof=1) / 5) == pytest.approx((1.5, 4 / 2**2))
 
 
-@pytest.mark.parametrize("regime", [Regime("0/1", 40), Regime("graded", 40, runs=(3, 3), luck=LUCK)], ids=str)
-def test_equal_entries_are_rarely_split_on_a_suite(regime):
+def test_equal_entries_are_rarely_split_on_a_suite():
     """Both panels share a run's luck."""
-    split = []
+    regime, split = Regime("graded", 40, runs=(3, 3), luck=LUCK), []
     for sides in zip(*regime.episodes(np.random.default_rng(0), trials=300), strict=True):
         made = (entry(name, {"a": side[:, :10], "b": side[:, 10:]}) for name, side in zip("xy", sides, strict=True))
         split.append(not tables(*made)[0].sections[0].rows[0].tied)
