@@ -33,10 +33,10 @@ class Chunk(NamedTuple):
 
 def check_chunk(chunk: Chunk) -> list[Record | str]:
     """For each episode its record, or else why it is rejected."""
-    deadline = time.process_time() + chunk.seconds
+    deadline = time.thread_time() + chunk.seconds
 
     def watch_time() -> None:
-        if time.process_time() > deadline:
+        if time.thread_time() > deadline:
             raise OutOfTimeError
 
     results: dict[int, Record | str] = {}

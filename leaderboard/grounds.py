@@ -29,12 +29,12 @@ def make_ground(panel: Panel, locations: Mapping[str, Any]) -> Ground:
     count = len(panel.tasks) if isinstance(panel.tasks, tuple) else panel.tasks or panel.split_size
     if not panel.verifiable and count:
         return Ground(None, panel.fingerprint, listed, count)
-    _require_data(panel, locations)
+    require_data(panel, locations)
     game, tasks = make_panel(panel, locations)
     return Ground(game if panel.verifiable else None, game.fingerprint, tasks, len(tasks))
 
 
-def _require_data(panel: Panel, locations: Mapping[str, Any]) -> None:
+def require_data(panel: Panel, locations: Mapping[str, Any]) -> None:
     """Refuse a panel that would fetch something when it is made."""
     family = registry.resolve(panel.env).family
     arguments = panel.arguments | located(panel.name, panel.locations, locations)

@@ -1,6 +1,5 @@
 """Checking one panel of a submission: first that it is whole, and then that it is true."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -12,8 +11,8 @@ from agentbench.evaluation.gaps import with_gaps
 from agentbench.evaluation.stored import Record
 from agentbench.evaluation.suites import Panel
 from agentbench.evaluation.summary import Tally
-from agentbench.leaderboard.chunks import CHUNK_EPISODES, Chunk, check_chunk
 from agentbench.leaderboard.grounds import Ground
+from agentbench.leaderboard.replays import Found, pieces
 from agentbench.leaderboard.submission import PackedPanel
 from agentbench.leaderboard.verdicts import PanelResult
 
@@ -51,19 +50,16 @@ def omissions(packed: PackedPanel, panel: Panel, ground: Ground) -> Iterator[str
 
 
 def check_episodes(
-    packed: PackedPanel, panel: Panel, ground: Ground, *, deadline: float, done: Callable[[int], object]
+    packed: PackedPanel, panel: Panel, replays: Iterator[Found], *, done: Callable[[int], object]
 ) -> Iterator[Record | str]:
-    """Each episode of a whole panel as a record, or else why it is rejected. `deadline` is in CPU time."""
-    for number, run in enumerate(packed.runs):
-        for start in range(0, len(run.episodes), CHUNK_EPISODES):
-            episodes = run.episodes[start : start + CHUNK_EPISODES]
-            found = check_chunk(Chunk(panel.name, ground.game, episodes, deadline - time.process_time()))
-            done(len(episodes))
-            for episode, each in zip(episodes, found, strict=True):
-                if isinstance(each, str):
-                    yield f"{_place(packed, number, episode.task, episode.repeat)}: {each}"
-                else:
-                    yield each.model_copy(update={"repeat": number * panel.repeats + each.repeat}) if number else each
+    """Each episode of a whole panel as a record, or else why it is rejected. It takes its share of `replays`."""
+    for (number, episodes), found in zip(pieces(packed), replays, strict=False):
+        done(len(episodes))
+        for episode, each in zip(episodes, found, strict=True):
+            if isinstance(each, str):
+                yield f"{_place(packed, number, episode.task, episode.repeat)}: {each}"
+            else:
+                yield each.model_copy(update={"repeat": number * panel.repeats + each.repeat}) if number else each
 
 
 def panel_result(packed: PackedPanel, panel: Panel, ground: Ground, records: Iterable[Record]) -> PanelResult:

@@ -1,14 +1,16 @@
 """`verify`: recompute every score of a submission by replay."""
 
+import contextlib
 import itertools
 import os
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from pathlib import Path
 
 from agentbench.core.errors import UsageError, brief
 from agentbench.core.progress import progress
+from agentbench.evaluation.pools import Pool, open_pool
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite, load_suite
 from agentbench.evaluation.suites.lookup import refuse_disguise
 from agentbench.leaderboard import limits
@@ -16,6 +18,7 @@ from agentbench.leaderboard.chunks import OutOfTimeError
 from agentbench.leaderboard.grounds import Ground, make_ground
 from agentbench.leaderboard.panels import check_episodes, omissions, panel_result
 from agentbench.leaderboard.reader import RejectedError, read_submission
+from agentbench.leaderboard.replays import replay_panels
 from agentbench.leaderboard.submission import Submission
 from agentbench.leaderboard.verdicts import PanelResult, Verdict
 
@@ -27,7 +30,13 @@ Data = PathLike | Mapping[str, PathLike]
 
 
 def verify(
-    file: PathLike, *, suite: SuiteLike | None = None, data: Data | None = None, max_seconds: float = limits.MAX_SECONDS
+    file: PathLike,
+    *,
+    suite: SuiteLike | None = None,
+    data: Data | None = None,
+    max_seconds: float = limits.MAX_SECONDS,
+    workers: int = 1,
+    executor: Executor | None = None,
 ) -> Verdict:
     """Check a submission. A fault in the file gives a rejected verdict; only one of the caller's raises an error.
 
@@ -37,22 +46,30 @@ def verify(
         file: The submission.
         suite: A suite of your own, or its file. Built-in suites are always known.
         data: Where your copy of the suite's data is: one path, or paths by `data`, `corpus` or `PANEL.data`.
-        max_seconds: The CPU time after which a replay is given up, and the file rejected.
+        max_seconds: The CPU time, of all workers together, after which a replay is given up and the file rejected.
+        workers: Processes to replay on. The verdict does not depend on it.
+        executor: Replay on this instead, as for `evaluate`.
     """
-    return Verifier(suite=suite, data=data, max_seconds=max_seconds).verify(file)
+    with open_pool(workers, executor) as pool:
+        return Verifier(suite=suite, data=data, max_seconds=max_seconds, pool=pool).verify(file)
 
 
 class Verifier:
     """Verifies many files, and makes each panel's environment once. It takes the options of `verify`."""
 
     def __init__(
-        self, *, suite: SuiteLike | None = None, data: Data | None = None, max_seconds: float = limits.MAX_SECONDS
+        self,
+        *,
+        suite: SuiteLike | None = None,
+        data: Data | None = None,
+        max_seconds: float = limits.MAX_SECONDS,
+        pool: Pool | None = None,
     ) -> None:
         if not max_seconds > 0:
             raise UsageError(f"max_seconds must be above 0, not {brief(max_seconds)}")
         self._own = None if suite is None else as_suite(suite)
         self._locations = as_locations(data)
-        self._max_seconds = max_seconds
+        self._max_seconds, self._pool = max_seconds, pool
         self._grounds: dict[str, Ground] = {}
 
     def verify(self, file: PathLike) -> Verdict:
@@ -120,12 +137,13 @@ class Verifier:
         """Why the scores are not true. Each panel whose episodes hold is added to `results`."""
         by_name = {packed.name: packed for packed in submission.panels}
         total = sum(len(run.episodes) for packed in submission.panels for run in packed.runs)
-        deadline = time.process_time() + self._max_seconds
-        with progress("Verifying", total=total, unit="episode") as bar:
-            for panel in suite.panels:
-                packed, ground, records = by_name[panel.name], self._ground(panel), []
+        panels = [(by_name[panel.name], panel, self._ground(panel)) for panel in suite.panels]
+        replays = replay_panels(panels, seconds=self._max_seconds, pool=self._pool, locations=self._locations)
+        with progress("Verifying", total=total, unit="episode") as bar, contextlib.closing(replays):
+            for packed, panel, ground in panels:
+                records = []
                 try:
-                    for found in check_episodes(packed, panel, ground, deadline=deadline, done=bar.update):
+                    for found in check_episodes(packed, panel, replays, done=bar.update):
                         if isinstance(found, str):
                             yield found
                         else:

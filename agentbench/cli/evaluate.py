@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson, Settings, parse_pairs
+from agentbench.cli.arguments import AsJson, Scheduler, Settings, Workers, chosen_pool, parse_pairs
 from agentbench.cli.output import print_json, print_table, printable
 from agentbench.cli.suites import print_suite_run
 
@@ -31,7 +31,8 @@ def command(
     panels: Annotated[list[str] | None, typer.Option("--panel", metavar="NAME,...", help=_PANELS)] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Play only the first N tasks.")] = None,
     repeats: Annotated[int | None, typer.Option(metavar="N", help="Episodes per task: 1, or the suite's.")] = None,
-    workers: Annotated[int, typer.Option(metavar="N", help="Processes to play on.")] = 1,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the agent, never the tasks.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help=_OUT)] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="The server of an openai: agent.")] = None,
@@ -65,7 +66,8 @@ def command(
         )
     folder = out.expanduser() if out else default_folder(Path("runs"), opening(plan))
     try:
-        run = execute(plan, workers=workers, folder=folder)
+        with chosen_pool(workers, scheduler) as pool:
+            run = execute(plan, pool=pool, folder=folder)
     except KeyboardInterrupt:
         print(f"Stopped. The same command resumes {folder}.", file=sys.stderr)
         return 130

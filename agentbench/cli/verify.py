@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentbench.cli.arguments import AsJson
+from agentbench.cli.arguments import AsJson, Scheduler, Workers, chosen_pool
 from agentbench.cli.output import print_json, print_table, printable
 from agentbench.core.errors import AgentBenchError, UsageError
 from agentbench.leaderboard.limits import MAX_SECONDS
@@ -25,24 +25,27 @@ def command(
     suite: Annotated[str | None, typer.Option(metavar="FILE", help="A suite of your own.")] = None,
     data: Data = None,
     max_seconds: MaxSeconds = MAX_SECONDS,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> int:
     """Recompute the scores of submissions by replay."""
     from agentbench.leaderboard.verifier import Verifier
 
-    verifier = Verifier(suite=suite, data=parse_data(data), max_seconds=max_seconds)
     reports: list[dict[str, Any]] = []
     errors: list[str] = []
-    for file in files:
-        try:
-            verdict = verifier.verify(file)
-        except AgentBenchError as error:
-            # It says nothing about the file, and must not hide the verdicts on the others.
-            errors.append(str(error) if str(file) in str(error) else f"{file}: {error}")
-            continue
-        reports.append(verdict.to_dict())
-        if not as_json:
-            print_verdict(verdict)
+    with chosen_pool(workers, scheduler) as pool:
+        verifier = Verifier(suite=suite, data=parse_data(data), max_seconds=max_seconds, pool=pool)
+        for file in files:
+            try:
+                verdict = verifier.verify(file)
+            except AgentBenchError as error:
+                # It says nothing about the file, and must not hide the verdicts on the others.
+                errors.append(str(error) if str(file) in str(error) else f"{file}: {error}")
+                continue
+            reports.append(verdict.to_dict())
+            if not as_json:
+                print_verdict(verdict)
     if as_json:
         print_json(reports)
     if errors:

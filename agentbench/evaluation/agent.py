@@ -29,6 +29,11 @@ class Turn:
         self._rng: Rng | None = None
 
     @property
+    def env_id(self) -> str:
+        """The environment's full id, such as `agentbench/SearchQA-v0`."""
+        return self._episode.game.id
+
+    @property
     def observation_space(self) -> gymnasium.Space[Any]:
         return self._episode.game.observation_space
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from agentbench.core import registry
-from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import AgentBenchError, ServerError, UsageError, require_count
 from agentbench.evaluation.agents import Player
 from agentbench.evaluation.rollout import rollout
 from agentbench.evaluation.stored import EnvConfig, Record, storable
+from agentbench.evaluation.tasklists import TaskRange, tasks_digest
 
 CHAT_OPTIONS = ("layout", "window", "system", "instruction", "template", "rebuild_template")
 _STORED_CHAT = (*CHAT_OPTIONS, "stop", "tag")
@@ -43,14 +43,14 @@ def make_game(env: EnvLike, arguments: Mapping[str, Any] | None) -> AnyEnv:
     return copy.deepcopy(registry.unwrap(env))
 
 
-def choose_tasks(game: AnyEnv, tasks: Iterable[str] | None, limit: int | None) -> list[str]:
+def choose_tasks(game: AnyEnv, tasks: Iterable[str] | None, limit: int | None) -> Sequence[str]:
     """The given tasks, or all; the first `limit` of them."""
     if limit is not None:
         require_count("limit", limit)
     if tasks is None:
         if limit is None and len(game.task_ids) > _ENDLESS:
             raise UsageError(f"this split has {len(game.task_ids):,} tasks, too many to play; set a limit (--limit N)")
-        return [game.task_ids[number] for number in range(len(game.task_ids))[:limit]]
+        return TaskRange(game, range(len(game.task_ids))[:limit])
     if isinstance(tasks, str) or not (chosen := list(tasks)[:limit]):
         raise UsageError("tasks must be a list of at least one task id")
     for task, count in Counter(chosen).items():
@@ -104,7 +104,7 @@ class Job:
             arguments=storable(game.options.changed()),
             chat={} if game.chat is None else storable({name: getattr(game.chat, name) for name in _STORED_CHAT}),
             tasks=len(self.tasks),
-            tasks_digest=digest(list(self.tasks)),
+            tasks_digest=tasks_digest(self.tasks),
             higher_is_better=game.higher_is_better,
             verifiable=game.verifiable,
             generated=game.builtin_is_generated and game.options.data == "builtin",

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from array import array
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ from agentbench.core.errors import DataError
 from agentbench.evaluation.job import Played
 from agentbench.evaluation.plan import Plan
 from agentbench.evaluation.stored import Record
+from agentbench.evaluation.tasklists import finder
 
 
 def parse_record(line: bytes) -> Record | None:
@@ -29,24 +31,30 @@ class Journal:
         self._offsets = np.full(plan.slots, -1, dtype=np.int64)
         self._failed = np.zeros(plan.slots, dtype=bool)
         jobs = {job.name: job for job in plan.jobs}
-        numbers = {job.name: {task: number for number, task in enumerate(job.tasks)} for job in plan.jobs}
+        finders = {job.name: finder(job.tasks) for job in plan.jobs}
         file.seek(end := 0)
         for row, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
                 break
             if record := parse_record(line):
                 job = jobs.get(record.env)
-                if job is None or record.task not in numbers[job.name] or not 0 <= record.repeat < job.repeats:
+                place = None if job is None else finders[job.name](record.task)
+                if job is None or place is None or not 0 <= record.repeat < job.repeats:
                     raise DataError(f"{label}, row {row}: this episode belongs to another run; choose another folder")
-                self._note(job.first + numbers[job.name][record.task] * job.repeats + record.repeat, end, record)
+                self._note(job.first + place * job.repeats + record.repeat, end, record)
             elif line.strip():
                 warnings.warn(f"{label}, row {row}: is damaged, so its episode is played again", stacklevel=1)
             end += len(line)
         file.truncate(end)
 
-    def missing(self) -> list[int]:
+    def missing(self) -> Sequence[int]:
         """The slots without a score. Those that failed come last, so that a lasting error blocks no other."""
-        return [*np.flatnonzero(self._offsets < 0).tolist(), *np.flatnonzero(self._failed).tolist()]
+        if (unplayed := self._offsets < 0).all():
+            return range(len(unplayed))
+        slots = array("q")
+        for flags in (unplayed, self._failed):
+            slots.frombytes(np.flatnonzero(flags).astype(np.int64, copy=False).data.cast("B"))
+        return slots
 
     def has_unplayed(self) -> bool:
         """Whether some slot has no line at all."""
@@ -63,7 +71,7 @@ class Journal:
 
     def records(self) -> Iterator[Record]:
         """The latest record of each slot that has one, in order."""
-        for offset in self._offsets[self._offsets >= 0]:
+        for offset in (offset for offset in self._offsets if offset >= 0):
             self._file.seek(offset)
             yield Record.model_validate(json.loads(self._file.readline()))
 

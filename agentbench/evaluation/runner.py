@@ -9,23 +9,24 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from agentbench.core.atomic import atomic_write
-from agentbench.core.errors import require_count
 from agentbench.core.progress import progress
 from agentbench.core.version import VERSION
-from agentbench.evaluation import workers as pool
 from agentbench.evaluation.agents import AgentLike
 from agentbench.evaluation.folders import claim
 from agentbench.evaluation.gaps import with_gaps
 from agentbench.evaluation.journal import Journal
 from agentbench.evaluation.plan import Plan
+from agentbench.evaluation.pools import Pool, open_pool
 from agentbench.evaluation.request import Subject, make_plan, resolve
 from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
 from agentbench.evaluation.stored import RunFile
 from agentbench.evaluation.summary import Tally
+from agentbench.evaluation.workers import is_one_shipment, play
 
 _log = logging.getLogger("agentbench")
 
@@ -45,6 +46,7 @@ def evaluate(
     repeats: int | None = None,
     seed: int = 0,
     workers: int = 1,
+    executor: Executor | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Run:
     """Score an agent on each task, exactly once per repeat.
@@ -62,6 +64,8 @@ def evaluate(
         repeats: Episodes per task: 1, or what the suite says. With another number its run cannot be submitted.
         seed: Seeds the agent, never the tasks.
         workers: Processes to play on. The episodes do not depend on it.
+        executor: Play on this instead: any `concurrent.futures.Executor`, or a Dask client. It is left open. Of an
+            executor that does not show its size, `workers` says how many tasks it does at once.
         out: The run folder. If it holds this run already, only the episodes without a score are played. Left out,
             the run is kept in memory.
 
@@ -78,7 +82,8 @@ def evaluate(
         repeats=repeats,
         seed=seed,
     )
-    return execute(plan, workers=workers, folder=None if out is None else Path(out).expanduser())
+    with open_pool(workers, executor) as pool:
+        return execute(plan, pool=pool, folder=None if out is None else Path(out).expanduser())
 
 
 def opening(plan: Plan) -> RunFile:
@@ -93,14 +98,13 @@ def opening(plan: Plan) -> RunFile:
     )
 
 
-def execute(plan: Plan, *, workers: int, folder: Path | None) -> Run:
+def execute(plan: Plan, *, pool: Pool | None, folder: Path | None) -> Run:
     """Play a plan, into a folder or in memory."""
-    require_count("workers", workers)
     file = opening(plan)
     if folder is None:
         journal, ordered = Journal(io.BytesIO(), "", plan), io.BytesIO()
         started = time.perf_counter()
-        _play(plan, journal, workers)
+        _play(plan, journal, pool)
         return Run(_close(plan, journal, ordered, file, time.perf_counter() - started), ordered.getvalue())
     episodes = folder / EPISODES_FILE
     with claim(folder, file) as earlier:
@@ -114,7 +118,7 @@ def execute(plan: Plan, *, workers: int, folder: Path | None) -> Run:
                     warnings.warn(f"{folder}: {kept:,} earlier episodes are kept, although {doubt}", stacklevel=3)
             started = time.perf_counter()
             try:
-                _play(plan, journal, workers)
+                _play(plan, journal, pool)
             finally:
                 with atomic_write(episodes) as rewritten:
                     file = _close(plan, journal, rewritten, file, time.perf_counter() - started)
@@ -134,12 +138,14 @@ def _doubt(plan: Plan, earlier: RunFile) -> str | None:
     return None
 
 
-def _play(plan: Plan, journal: Journal, workers: int) -> None:
+def _play(plan: Plan, journal: Journal, pool: Pool | None) -> None:
     slots = journal.missing()
+    if pool and pool.is_own and is_one_shipment(plan, slots):
+        pool = None
     label, streak, traced = plan.jobs[0].player.name, 0, False
     with (
         progress(label, total=plan.slots, initial=plan.slots - len(slots), unit="episode") as bar,
-        contextlib.closing(pool.play(plan, slots, workers)) as outcomes,
+        contextlib.closing(play(plan, slots, pool)) as outcomes,
     ):
         for played in outcomes:
             journal.append(played)
@@ -154,7 +160,7 @@ def _play(plan: Plan, journal: Journal, workers: int) -> None:
 
 def _close(plan: Plan, journal: Journal, ordered: BinaryIO, file: RunFile, seconds: float) -> RunFile:
     """Write the episodes in order, and return the `run.json` that goes with them."""
-    tallies = {job.name: Tally(tasks=len(job.tasks), repeats=job.repeats) for job in plan.jobs}
+    tallies = {job.name: Tally(tasks=len(job.tasks), repeats=job.repeats, ids=job.tasks) for job in plan.jobs}
     for record in journal.records():
         ordered.write(record.line())
         tallies[record.env].add(record)

@@ -1,30 +1,29 @@
-"""From episodes to a summary, in memory that grows with the tasks alone."""
+"""From episodes to a summary, in a few numbers for each task."""
 
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
-from itertools import zip_longest
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress, zip_longest
 
 from agentbench.evaluation import statistics
 from agentbench.evaluation.stored import Estimate, Record, Scores, Summary, Tokens
+from agentbench.evaluation.tasklists import finder
 
 _COMMON_ERRORS = 3
 
 
-@dataclass(slots=True)
-class _Task:
-    kind: str
-    episodes: int = 0
-    wins: int = 0
-    total: float = 0.0
-
-
 class Tally:
-    """Adds up one environment's records."""
+    """Adds up one environment's records. Given the `ids` of all its tasks, it keeps no id itself."""
 
-    def __init__(self, *, tasks: int, repeats: int) -> None:
+    def __init__(self, *, tasks: int, repeats: int, ids: Sequence[str] | None = None) -> None:
         self._planned, self._repeats = tasks * repeats, repeats
-        self._tasks: dict[str, _Task] = {}
+        self._met: dict[str, int] = {}
+        self._ids = ids
+        self._row: Callable[[str], int | None] = self._met.get if ids is None else finder(ids)
+        rows = 0 if ids is None else len(ids)
+        self._episodes, self._wins = array("I", [0]) * rows, array("I", [0]) * rows
+        self._totals = array("d", [0]) * rows
+        self._rows_by_type: dict[str, array[int]] = defaultdict(lambda: array("I"))
         self._counts: Counter[str] = Counter()
         self._errors: Counter[str] = Counter()
         self._attempts: list[int] = []
@@ -42,19 +41,21 @@ class Tally:
         if record.score is None:
             self._errors[str(record.error)] += 1
             return
-        task = self._tasks.setdefault(record.task, _Task(record.task_type))
-        task.episodes += 1
-        task.wins += bool(record.success)
-        task.total += record.score
+        if (row := self._row(record.task)) is None:
+            row = self._met[record.task] = len(self._episodes)
+            for column in (self._episodes, self._wins, self._totals):
+                column.append(0)
+        if not self._episodes[row]:
+            self._rows_by_type[record.task_type].append(row)
+        self._episodes[row] += 1
+        self._wins[row] += bool(record.success)
+        self._totals[row] += record.score
         self._attempts = [sum(pair) for pair in zip_longest(self._attempts, record.successes, fillvalue=0)]
         self._graded |= record.score not in (0, 1)
 
     def summary(self) -> Summary:
         """The results so far."""
-        by_type = defaultdict(list)
-        for task in self._tasks.values():
-            by_type[task.kind].append(task)
-        overall, counts = self._scores(self._tasks.values()), self._counts
+        by_type, overall, counts = self._rows_by_type, self._scores(self._rows(1)), self._counts
         sizes = sorted({*(1 << power for power in range(self._repeats.bit_length())), self._repeats})
         return Summary(
             **dict(overall),
@@ -71,23 +72,42 @@ class Tally:
             by_attempt=[wins / overall.episodes for wins in self._attempts],
         )
 
-    def means(self) -> dict[str, float]:
+    def means(self) -> Mapping[str, float]:
         """The mean score of each task that has one."""
-        return {name: task.total / task.episodes for name, task in self._tasks.items()}
+        return _Means(self._met if self._ids is None else self._ids, self._row, self._totals, self._episodes)
 
-    def _scores(self, tasks: Collection[_Task]) -> Scores:
-        if not tasks:
+    def _rows(self, least: int) -> Sequence[int]:
+        """Those of the tasks with at least so many scores."""
+        return array("I", (row for row, episodes in enumerate(self._episodes) if episodes >= least))
+
+    def _scores(self, rows: Sequence[int]) -> Scores:
+        if not rows:
             return Scores(tasks=0, episodes=0, score=None, success=None)
-        episodes = sum(task.episodes for task in tasks)
-        means = [task.total / task.episodes for task in tasks]
-        return Scores(
-            tasks=len(tasks),
-            episodes=episodes,
-            score=statistics.average(means) if self._graded else statistics.rate(means, episodes),
-            success=statistics.rate([task.wins / task.episodes for task in tasks], episodes),
-        )
+        episodes = sum(self._episodes[row] for row in rows)
+        means = array("d", (self._totals[row] / self._episodes[row] for row in rows))
+        score = statistics.average(means) if self._graded else statistics.rate(means, episodes)
+        means = array("d", (self._wins[row] / self._episodes[row] for row in rows))
+        return Scores(tasks=len(rows), episodes=episodes, score=score, success=statistics.rate(means, episodes))
 
     def _pass_at(self, k: int) -> Estimate | None:
-        tasks = [task for task in self._tasks.values() if task.episodes >= k]
-        chances = [statistics.pass_at(k, task.episodes, task.wins) for task in tasks]
-        return statistics.rate(chances, sum(task.episodes // k for task in tasks)) if tasks else None
+        rows = self._rows(k)
+        chances = array("d", (statistics.pass_at(k, self._episodes[row], self._wins[row]) for row in rows))
+        return statistics.rate(chances, sum(self._episodes[row] // k for row in rows)) if rows else None
+
+
+class _Means(Mapping[str, float]):
+    def __init__(
+        self, ids: Iterable[str], row: Callable[[str], int | None], totals: Sequence[float], episodes: Sequence[int]
+    ) -> None:
+        self._ids, self._row, self._totals, self._episodes = ids, row, totals, episodes
+
+    def __getitem__(self, task: str) -> float:
+        if (row := self._row(task)) is None or not self._episodes[row]:
+            raise KeyError(task)
+        return self._totals[row] / self._episodes[row]
+
+    def __iter__(self) -> Iterator[str]:
+        return compress(self._ids, self._episodes)
+
+    def __len__(self) -> int:
+        return sum(map(bool, self._episodes))

@@ -1,99 +1,81 @@
-"""Playing a plan's episodes here, or on worker processes."""
+"""Playing a plan's episodes here, or on the workers of a pool."""
 
+import contextlib
+import functools
 import itertools
-import os
-import pickle
-import threading
+import operator
 import time
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
-import cloudpickle
-
-from agentbench.core.errors import AgentBenchError, UsageError, describe
 from agentbench.evaluation.job import Job, Played
 from agentbench.evaluation.plan import Plan
+from agentbench.evaluation.pools import Pool
+from agentbench.evaluation.replicas import Replica
 from agentbench.evaluation.threads import play_side_by_side
 
-_SMALLEST_SHIPMENT = 8
 _ROUNDS = 4
+_SHIPMENT_SECONDS = 0.5
+"""Long enough to make the cost of sending small, and short enough that an interruption loses little."""
+_LARGEST_SHIPMENT = 256
 
-# A worker's plan: pickled until its first episodes arrive, so that an error in building it reaches the caller.
-_plan: Plan | bytes = b""
+Shipment = tuple[int, list[int]]
+"""The number of a job, and some of its slots."""
 
 
-def play(plan: Plan, slots: Sequence[int], workers: int) -> Generator[list[Played], None, None]:
+def play(plan: Plan, slots: Sequence[int], pool: Pool | None) -> Generator[list[Played], None, None]:
     """The outcomes of these slots, in groups as they finish."""
-    pieces = list(plan.by_job(slots))
-    shipments = (
-        (number, shipment) for number, piece in pieces for shipment in _shipments(plan.jobs[number], piece, workers)
-    )
-    opening = list(itertools.islice(shipments, 2))
-    if workers == 1 or len(opening) < 2:
-        for number, piece in pieces:
-            yield from _play_here(plan.jobs[number], piece)
-    else:
-        yield from _play_apart(plan, itertools.chain(opening, shipments), workers)
+    if pool is None:
+        for number, shipments in itertools.groupby(_shipments(plan, slots, lambda *_: 1), operator.itemgetter(0)):
+            yield from _play_here(plan.jobs[number], (slot for _, piece in shipments for slot in piece))
+    elif slots:
+        yield from _play_apart(plan, slots, pool)
 
 
-def _shipments(job: Job, slots: Sequence[int], workers: int) -> Iterator[Sequence[int]]:
-    # Whole batches, so that each holds the same episodes whatever the number of workers.
-    size = job.player.batch_size if job.player.concurrency == 1 else _ROUNDS * job.player.concurrency
-    return _split(slots, size * max(1, min(_SMALLEST_SHIPMENT // size, len(slots) // (size * workers))))
+def is_one_shipment(plan: Plan, slots: Sequence[int]) -> bool:
+    """Whether there is nothing to share out."""
+    return len(list(itertools.islice(_shipments(plan, slots, lambda *_: 1), 2))) < 2
 
 
-def _play_here(job: Job, slots: Sequence[int]) -> Iterator[list[Played]]:
+def _shipments(plan: Plan, slots: Sequence[int], wanted: Callable[[int, int], int]) -> Iterator[Shipment]:
+    """`wanted(job, slots left)` gives a size. It is rounded to whole batches, so that no batch depends on it."""
+    start = 0
+    while start < len(slots):
+        number, _ = next(plan.by_job([slots[start]]))
+        player = plan.jobs[number].player
+        unit = player.batch_size if player.concurrency == 1 else _ROUNDS * player.concurrency
+        size = unit * max(1, wanted(number, len(slots) - start) // unit)
+        _, piece = next(plan.by_job(slots[start : start + size]))
+        start += len(piece)
+        yield number, piece
+
+
+def _play_here(job: Job, slots: Iterator[int]) -> Iterable[list[Played]]:
     if job.player.concurrency > 1:
         return play_side_by_side(job, slots)
-    return map(job.play, _split(slots, job.player.batch_size))
+    return map(job.play, iter(lambda: list(itertools.islice(slots, job.player.batch_size)), []))
 
 
-def _split(slots: Sequence[int], size: int) -> Iterator[Sequence[int]]:
-    return (slots[start : start + size] for start in range(0, len(slots), size))
+def _play_apart(plan: Plan, slots: Sequence[int], pool: Pool) -> Iterator[list[Played]]:
+    sizes = [1] * len(plan.jobs)
+    # Shipments shrink towards the end, so that the workers finish together.
+    shipments = _shipments(plan, slots, lambda number, left: min(sizes[number], left // pool.room()))
+    start = functools.partial(_start, Replica(plan, remote=pool.remote))
+    with contextlib.closing(pool.spread(start, shipments)) as results:
+        for number, played, seconds in results:
+            if not any(outcome.record.error for outcome in played):
+                fitting = int(len(played) * _SHIPMENT_SECONDS / max(seconds, 1e-6))
+                sizes[number] = min(fitting, 2 * len(played), _LARGEST_SHIPMENT)
+            yield played
 
 
-def _play_apart(plan: Plan, parts: Iterator[tuple[int, Sequence[int]]], workers: int) -> Iterator[list[Played]]:
-    import loky
+def _start(replica: Replica) -> Callable[[Shipment], tuple[int, list[Played], float]]:
+    plan, turn = replica.build()
 
-    try:
-        pickled = cloudpickle.dumps(plan)
-    except Exception as error:
-        cause = f"the agent and environment cannot be sent to workers ({describe(error, 200)})"
-        raise UsageError(f"{cause}; name the agent as package.module:Class, or use one worker") from error
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, loky.cpu_count() // workers))
-    pool = loky.ProcessPoolExecutor(
-        workers, initializer=_start_worker, initargs=(pickled, os.getpid()), env={"OMP_NUM_THREADS": threads}
-    )
-    running: set[Future[list[Played]]] = set()
-    try:
-        while True:
-            running |= {pool.submit(_play, *part) for part in itertools.islice(parts, 2 * workers - len(running))}
-            if not running:
-                return
-            finished, running = wait(running, return_when=FIRST_COMPLETED)
-            for future in sorted(finished, key=lambda future: future.exception() is not None):
-                yield future.result()
-    except BrokenExecutor as error:
-        raise AgentBenchError("a worker process died, perhaps for lack of memory; run again with fewer") from error
-    finally:
-        pool.shutdown(kill_workers=bool(running))
+    def work(shipment: Shipment) -> tuple[int, list[Played], float]:
+        number, slots = shipment
+        with turn:
+            started = time.perf_counter()
+            played = [outcome for group in _play_here(plan.jobs[number], iter(slots)) for outcome in group]
+            return number, played, time.perf_counter() - started
 
-
-def _start_worker(pickled: bytes, parent: int) -> None:
-    global _plan
-    _plan = pickled
-
-    def leave_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    if os.name == "posix":
-        threading.Thread(target=leave_with_parent, daemon=True).start()
-
-
-def _play(number: int, slots: Sequence[int]) -> list[Played]:
-    global _plan
-    plan: Plan = pickle.loads(_plan) if isinstance(_plan, bytes) else _plan
-    _plan = plan
-    return [played for group in _play_here(plan.jobs[number], slots) for played in group]
+    return work
