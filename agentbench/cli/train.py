@@ -82,7 +82,10 @@ def _print_training(training: "Training", env: str, settings: Sequence[str]) -> 
     print(printable(f"training: {training.path}"))
     # A bare name such as `random` would be read as a built-in agent's.
     agent = str(training.path) if len(training.path.parts) > 1 else f"./{training.path}"
-    kept = [word for pair in settings if pair.partition("=")[0].strip() != "split" for word in ("--set", pair)]
+    # As they were typed, since the stored ones hide secrets; then those that a preset added.
+    pairs = {name: f"{name}={value}" for name, value in file.env_options.items()}
+    pairs |= {pair.partition("=")[0].strip(): pair for pair in settings}
+    kept = [word for name, pair in pairs.items() if name != "split" for word in ("--set", pair)]
     print(printable(f"next: {shlex.join(['agentbench', 'eval', env, '--agent', agent, *kept])}"))
 
 

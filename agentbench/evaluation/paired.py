@@ -32,7 +32,7 @@ class Paired:
     depends on the value under test, as in Tango's interval, which keeps it honest when few tasks differ.
     """
 
-    def __init__(self, first: Floats, second: Floats, *, rates: bool) -> None:
+    def __init__(self, first: Floats, second: Floats, *, rates: bool, lean: float = 1.0) -> None:
         changes = subtract(first.mean(-2), second.mean(-2))
         self._tasks, self._rates = changes.shape[-1], rates
         self.mean: Floats = changes.mean(-1)
@@ -43,7 +43,7 @@ class Paired:
         self._variance = np.maximum(of_runs + shared, _LEAST_SHARE * of_tasks)
         self._constant = np.sqrt(self._variance) <= _ROUNDING * np.abs(self.mean)
         parts = [(spread, runs - 1) for spread, _, runs in sides] + [(shared, self._tasks - 1)]
-        self._freedom = np.where(self._constant, _NORMAL, _freedom(parts))
+        self._freedom = np.where(self._constant, _NORMAL, _freedom(parts, lean))
         if rates:
             self._losses = np.maximum(-changes, 0.0).mean(-1)
             # Where every task is won, lost or tied outright, this is McNemar's test.
@@ -109,13 +109,13 @@ def _between_runs(side: Floats) -> tuple[Floats, Floats, int]:
     return (centred.mean(-1) ** 2).sum(-1) / scale, centred.var(-1).sum(-1) / scale / max(tasks - 1, 1), runs
 
 
-def _freedom(parts: list[tuple[Floats, int]]) -> Floats:
-    """The degrees of freedom of a sum of variances, midway between two classic forms.
+def _freedom(parts: list[tuple[Floats, int]], lean: float) -> Floats:
+    """The degrees of freedom of a sum of variances, from Satterthwaite's form at a `lean` of 0 to Welch's at 2.
 
-    With three runs a side, Satterthwaite's (0 for each 1 below) raises too few false alarms and Welch's (2) too many.
+    With three runs on both sides, the first raises too few false alarms and the second too many.
     """
     total = sum(variance for variance, _ in parts)
-    return np.maximum(_ratio(total**2, sum(variance**2 / (freedom + 1) for variance, freedom in parts)) - 1, 1.0)
+    return np.maximum(_ratio(total**2, sum(variance**2 / (freedom + lean) for variance, freedom in parts)) - lean, 1.0)
 
 
 def _ratio(above: Any, below: Any) -> Floats:

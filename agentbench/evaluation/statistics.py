@@ -51,7 +51,7 @@ def over_runs(means: Floats, *, repeats: int, rates: bool) -> Estimate:
     pooled = rate(task_means, episodes) if rates else average(task_means)
     if len(means) == 1:
         return pooled
-    low, high = map(float, Paired(means, np.zeros_like(means[:1]), rates=False).interval())
+    low, high = map(float, Paired(means, np.zeros_like(means[:1]), rates=False, lean=0).interval())
     if pooled.low is None or pooled.high is None or math.isnan(low):
         return pooled
     if means.min() >= 0 and means.max() <= 1:

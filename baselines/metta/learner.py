@@ -33,6 +33,7 @@ class MettaLearner:
         self._plan = plan = Plan(setup)
         self.schedule = self._options = options = plan.options
         self.settings: Mapping[str, Any] = plan.settings
+        self.env_options = plan.arguments
         self.fingerprints: Mapping[str, str] = {"train": plan.train.fingerprint, "dev": plan.dev.fingerprint}
         game = plan.train
         with torch.random.fork_rng(devices=[]):

@@ -35,6 +35,7 @@ class RwpoLearner:
         self._plan = plan = Plan(setup)
         self.schedule = self._options = options = plan.options
         self.settings: Mapping[str, Any] = plan.settings
+        self.env_options = plan.arguments
         self.fingerprints: Mapping[str, str] = {"train": plan.train.fingerprint, "dev": plan.dev.fingerprint}
         self.higher_is_better = plan.train.higher_is_better
         with torch.random.fork_rng(devices=[]):

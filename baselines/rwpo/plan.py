@@ -33,7 +33,7 @@ class Plan:
                 f"{setup.method} cannot train on {setup.env}; choose orienteering, pctsp, stochasticpctsp or knapsack"
             )
         self.problem = kind.problem
-        arguments = {**preset_arguments(preset, self.problem), **setup.env_options}
+        self.arguments = arguments = {**preset_arguments(preset, self.problem), **setup.env_options}
         if arguments.get("data", "builtin") != "builtin":
             raise UsageError(f"{setup.method} trains on generated instances; leave data out here, and give it to eval")
         if canonical_split(str(arguments.get("split") or "train")) != "train":

@@ -45,7 +45,8 @@ class Learner(Protocol):
     """A policy in training, made by `build(setup)`. Building checks all options, but does nothing long.
 
     Under `accelerate launch` every process has one and calls the same methods, except `export` and `report`.
-    It may also have `memory_cure`, a text that says which options to change when memory runs out.
+    It may also have `memory_cure`, a text that says which options to change when memory runs out, and `env_options`,
+    the environment's arguments where a preset adds to the user's.
     """
 
     schedule: Schedule

@@ -108,7 +108,7 @@ def _opening(name: str, setup: Setup, learner: Learner, budget: Budget) -> Train
         status="running",
         method=name,
         env=setup.env,
-        env_options=storable(setup.env_options),
+        env_options=storable(getattr(learner, "env_options", setup.env_options)),
         model=setup.model,
         preset=setup.preset,
         seed=setup.seed,

@@ -9,6 +9,7 @@ from matplotlib.image import imread
 import agentbench
 from agentbench import DataError, Episode, Training, Turn, UsageError
 from agentbench.baselines.metta.results import exploration
+from agentbench.cli import main
 from agentbench.envs.meta.mazes import MAZES
 from agentbench.evaluation.agents import make_player
 from agentbench.evaluation.rollout import rollout
@@ -96,6 +97,13 @@ def test_training_goes_on_from_a_model_in_the_other_maze(train):
         train(out="wider", model=base.path, options={"width": 32})
     with pytest.raises(UsageError, match="holds a policy of metta"):
         train("rl2", out="other", model=base.path)
+
+
+def test_the_next_command_plays_what_a_preset_trained_on(torch, tmp_path, capsys):
+    options = [f"--opt={pair}" for pair in ("updates=1", "trials=2", "epochs=1", "dev_tasks=1")]
+    sizes = ["--set", "episodes=2", "--set", "horizon=3"]
+    assert main(["train", "rl2", "metapointmaze", "--preset=paper", *options, *sizes, f"--out={tmp_path}"]) == 0
+    assert capsys.readouterr().out.endswith(f" --set maze=paper {' '.join(sizes)}\n")
 
 
 def test_the_papers_preset_has_its_settings(learner):
