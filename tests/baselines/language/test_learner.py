@@ -13,7 +13,7 @@ from agentbench.cli import main
 from agentbench.core.registry import env_class
 from agentbench.core.rng import keyed
 from tests.baselines.language.estimators import QUICK
-from tests.baselines.processes import ONE_THREAD, in_two_processes
+from tests.baselines.processes import ONE_THREAD, under_accelerate
 from tests.baselines.tiny import save_tiny
 from tests.conftest import ROOT
 
@@ -153,12 +153,17 @@ def test_a_longer_budget_goes_on_as_if_unbroken(train, tmp_path, method, options
     assert distance(tmp_path / "a/last", tmp_path / "b/last") <= (0 if device == "cpu" else 0.05 * moved)
 
 
-def test_two_processes_share_the_tasks(tiny, tmp_path):
-    in_two_processes(command(tiny, tmp_path, tasks=3, minibatches=4, dev_tasks=1))
-    training = Training.open(tmp_path)
+def test_accelerate_launches_two_processes_that_keep_equal_weights_on_uneven_episodes(tiny, tmp_path):
+    out = tmp_path / "run"
+    arguments = command(tiny, out, tasks=3, minibatches=4, dev_tasks=1)[3:]
+    under_accelerate("tests.baselines.language.together", tmp_path, *arguments)
+    first, second = (json.loads((tmp_path / rank / "seen.json").read_text()) for rank in "01")
+    assert (first["lengths"], second["lengths"]) == ([[1] * 6] * 2, [[3] * 3] * 2)
+    assert distance(tmp_path / "0", tmp_path / "1") == 0 < distance(out / "start", out / "last")
+    assert {*first["addresses"], *second["addresses"]} == {"127.0.0.1"}
+    training = Training.open(out)
     assert (training.summary.hardware.processes, training.summary.update) == (2, 2)
-    assert all(9 * 3 * 4 < row["generated_tokens"] <= 9 * 3 * 6 for row in training.rows("train"))
-    assert distance(tmp_path / "start", tmp_path / "last") > 0
+    assert all(15 * 4 < row["generated_tokens"] <= 15 * 6 for row in training.rows("train"))
 
 
 def test_a_separate_teacher_scores_for_agentopsd(train, tmp_path):

@@ -1,6 +1,3 @@
-import os
-import socket
-import subprocess
 import sys
 
 import pytest
@@ -8,8 +5,8 @@ import pytest
 import agentbench
 from agentbench import Training, UsageError
 from agentbench.cli import main
+from tests.baselines.processes import in_two_processes
 from tests.baselines.rwpo.conftest import PROBLEMS, SMALL, weights
-from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -159,22 +156,7 @@ def test_a_rate_that_blows_the_weights_up_ends_in_one_line(train):
 
 
 def test_two_processes_keep_equal_weights_and_resume(torch, train, tmp_path):
-    # As under torchrun, the launcher holds the store. This one listens on the loopback address only.
-    listener = socket.create_server(("127.0.0.1", 0))
-    port = listener.getsockname()[1]
-    store = torch.distributed.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
-    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "WORLD_SIZE": "2"}
-    shared |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    command = [sys.executable, "-m", "tests.baselines.rwpo.together", tmp_path]
-    processes = [
-        subprocess.Popen(command, cwd=ROOT, env=shared | {"OMP_NUM_THREADS": "1", "RANK": rank, "LOCAL_RANK": rank})
-        for rank in "01"
-    ]
-    try:
-        assert [process.wait(180) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
+    in_two_processes([sys.executable, "-m", "tests.baselines.rwpo.together", tmp_path])
     assert len({(tmp_path / f"{out}.{rank}").read_bytes() for out in ("unbroken", "broken") for rank in "01"}) == 1
     together, alone = Training.open(tmp_path / "broken"), train(env="pctsp")
     assert [row["rollouts"] for row in together.rows("train")] == [20] * 4
