@@ -31,16 +31,21 @@ def connect(address: str) -> Iterator[Executor]:
     host, _, port = place.rpartition(":")
     if scheme not in ("", "tcp", "tls") or not host or not port.isdecimal() or not 0 < int(port[:6]) < 65536:
         raise UsageError(f"{brief(address)} is not a scheduler's address; {cure}")
-    try:
-        client = distributed.Client(address, set_as_default=False)
-    except Exception as error:
-        cause = describe(error, 160)
-        raise ServerError(f"no Dask scheduler answers at {address} ({cause}); start one, or mend the address") from None
-    try:
-        yield client
-    finally:
-        with contextlib.suppress(OSError):
-            client.close(timeout=_PATIENCE_SECONDS)
+    with contextlib.ExitStack() as stack:
+        # The client logs a traceback for each mishap, of which the user gets one line from here.
+        for chatter in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(chatter.setLevel, chatter.level)
+            chatter.setLevel(logging.CRITICAL + 1)
+        try:
+            client = distributed.Client(address, set_as_default=False)
+        except Exception as error:
+            cause = f"no Dask scheduler answers at {address} ({describe(error, 160)})"
+            raise ServerError(f"{cause}; start one, or mend the address") from None
+        try:
+            yield client
+        finally:
+            with contextlib.suppress(OSError):
+                client.close(timeout=_PATIENCE_SECONDS)
 
 
 def as_cluster(executor: Any) -> "Cluster | None":
@@ -76,6 +81,8 @@ class Cluster(Pool):
             _log.warning(f"Dask lost {', '.join(gone)}. Unfinished work goes to the other workers.")
         if not threads and self._workers != set():
             _log.warning(f"The scheduler at {self._address} has no workers. Waiting for one; Ctrl-C stops.")
+        if threads and self._workers == set():
+            _log.info("A worker has joined.")
         self._workers, self.width = set(threads), max(1, sum(threads.values()))
 
     def abandon(self, key: str, running: list[Future[Any]]) -> None:
@@ -84,6 +91,7 @@ class Cluster(Pool):
             # Tidying up must not hide why the work ended.
             with contextlib.suppress(Exception):
                 executor.shutdown(wait=False)
+                self.look()
                 self._client.run(forget, [key], on_error="ignore", callback_timeout=_PATIENCE_SECONDS)
 
     def explain(self, error: BaseException) -> str:

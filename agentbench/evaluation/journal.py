@@ -71,7 +71,7 @@ class Journal:
 
     def records(self) -> Iterator[Record]:
         """The latest record of each slot that has one, in order."""
-        for offset in (offset for offset in self._offsets if offset >= 0):
+        for offset in (int(offset) for offset in self._offsets if offset >= 0):
             self._file.seek(offset)
             yield Record.model_validate(json.loads(self._file.readline()))
 
