@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from agentbench.core.history import Reply
     from agentbench.envs.retrieval import Hit, Retriever
     from agentbench.evaluation.agent import Turn
-    from agentbench.evaluation.comparison import compare
+    from agentbench.evaluation.comparison import Comparison, compare
     from agentbench.evaluation.determinism import check
     from agentbench.evaluation.runner import evaluate
     from agentbench.evaluation.runs import Run
@@ -35,6 +35,7 @@ __all__ = [
     "AgentBenchError",
     "Batch",
     "Chat",
+    "Comparison",
     "DataError",
     "DeadEndError",
     "Env",
@@ -83,6 +84,7 @@ for _name, _summary in (
 _LAZY = {
     "Batch": "core.batch",
     "Chat": "core.chat",
+    "Comparison": "evaluation.comparison",
     "Env": "core.env",
     "Episode": "core.episode",
     "Hit": "envs.retrieval",

@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agentbench.leaderboard.packer import submit
+    from agentbench.leaderboard.site.builder import Site
     from agentbench.leaderboard.submission import Facts
     from agentbench.leaderboard.verdicts import PanelResult, Verdict
     from agentbench.leaderboard.verifier import verify
 
-__all__ = ["Facts", "PanelResult", "Verdict", "submit", "verify"]
+__all__ = ["Facts", "PanelResult", "Site", "Verdict", "submit", "verify"]
 
 _LAZY = {
     "Facts": "submission",
     "PanelResult": "verdicts",
+    "Site": "site.builder",
     "Verdict": "verdicts",
     "submit": "packer",
     "verify": "verifier",

@@ -12,7 +12,7 @@ from agentbench.core.errors import DataError, UsageError
 from agentbench.core.files.members import read_members
 from agentbench.core.files.text import read_text
 from agentbench.leaderboard import limits
-from agentbench.leaderboard.privacy import leak_in_fact
+from agentbench.leaderboard.privacy import leak_in_facts
 from agentbench.leaderboard.reader import RejectedError, explain, parse_json, read_bytes
 from agentbench.leaderboard.submission import Facts
 
@@ -30,10 +30,8 @@ def make_facts(name: str, meta: Meta | None, *, privileged: bool) -> Facts:
         facts = Facts.model_validate(fields, strict=False)
     except ValidationError as error:
         raise UsageError(_blame(source, explain(error, fields))) from None
-    for field, value in facts:
-        for text in value if isinstance(value, list) else [value]:
-            if isinstance(text, str) and (leak := leak_in_fact(text)):
-                raise UsageError(_blame(source, f"{field}: seems to hold {leak}; reword it, since entries are public"))
+    if leak := leak_in_facts(facts):
+        raise UsageError(_blame(source, f"{leak}; reword it, since entries are public"))
     return facts.model_copy(update={"privileged": facts.privileged or privileged})
 
 

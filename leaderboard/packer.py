@@ -15,14 +15,14 @@ from agentbench.evaluation.locations import located
 from agentbench.evaluation.runs import Run
 from agentbench.evaluation.stored import Record
 from agentbench.evaluation.suites import Panel, Suite, check_locations
-from agentbench.evaluation.summary import Tally
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.actions import make_marks, pack_actions
+from agentbench.leaderboard.means import mean_score
 from agentbench.leaderboard.meta import Meta, make_facts
 from agentbench.leaderboard.parts import choose_suite, runs_by_panel
 from agentbench.leaderboard.privacy import leak_in_action
 from agentbench.leaderboard.reader import RejectedError, parse_submission, read_submission
-from agentbench.leaderboard.submission import FORMAT, Facts, PackedEpisode, PackedPanel, PackedRun, Submission
+from agentbench.leaderboard.submission import FORMAT, SUFFIX, Facts, PackedEpisode, PackedPanel, PackedRun, Submission
 from agentbench.leaderboard.verdicts import Verdict
 from agentbench.leaderboard.verifier import Data, PathLike, SuiteLike, Verifier, as_locations
 
@@ -55,6 +55,8 @@ def submit(
     opened = [run if isinstance(run, Run) else Run.open(run) for run in given]
     target = Path(out).expanduser()
     _require_free(target)
+    if not target.name.endswith(SUFFIX):
+        warnings.warn(f"{target}: boards look for names that end in {SUFFIX}", stacklevel=2)
     chosen = choose_suite(opened, suite)
     parts = runs_by_panel(opened, chosen)
     privileged = any(run.configuration.agent.privileged for seeds in parts.values() for run in seeds)
@@ -95,17 +97,12 @@ def to_bytes(submission: Submission) -> bytes:
 
 def _pack_panel(panel: Panel, runs: Sequence[Run]) -> PackedPanel:
     seeds = [[record for record in run.episodes() if record.env == panel.name] for run in runs]
-    seeds.sort(key=lambda records: [record.line() for record in records] if len(runs) > 1 else [])
-    tally = Tally(tasks=0, repeats=1)
-    for records in seeds:
-        for record in records:
-            tally.add(record)
-    _warn_of_leaks(record for records in seeds for record in records)
-    score = tally.summary().score
+    everything = [record for records in seeds for record in records]
+    _warn_of_leaks(everything)
     return PackedPanel.model_construct(
         name=panel.name,
         fingerprint=runs[0].fingerprints[panel.name],
-        score=score and score.mean,
+        score=mean_score(everything),
         runs=[PackedRun.model_construct(episodes=list(map(_pack_episode, records))) for records in seeds],
     )
 
@@ -147,7 +144,7 @@ def _place(record: Record) -> str:
 
 def _locations(suite: Suite, parts: Mapping[str, Sequence[Run]], data: Data | None) -> dict[str, PathLike]:
     """Where the caller says that the data is, or else where the runs found it."""
-    locations = as_locations(data)
+    locations, unpinned = as_locations(data), []
     check_locations(suite, locations)
     for panel in suite.panels:
         arguments = parts[panel.name][0].configuration.environments[panel.name].arguments
@@ -155,6 +152,17 @@ def _locations(suite: Suite, parts: Mapping[str, Sequence[Run]], data: Data | No
         for option in panel.locations:
             if option not in given and isinstance(arguments.get(option), str):
                 locations[f"{panel.name}.{option}"] = arguments[option]
+        own = located(panel.name, panel.locations, locations).items()
+        if (
+            suite.builtin
+            and panel.verifiable
+            and not panel.fingerprint
+            and any(panel.arguments.get(n) != v for n, v in own)
+        ):
+            unpinned.append(panel.name)
+    if unpinned:
+        cause = "were verified on your own copy of the data, and a board verifies on that of `agentbench data pull`"
+        warnings.warn(f"{', '.join(unpinned)} {cause}; run `agentbench verify` without --data first", stacklevel=3)
     return locations
 
 

@@ -3,18 +3,24 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import numpy as np
+
 from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.errors import brief
 from agentbench.core.text_env import TextEnv
 from agentbench.evaluation.gaps import with_gaps
+from agentbench.evaluation.statistics import over_runs
 from agentbench.evaluation.stored import Record
 from agentbench.evaluation.suites import Panel
 from agentbench.evaluation.summary import Tally
 from agentbench.leaderboard.grounds import Ground
 from agentbench.leaderboard.replays import Found, pieces
 from agentbench.leaderboard.submission import PackedPanel
-from agentbench.leaderboard.verdicts import PanelResult
+from agentbench.leaderboard.verdicts import PanelResult, table
+
+_SHARES = ("searchqa", "meta")
+"""The families that can be self-reported and whose scores are shares."""
 
 
 def omissions(packed: PackedPanel, panel: Panel, ground: Ground) -> Iterator[str]:
@@ -47,6 +53,8 @@ def omissions(packed: PackedPanel, panel: Panel, ground: Ground) -> Iterator[str
             for each in run.episodes:
                 if text != (isinstance(each.actions, list) and all(isinstance(one, str) for one in each.actions)):
                     yield f"{_place(packed, number, each.task, each.repeat)}: its actions are not those of {panel.env}"
+                elif not 0 <= each.score <= 1 and registry.resolve(panel.env).family in _SHARES:
+                    yield f"{_place(packed, number, each.task, each.repeat)}: its score is not between 0 and 1"
 
 
 def check_episodes(
@@ -72,8 +80,11 @@ def panel_result(packed: PackedPanel, panel: Panel, ground: Ground, records: Ite
         tally.add(record)
     summary = tally.summary()
     if seeds > 1:
+        scores, wins = table(ordered, seeds, panel.repeats)
+        score = over_runs(scores.mean(-1), repeats=panel.repeats, rates=bool(np.isin(scores, (0, 1)).all()))
+        success = over_runs(wins.mean(-1), repeats=panel.repeats, rates=True)
         # The best of several policies' attempts is no policy's pass@k.
-        summary = summary.model_copy(update={"pass_at": {1: summary.pass_at[1]}})
+        summary = summary.model_copy(update={"score": score, "success": success, "pass_at": {1: success}})
     return PanelResult(
         panel=panel,
         fingerprint=packed.fingerprint,

@@ -1,11 +1,14 @@
 """Which runs make up an entry: parts of a suite side by side, and seeds of a method one upon another."""
 
 import itertools
+import re
 import warnings
 from collections.abc import Sequence
 
+from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError
 from agentbench.evaluation.runs import Run
+from agentbench.evaluation.sides import Results, read_results, refuse_twins
 from agentbench.evaluation.stored import SuiteConfig
 from agentbench.evaluation.suites import Suite, list_suites
 from agentbench.leaderboard.verifier import SuiteLike, as_suite
@@ -25,9 +28,12 @@ def choose_suite(runs: Sequence[Run], suite: SuiteLike | None) -> Suite:
 
 
 def runs_by_panel(runs: Sequence[Run], suite: Suite) -> dict[str, list[Run]]:
-    """The runs on each of a suite's panels. A run on another suite gives the panels that both have."""
+    """The runs on each of a suite's panels. A run on another suite gives the panels that both have.
+
+    All panels list their runs in one order, since a seed's luck holds on all of them and intervals must see that.
+    """
     parts: dict[str, list[Run]] = {panel.name: [] for panel in suite.panels}
-    for run in runs:
+    for run in sorted(runs, key=_order) if len(runs) > 1 else runs:
         played = _played(run, suite)
         if changes := _suite_config(run).changes:
             raise UsageError(f"{_name(run)}: departs from its suite by {', '.join(changes)}; run it without")
@@ -48,6 +54,8 @@ def runs_by_panel(runs: Sequence[Run], suite: Suite) -> dict[str, list[Run]]:
         for first, second in itertools.combinations(seeds, 2):
             if clash := _clash(name, first, second):
                 raise UsageError(f"{_name(first)} and {_name(second)} are not two seeds on {name}: {clash}")
+        if len(seeds) > 1:
+            _check_seeds(name, [read_results(run)[name] for run in seeds])
     if len({len(seeds) for seeds in parts.values()}) > 1:
         counts = ", ".join(f"{name} {len(seeds)}" for name, seeds in parts.items())
         warnings.warn(f"runs on one panel are averaged as seeds, and their numbers differ: {counts}", stacklevel=3)
@@ -60,10 +68,20 @@ def _clash(name: str, first: Run, second: Run) -> str | None:
         return "they were played on different data"
     if one.agent.name != other.agent.name and {one.agent.name, other.agent.name}.intersection(_SCRIPTED):
         return "their agents differ; submit each by itself"
-    settings = [config.environments[name].agent_settings for config in (one, other)]
-    if (one.agent, one.seed, settings[0]) == (other.agent, other.seed, settings[1]):
-        return "they have the same agent and --seed; leave one out"
     return None
+
+
+def _check_seeds(name: str, seeds: list[Results]) -> None:
+    refuse_twins(seeds)
+    if any(one.played_as(other) for one, other in itertools.combinations(seeds, 2)):
+        warnings.warn(f"some runs played the same episodes on {name}, yet each counts as a seed", stacklevel=4)
+    if len(agents := {re.sub(r"\d+", "", each.run.configuration.agent.name) for each in seeds}) > 1:
+        warnings.warn(f"{len(agents)} different agents are averaged on {name} as seeds of one method", stacklevel=4)
+
+
+def _order(run: Run) -> tuple[int, str, str]:
+    config = run.configuration
+    return config.seed, config.agent.name, digest([record.digest for record in run.episodes()])
 
 
 def _played(run: Run, given: Suite | None) -> Suite:

@@ -119,8 +119,9 @@ class PackedPanel(Strict):
     """The panel's name in the suite."""
     fingerprint: Digest
     score: Score
-    """The mean over tasks of each task's mean score in all runs."""
+    """The correctly rounded sum of its episodes' scores in all runs, divided by their number."""
     runs: Annotated[list[PackedRun], Field(min_length=1, max_length=limits.MAX_SEEDS, fail_fast=True)]
+    """Its seeds. Runs in the same place of two panels may come from one training."""
 
 
 class Submission(Strict):

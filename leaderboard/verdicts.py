@@ -5,13 +5,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from agentbench.core.env import AnyEnv
-from agentbench.evaluation.runs import unweighted_mean
+from agentbench.evaluation.paired import Floats
 from agentbench.evaluation.stored import Estimate, Record, Summary
 from agentbench.evaluation.suites import Panel, Suite
+from agentbench.leaderboard.means import suite_mean
 from agentbench.leaderboard.submission import Facts
 
 Status = Literal["verified", "self-reported", "rejected"]
+
+
+def table(records: Sequence[Record], seeds: int, repeats: int) -> Floats:
+    """A whole panel's scores and successes, as `[2, runs, tasks, repeats]` with the tasks in the order of their ids."""
+    ordered = sorted(records, key=lambda record: (record.task, record.repeat))
+    both = np.array([(record.score, record.success) for record in ordered], dtype=float)
+    return both.reshape(-1, seeds, repeats, 2).transpose(3, 1, 0, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +32,7 @@ class PanelResult:
     fingerprint: str
     higher_is_better: bool
     summary: Summary
-    """Computed from `records`, so over all seeds."""
+    """Computed from `records`, so over all seeds. The intervals of `score` and `success` count their spread."""
     seeds: int
     """How many runs of the method were pooled."""
     records: Sequence[Record] = field(repr=False)
@@ -64,7 +74,9 @@ class Verdict:
         """The unweighted mean over the panels, where the suite reports one."""
         if not (self.panels and self.suite and self.suite.mean):
             return None
-        return unweighted_mean([each.summary.score for each in self.panels.values() if each.summary.score])
+        results = self.panels.values()
+        scores = [each.summary.score for each in results if each.summary.score]
+        return suite_mean(scores, [table(each.records, each.seeds, each.panel.repeats)[0].mean(-1) for each in results])
 
     def __bool__(self) -> bool:
         return self.status != "rejected"

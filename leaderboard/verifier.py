@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
@@ -10,13 +11,16 @@ from pathlib import Path
 
 from agentbench.core.errors import UsageError, brief
 from agentbench.core.progress import progress
+from agentbench.evaluation.locations import stray_key
 from agentbench.evaluation.pools import Pool, open_pool
-from agentbench.evaluation.suites import Panel, Suite, builtin_suite, load_suite
+from agentbench.evaluation.suites import Panel, Suite, builtin_suite, list_suites, load_suite
 from agentbench.evaluation.suites.lookup import refuse_disguise
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.chunks import OutOfTimeError
 from agentbench.leaderboard.grounds import Ground, make_ground
+from agentbench.leaderboard.means import mean_score
 from agentbench.leaderboard.panels import check_episodes, omissions, panel_result
+from agentbench.leaderboard.privacy import leak_in_facts
 from agentbench.leaderboard.reader import RejectedError, read_submission
 from agentbench.leaderboard.replays import replay_panels
 from agentbench.leaderboard.submission import Submission
@@ -69,6 +73,10 @@ class Verifier:
             raise UsageError(f"max_seconds must be above 0, not {brief(max_seconds)}")
         self._own = None if suite is None else as_suite(suite)
         self._locations = as_locations(data)
+        suites = (*list_suites(), *([self._own] if self._own else []))
+        for key in self._locations:
+            if all(stray_key({key: None}, {p.name: p.locations for p in each.panels}) for each in suites):
+                raise UsageError(f"no suite has a place for data called {brief(key)}; give data, corpus or PANEL.data")
         self._max_seconds, self._pool = max_seconds, pool
         self._grounds: dict[str, Ground] = {}
 
@@ -79,6 +87,9 @@ class Verifier:
             submission = read_submission(path)
         except RejectedError as error:
             return Verdict(path=path, status="rejected", reasons=(str(error),))
+        if leak := leak_in_facts(submission.facts):
+            # No reason to reject: a wider net must not turn away an entry that once passed.
+            warnings.warn(f"{path}: {leak}, which a board would publish", stacklevel=2)
         return self.check(submission, path)
 
     def check(self, submission: Submission, path: Path) -> Verdict:
@@ -153,9 +164,9 @@ class Verifier:
                     yield f"panel {panel.name}: the replay is over the limit of {limit}; --max-seconds sets another"
                     return
                 if len(records) == sum(len(run.episodes) for run in packed.runs):
-                    result = results[panel.name] = panel_result(packed, panel, ground, records)
-                    if (score := result.summary.score) and score.mean != packed.score:
-                        yield f"panel {panel.name}: its episodes have the mean score {score.mean}, not {packed.score}"
+                    results[panel.name] = panel_result(packed, panel, ground, records)
+                    if (mean := mean_score(records)) != packed.score:
+                        yield f"panel {panel.name}: its episodes have the mean score {mean}, not {packed.score}"
 
 
 def as_suite(suite: SuiteLike) -> Suite:

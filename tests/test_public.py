@@ -8,16 +8,16 @@ import sys
 import pytest
 
 PUBLIC = {
-    "agentbench": """AgentBenchError Batch Chat DataError DeadEndError Env Episode Hit NoOracleError Reply Retriever
-        Run ServerError Snapshot Training Turn UsageError build_board check compare evaluate export list_envs
-        measure_credit submit train verify view""",
+    "agentbench": """AgentBenchError Batch Chat Comparison DataError DeadEndError Env Episode Hit NoOracleError Reply
+        Retriever Run ServerError Snapshot Training Turn UsageError build_board check compare evaluate export
+        list_envs measure_credit submit train verify view""",
     "agentbench.baselines.credit": """Context Group agentopsd_advantages agentopsd_beliefs gigpo_advantages
         grpo_advantages hpo_advantages hpo_potential hpo_step_advantages keyed_gumbel pivotal_turn ppo_advantages
         twice_advantages twice_allocation twice_credit vineppo_advantages""",
     "agentbench.graders": """crafting_success household_success knapsack_grade orienteering_grade pctsp_grade qa_em
         qa_f1 qa_format_reward qa_hardened_em qa_normalize qa_sub_em shopping_reward""",
     "agentbench.integrations.pytest_plugin": "assert_deterministic",
-    "agentbench.leaderboard": "Facts PanelResult Verdict submit verify",
+    "agentbench.leaderboard": "Facts PanelResult Site Verdict submit verify",
 }
 HEAVY = ("torch", "transformers", "scipy", "pyarrow", "pydantic", "httpx", "openai", "rank_bm25", "rich", "tqdm")
 

@@ -35,7 +35,9 @@ jobs:
           token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
           echo "::stop-commands::$token"
           trap 'echo "::$token::"' EXIT
-          agentbench board submissions --out "$RUNNER_TEMP/site" 2>&1
+          # Status 1 is a rejected file, which the site names. It must not keep the other entries from being published.
+          agentbench board submissions --out "$RUNNER_TEMP/site" 2>&1 || test $? -eq 1
+          test -f "$RUNNER_TEMP/site/index.html"
           cp docs/submission.schema.json "$RUNNER_TEMP/site/"
       - uses: actions/upload-pages-artifact@v3
         with:

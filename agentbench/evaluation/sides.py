@@ -71,7 +71,7 @@ def line_up(first: list[Run], second: list[Run]) -> dict[str, Sides]:
     for number, runs in enumerate((first, second)):
         for run in runs:
             known = {_any(sides).fingerprint: key for key, sides in found.items() if key not in run.fingerprints}
-            for name, results in _read(run).items():
+            for name, results in read_results(run).items():
                 key = name if name in found else known.pop(results.fingerprint, name)
                 if key in found and _any(found[key]).fingerprint != results.fingerprint:
                     raise _other_fingerprint(_any(found[key]), results)
@@ -84,7 +84,7 @@ def line_up(first: list[Run], second: list[Run]) -> dict[str, Sides]:
         names = " against ".join(", ".join(dict.fromkeys(each.name for each in side)) for side in (ours, theirs))
         raise UsageError(f"the two sides share no environment ({names}); compare runs on the same one")
     for side in (side for sides in found.values() for side in sides):
-        _refuse_twins(side)
+        refuse_twins(side)
     return found
 
 
@@ -92,7 +92,8 @@ def _any(sides: Sides) -> Results:
     return (sides[0] or sides[1])[0]
 
 
-def _read(run: Run) -> dict[str, Results]:
+def read_results(run: Run) -> dict[str, Results]:
+    """What a run did, by environment."""
     found = {name: Results(run, name) for name in run.configuration.environments}
     for record in run.episodes():
         results = found[record.env]
@@ -114,11 +115,11 @@ def _other_fingerprint(one: Results, other: Results) -> UsageError:
     )
 
 
-def _refuse_twins(side: list[Results]) -> None:
+def refuse_twins(side: list[Results]) -> None:
     """A run that counts twice would pass for two seeds that agree. A copy is the same run, and so is a rerun."""
     for one, other in combinations(side, 2):
         ours, theirs = one.run.configuration, other.run.configuration
         alike = (ours.agent, ours.seed, one.config.chat) == (theirs.agent, theirs.seed, other.config.chat)
         if alike and one.played_as(other):
             names = " and ".join(dict.fromkeys((label(one.run), label(other.run))))
-            raise UsageError(f"{names}: the same run is given twice on one side; give it once, or play another seed")
+            raise UsageError(f"{names}: the same run is given twice as a seed; give it once, or play another seed")

@@ -8,12 +8,11 @@ import numpy as np
 from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.evaluation.paired import Floats
-from agentbench.evaluation.statistics import over_runs
 from agentbench.evaluation.stored import Estimate, Summary
 from agentbench.evaluation.suites import Suite
 from agentbench.leaderboard.pages import visible
 from agentbench.leaderboard.submission import Facts
-from agentbench.leaderboard.verdicts import PanelResult
+from agentbench.leaderboard.verdicts import PanelResult, table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,21 +34,21 @@ class Result:
     @classmethod
     def of(cls, result: PanelResult) -> "Result":
         """The result of a panel that is whole."""
-        panel, records = result.panel, sorted(result.records, key=lambda record: (record.task, record.repeat))
-        both = np.array([(record.score, record.success) for record in records], dtype=float)
-        scores, wins = both.reshape(-1, result.seeds, panel.repeats, 2).transpose(3, 1, 0, 2)
-        rates = bool(np.isin(scores, (0, 1)).all())
+        panel, summary = result.panel, result.summary
+        assert summary.score
+        assert summary.success
+        scores = table(result.records, result.seeds, panel.repeats)[0]
         data = result.game.options.data if result.game else panel.arguments.get("data", "builtin")
         return cls(
             scores=scores.copy(),
-            basis=(result.fingerprint, digest([record.task for record in records if record.repeat == 0])),
-            score=over_runs(scores.mean(-1), repeats=panel.repeats, rates=rates),
-            success=over_runs(wins.mean(-1), repeats=panel.repeats, rates=True),
-            summary=result.summary,
-            rates=rates,
+            basis=(result.fingerprint, digest(sorted({record.task for record in result.records}))),
+            score=summary.score,
+            success=summary.success,
+            summary=summary,
+            rates=bool(np.isin(scores, (0, 1)).all()),
             higher_is_better=result.higher_is_better,
             verified=result.verified,
-            generated=registry.env_class(panel.env).builtin_is_generated and data == "builtin",
+            generated=(result.game or registry.env_class(panel.env)).builtin_is_generated and data == "builtin",
         )
 
     @property

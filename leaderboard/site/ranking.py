@@ -1,6 +1,5 @@
 """Ranks with ties, and one figure for a whole suite that averages no raw scores across environments."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,37 +51,6 @@ def win_rates(scores: Sequence[Floats]) -> list[Floats]:
         share = np.asarray(beaten) / 2 / (len(keys) - 1) - np.arange(ours.shape[1])[:, None]
         rates.append(np.round(share, _DIGITS - 3).mean(-1))
     return rates
-
-
-def stacked(panels: Sequence[Floats]) -> Floats:
-    """One `[runs, tasks]` table with the mean, and the variance, of the unweighted mean of several.
-
-    A run's results in all panels count as one draw, since they may come from one training.
-    """
-    runs, tasks = max(map(len, panels)), sum(panel.shape[1] for panel in panels)
-    padded = [_with_runs(panel, runs) for panel in panels]
-    deviations = []
-    for panel in padded:
-        size = panel.shape[1]
-        weight = tasks / len(panels) / size * math.sqrt(size / max(size - 1, 1) * (tasks - 1) / tasks)
-        deviations.append(weight * (panel - panel.mean(1, keepdims=True)))
-    table: Floats = np.hstack(deviations) + np.mean([panel.mean(1, keepdims=True) for panel in padded], axis=0)
-    return table
-
-
-def spread_runs(table: Floats, factor: float) -> Floats:
-    """The table with its runs so many times further from their mean."""
-    spread: Floats = table.mean(0) + factor * (table - table.mean(0))
-    return spread
-
-
-def _with_runs(table: Floats, runs: int) -> Floats:
-    """A table of more runs whose mean is the same, and just as uncertain."""
-    have = len(table)
-    if have == runs:
-        return table
-    factor = math.sqrt(runs * (runs - 1) / max(have * (have - 1), 1))
-    return np.vstack([spread_runs(table, factor), *[table.mean(0)] * (runs - have)])
 
 
 def _first_apart(table: Floats, others: Sequence[Floats], rates: bool) -> int:

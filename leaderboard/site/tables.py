@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentbench.core.digest import digest
-from agentbench.evaluation.paired import Floats
-from agentbench.evaluation.statistics import over_runs
 from agentbench.evaluation.stored import Estimate
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite, list_suites
+from agentbench.leaderboard.means import spread_runs, stacked, stacked_mean, suite_mean
 from agentbench.leaderboard.site import ranking
 from agentbench.leaderboard.site.entries import Entry, Result, slug, tokens_per_episode
 
@@ -86,6 +85,11 @@ class Table:
             return ""
         return "generated data" if self.panel or not others else f"generated data, except {', '.join(others)}"
 
+    @property
+    def part(self) -> str | None:
+        """The part of its suite that has its panel. Entries on that part alone rank only there."""
+        return next((part for part in self.suite.parts if self.panel in builtin_suite(part).panels), None)
+
     def rows(self) -> dict[Entry, tuple[Row, int]]:
         """Each entry's row, and the number of rows that it was ranked among."""
         return {row.entry: (row, len(section.rows)) for section in self.sections for row in section.rows}
@@ -135,7 +139,9 @@ def _rows(group: dict[Entry, list[Result]], measure: str, higher_is_better: bool
     if measure == "score":
         tables, values = [result.scores.mean(-1) for (result,) in results], [result.score for (result,) in results]
     elif measure == "mean":
-        tables, values = _means([[result.scores.mean(-1) for result in each] for each in results])
+        panels = [[result.scores.mean(-1) for result in each] for each in results]
+        tables = list(map(stacked, panels))
+        values = list(map(suite_mean, ([result.score for result in each] for each in results), panels))
     elif len(entries) == 1:
         tables, values = [results[0][0].scores.mean(-1)], [None]
     else:
@@ -143,9 +149,10 @@ def _rows(group: dict[Entry, list[Result]], measure: str, higher_is_better: bool
             ranking.win_rates([result.scores if result.higher_is_better else -result.scores for result in panel])
             for panel in zip(*results, strict=True)
         ]
-        tables, values = _means(list(zip(*by_panel, strict=True)))
+        by_entry = list(zip(*by_panel, strict=True))
+        values = list(map(stacked_mean, by_entry))
         # A lucky run also lowers its rival's win rate, which widens the gap between the two by this much.
-        tables = [ranking.spread_runs(table, len(entries) / (len(entries) - 1)) for table in tables]
+        tables = [spread_runs(stacked(each), len(entries) / (len(entries) - 1)) for each in by_entry]
     rates = measure == "score" and all(result.rates for (result,) in results)
     places = ranking.places(tables, rates=rates, higher_is_better=higher_is_better)
     sharing = Counter(rank for _, rank, _ in places)
@@ -162,14 +169,3 @@ def _rows(group: dict[Entry, list[Result]], measure: str, higher_is_better: bool
         )
         for number, rank, last in places
     ]
-
-
-def _means(entries: Sequence[Sequence[Floats]]) -> tuple[list[Floats], list[Estimate]]:
-    """Each entry's panels as one table, and their unweighted mean."""
-    tables, values = [ranking.stacked(panels) for panels in entries], []
-    for table, panels in zip(tables, entries, strict=True):
-        value = over_runs(table, repeats=1, rates=False)
-        if value.low is not None and value.high is not None and all(0 <= p.min() <= p.max() <= 1 for p in panels):
-            value = Estimate(mean=max(0.0, value.mean), low=max(0.0, value.low), high=min(1.0, value.high))
-        values.append(value)
-    return tables, values

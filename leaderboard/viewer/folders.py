@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -95,7 +96,9 @@ def _write_run(run: Run, target: Path, limit: int | None, changes: Mapping[str, 
             f"These are the first {limit} of {stored:,} episodes.": limit and limit < stored,
         }
         sections[name] = Section(game, records(name), " ".join(note for note, holds in notes.items() if holds))
-    title = f"{config.agent.name} on {config.suite.id if config.suite else ', '.join(config.environments)}"
+    # A page is for passing on, so a path gives only its last part.
+    agent = re.sub(r"(^|(?<=:))(~|\.\.?|[A-Za-z]:)?[/\\](.*[/\\])?", "", config.agent.name)
+    title = f"{agent} on {config.suite.id if config.suite else ', '.join(config.environments)}"
     subtitle = f"seed {config.seed}{' · privileged agent' if config.agent.privileged else ''}"
     return write_viewer(target, title, sections, subtitle=subtitle, total=total)
 

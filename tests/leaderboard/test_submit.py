@@ -9,6 +9,7 @@ import pytest
 
 from agentbench import DataError, Reply, UsageError, evaluate, submit, verify
 from agentbench.cli import main
+from agentbench.evaluation.statistics import over_runs
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite
 from agentbench.leaderboard.meta import make_facts
 from tests.leaderboard.packing import TINY, run_of
@@ -18,7 +19,9 @@ KEY = "sk-" + "a1" * 15
 
 @pytest.fixture
 def enter(tmp_path):
-    return lambda runs, **options: submit(runs, **{"name": "x", "out": tmp_path / "out", "suite": TINY, **options})
+    return lambda runs, **options: submit(
+        runs, **{"name": "x", "out": tmp_path / "out.json.gz", "suite": TINY, **options}
+    )
 
 
 def test_parts_and_any_order_give_the_same_bytes_and_seeds_are_pooled(enter):
@@ -34,6 +37,48 @@ def test_parts_and_any_order_give_the_same_bytes_and_seeds_are_pooled(enter):
     assert sorted([record.digest for record in run] for run in tour.by_seed()) == sorted(
         [record.digest for record in run.episodes() if record.env == "tour"] for run in seeds
     )
+
+
+def test_a_seed_has_one_place_in_all_panels_and_its_spread_widens_the_interval(enter):
+    seeds = [run_of("tiny", seed) for seed in range(5)]
+    found = enter(seeds[::-1])
+    for name, panel in found.panels.items():
+        assert [[each.digest for each in run] for run in panel.by_seed()] == [
+            [each.digest for each in run.episodes() if each.env == name] for run in seeds
+        ]
+    tour = found.panels["tour"]
+    means = np.array([[each.score for each in run] for run in tour.by_seed()]).reshape(5, 2, 2).mean(-1)
+    assert dict(tour.summary.score) == pytest.approx(dict(over_runs(means, repeats=2, rates=False)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_checkpoints_behind_one_name_are_seeds_and_doubtful_seeds_are_pointed_out(enter):
+    suite, served = Suite(name="one", panels=TINY.panels[:1]), []
+
+    def server(observation, info):
+        return served[-1]
+
+    runs = [served.append(action) or evaluate(suite, server) for action in ("get 1 a", "get 1 b")]
+    assert enter(runs, suite=suite).panels["craft"].seeds == 2
+    with pytest.warns(UserWarning, match="played the same episodes on craft"):
+        enter([runs[1], evaluate(suite, server, seed=1)], suite=suite)
+    with pytest.warns(UserWarning, match="2 different agents are averaged"):
+        enter([runs[1], evaluate(suite, playing("inventory"))], suite=suite)
+    with pytest.warns(UserWarning, match="names that end in .json.gz"):
+        enter(runs, suite=suite, out=enter(runs, suite=suite).path.with_name("entry.json"))
+
+
+def test_an_own_copy_of_unpinned_data_is_pointed_out(enter, tmp_path, monkeypatch):
+    (tmp_path / "qa.jsonl").write_text('{"id": "q", "question": "Capital of Norway?", "golden_answers": ["Oslo"]}')
+    (tmp_path / "corpus.jsonl").write_text('{"id": "0", "contents": "Oslo\\nA capital."}')
+    panel = Panel(name="qa", env="agentbench/SearchQA-v0", arguments={"data": "nq"}, locations=("data", "corpus"))
+    suite = Suite(name="known", panels=(panel,), builtin=True)
+    monkeypatch.setattr("agentbench.evaluation.suites.generated.SUITES", (suite,))
+    copies = {"data": str(tmp_path / "qa.jsonl"), "corpus": str(tmp_path / "corpus.jsonl")}
+    with pytest.warns(UserWarning, match="qa were verified on your own copy"):
+        found = enter(evaluate(suite, Leaky(), env_options=copies), suite=suite)
+    with pytest.raises(UsageError, match="no suite has a place for data called 'corpsu'"):
+        verify(found.path, data={"corpsu": copies["corpus"]})
 
 
 def test_unequal_numbers_of_seeds_are_pointed_out(enter):
@@ -53,7 +98,7 @@ def fail(observation, info):
         (lambda: evaluate(TINY, "random", limit=1), "departs from its suite by limit=1"),
         (lambda: evaluate(TINY, "random", panels=["tour"]), "tiny-v0 also needs craft, maze"),
         (lambda: evaluate(TINY, fail), "has episodes of craft without a score"),
-        (lambda: [run_of("tiny")] * 2, "the same agent and --seed"),
+        (lambda: [run_of("tiny")] * 2, "the same run is given twice"),
         (lambda: [run_of("tiny"), evaluate(TINY, "heuristic", panels=["tour"])], "their agents differ"),
         (lambda: evaluate(TINY.model_copy(update={"panels": TINY.panels[1:]}), "random"), "another suite called tiny"),
     ],
@@ -61,7 +106,7 @@ def fail(observation, info):
 def test_runs_that_make_no_entry_are_refused(enter, tmp_path, runs, message):
     with pytest.raises(UsageError, match=message):
         enter(runs())
-    assert not (tmp_path / "out").exists()
+    assert not (tmp_path / "out.json.gz").exists()
 
 
 def playing(*actions):
@@ -99,7 +144,7 @@ def test_an_entry_holds_nothing_of_the_machine_and_its_data_may_move(tmp_path):
     (home / "mine.toml").write_text(
         'name = "mine"\n[[panels]]\nenv = "searchqa"\narguments = {data = "qa.jsonl", corpus = "corpus.jsonl"}'
     )
-    run, out = evaluate(home / "mine.toml", Leaky(), out=home / "run"), tmp_path / "out"
+    run, out = evaluate(home / "mine.toml", Leaky(), out=home / "run"), tmp_path / "out.json.gz"
     found = submit(run.path, name="x", out=out, suite=home / "mine.toml", meta={"privileged": False})
     summary = found.panels["searchqa"].summary
     assert (found.facts.privileged, summary.score.mean, summary.tokens.prompt) == (True, 1, 7)
@@ -130,6 +175,10 @@ def test_a_key_in_an_action_is_pointed_out(enter):
         ({"training_data": "see ~/data"}, "a local path"),
         ({"training_data": "(./runs/1)"}, "a local path"),
         ({"checkpoint_choice": "C:\\Users\\ada"}, "a local path"),
+        ({"model": "“/home/ada”"}, "a local path"),
+        ({"model": "$HOME/best"}, "a local path"),
+        ({"compute": "10.1.2.3:8000"}, "a private address"),
+        ({"compute": "http://gpu01:8000/v1"}, "a private address"),
         ({"links": ["https://10.1.2.3/run"]}, "a private address"),
     ],
 )
@@ -193,7 +242,7 @@ def test_the_command_verifies_first_loses_nothing_and_prints_safe_commands(tmp_p
     small = Suite(name="small", panels=(Panel(name="tour", env="agentbench/PCTSP-v0", tasks=2),), builtin=True)
     monkeypatch.setattr("agentbench.evaluation.suites.generated.SUITES", (small,))
     evaluate(builtin_suite("small-v0"), "random", out="run")
-    name, out = "-It's `x` $(y); é", tmp_path / "a b;.gz"
+    name, out = "-It's `x` $(y); é", tmp_path / "a b;.json.gz"
     assert main(["submit", "run", f"--name={name}", "--out", str(out)]) == 0
     commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
     assert commands[1][:2] == ["cp", str(out)]
@@ -218,7 +267,10 @@ def test_a_run_enters_a_part_of_its_suite_and_parts_enter_the_whole(tmp_path, mo
         for name, panels in (("left", TINY.panels[:2]), ("right", TINY.panels[2:]))
     )
     monkeypatch.setattr("agentbench.evaluation.suites.generated.SUITES", (whole, left, right))
-    runs, options = [evaluate(suite, "random") for suite in (left, right)], {"name": "x", "out": tmp_path / "out"}
+    runs, options = (
+        [evaluate(suite, "random") for suite in (left, right)],
+        {"name": "x", "out": tmp_path / "out.json.gz"},
+    )
     with pytest.raises(UsageError, match="left-v0 and right-v0; name the one to enter with --suite"):
         submit(runs, **options)
     with pytest.raises(UsageError, match="also needs maze; add runs on them, or enter a part with --suite left-v0"):

@@ -37,7 +37,7 @@ def test_a_suite_of_one_environment_has_its_runs_mean(verdict, tmp_path):
     tour = TINY.panel("tour")
     suite = Suite(name="two", mean=True, panels=(tour, tour.model_copy(update={"name": "more", "tasks": 3})))
     run = evaluate(suite, "random")
-    assert submit(run, name="x", out=tmp_path / "out", suite=suite).to_dict()["mean"] == run.mean.model_dump()
+    assert submit(run, name="x", out=tmp_path / "x.json.gz", suite=suite).to_dict()["mean"] == run.mean.model_dump()
     assert verdict(entry()).mean is None
 
 
@@ -188,6 +188,9 @@ def test_a_self_reported_entry_keeps_its_runs_results(tmp_path):
     assert (found.status, len(found.reasons)) == ("self-reported", 3)
     for name, summary in run_of("tiny").summaries.items():
         assert found.panels[name].summary == summary.model_copy(update={"gap": None, "published": []})
+    percent = entry()
+    episodes(percent, "maze")[0]["score"] = 50.0
+    assert "score is not between 0 and 1" in judge(tmp_path, suite=found.suite)(percent).reasons[0]
 
 
 def test_its_tasks_must_be_the_pinned_ones(tmp_path):

@@ -60,6 +60,10 @@ _ROUTING = {
     ("StochasticPCTSP", 50): "c4ceac1ce3747ca3ce6b4579223f0e60ec00e94834bd2c85d6bdd76399c2b894",
     ("StochasticPCTSP", 100): "eb93f0a4f7348afb43af029b25b2bab867339909ccd85e6d231bcbd137229e46",
 }
+_ARM_IDS = {
+    "ML10": "c33257aafac765bdc95b6d4ff5e076b4f928c1781a469f2435861d694f78b4fc",
+    "ML45": "663a3fb900a99956a7f93e46fde1d8f38fb71fbd338f026652a919a18ddbd06b",
+}
 
 
 def _arm_panels(protocol: str) -> tuple[Panel, ...]:
@@ -69,9 +73,10 @@ def _arm_panels(protocol: str) -> tuple[Panel, ...]:
             env=f"agentbench/MetaWorld{name}-v0",
             arguments={"protocol": protocol},
             split_size=250,
+            split_ids=ids,
             verifiable=False,
         )
-        for name in ("ML10", "ML45")
+        for name, ids in _ARM_IDS.items()
     )
 
 

@@ -98,7 +98,8 @@ def test_every_link_leads_to_a_file_and_every_table_says_what_it_shows(site):
                 assert (page.parent / (link.partition("#")[0] or page.name)).is_file()
         if page.parent.name != "episodes":
             assert "does not prove who or what chose them" in parsed.text
-            assert "generated data" in parsed.text.lower()
+    labelled = {page.name for page in site.glob("mine-v0*.html") if "generated data" in Parsed(page).text.lower()}
+    assert labelled == {"mine-v0.html", "mine-v0.searchqa.html"}, "PCTSP's instances are Kool's"
     assert set(outside) == {"data:,", "https://example.org/paper"}
 
 

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 from agentbench.evaluation.paired import Paired
+from agentbench.evaluation.runs import unweighted_mean
+from agentbench.evaluation.statistics import rate
 from agentbench.evaluation.suites import builtin_suite
-from agentbench.leaderboard.site.ranking import places, stacked, win_rates
+from agentbench.leaderboard.means import stacked
+from agentbench.leaderboard.site.ranking import places, win_rates
 from agentbench.leaderboard.site.tables import make_tables
 from tests.evaluation.simulation import LUCK, Regime
 from tests.leaderboard.site.made import crowd, entry
@@ -74,6 +77,9 @@ def test_a_suites_order_is_blind_to_units_and_knows_which_way_is_up():
 def test_sets_of_one_scale_get_their_unweighted_mean():
     small, large = solved(9, 10), solved(100, 1000)
     value = tables(entry("a", {"small": small, "large": large}, mean=True))[0].sections[0].rows[0].value
+    assert value == unweighted_mean([rate(each.ravel().tolist(), each.size) for each in (small, large)])
+    seeds = {"small": np.tile(small, (3, 1)), "large": np.tile(large, (3, 1))}
+    value = tables(entry("a", seeds, mean=True))[0].sections[0].rows[0].value
     error = np.sqrt(small.var(ddof=1) / 10 + large.var(ddof=1) / 1000) / 2
     assert (value.mean, value.high - value.mean) == pytest.approx((0.5, 1.962 * error), rel=1e-3)
 
