@@ -96,7 +96,9 @@ def path_digest(path: Path) -> str:
     try:
         stat = path.stat()
         if stat.st_size < _REMEMBER_FROM_BYTES:
-            return sha256_file(path)
+            # No progress bar: importing it takes longer than the hash.
+            with path.open("rb") as small:
+                return hashlib.file_digest(small, "sha256").hexdigest()
         stamp = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
         note = cache_dir() / "digests" / stamp
         with contextlib.suppress(OSError, ValueError):

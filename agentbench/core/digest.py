@@ -7,14 +7,13 @@ import functools
 import hashlib
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-# Built once: every turn of every episode is encoded.
-_FLAGS, _INTEGERS, _FLOATS, _SEQUENCES = (bool, np.bool_), (int, np.integer), (float, np.floating), (list, tuple)
+Encoder = Callable[[Any], bytes]
 
 
 def encode(value: object) -> bytes:
@@ -23,27 +22,26 @@ def encode(value: object) -> bytes:
     Each item is a type letter and a length-prefixed or fixed-width body. Lists and tuples encode alike, NumPy
     scalars as the Python ones, and mappings in the order of their encoded keys.
     """
-    if isinstance(value, str):
-        body = value.encode("utf-8", "surrogatepass")
-        return b"s%d:%b" % (len(body), body)
-    if isinstance(value, np.ndarray):
-        return _encode_array(value)
-    if value is None:
-        return b"n"
-    if isinstance(value, _FLAGS):
-        return b"T" if value else b"F"
-    if isinstance(value, _INTEGERS):
-        return b"i%d;" % int(value)
-    if isinstance(value, _FLOATS):
-        # The sign and payload of a NaN vary by CPU.
-        return b"f" + struct.pack("<d", value) if value == value else b"N"
-    if isinstance(value, _SEQUENCES):
-        return b"l%d:%b" % (len(value), b"".join(map(encode, value)))
-    if isinstance(value, Mapping):
-        return b"m%d:%b" % (len(value), b"".join(sorted(encode(key) + encode(item) for key, item in value.items())))
-    if isinstance(value, bytes):
-        return b"b%d:%b" % (len(value), value)
-    raise TypeError(f"a {type(value).__name__} has no canonical encoding")
+    return _encoder[type(value)](value)
+
+
+def _encode_text(text: str) -> bytes:
+    body = text.encode("utf-8", "surrogatepass")
+    return b"s%d:%b" % (len(body), body)
+
+
+def _encode_float(number: float) -> bytes:
+    # The sign and payload of a NaN vary by CPU.
+    return struct.pack("<cd", b"f", number) if number == number else b"N"
+
+
+def _encode_sequence(items: Sequence[object]) -> bytes:
+    return b"l%d:%b" % (len(items), b"".join([_encoder[type(item)](item) for item in items]))
+
+
+def _encode_mapping(mapping: Mapping[object, object]) -> bytes:
+    pairs = [_encoder[type(key)](key) + _encoder[type(item)](item) for key, item in mapping.items()]
+    return b"m%d:%b" % (len(pairs), b"".join(sorted(pairs)))
 
 
 def _encode_array(array: NDArray[Any]) -> bytes:
@@ -61,6 +59,32 @@ def _encode_array(array: NDArray[Any]) -> bytes:
 def _layout(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[np.dtype[Any], bytes]:
     little, size = dtype.newbyteorder("<"), dtype.itemsize * math.prod(shape)
     return little, b"al3:%b%bb%d:" % (encode(little.str), encode(shape), size)
+
+
+_KINDS: Sequence[tuple[type | tuple[type, ...], Encoder]] = (
+    (str, _encode_text),
+    (np.ndarray, _encode_array),
+    (type(None), lambda _: b"n"),
+    ((bool, np.bool_), {True: b"T", False: b"F"}.__getitem__),
+    ((int, np.integer), lambda number: b"i%d;" % int(number)),
+    ((float, np.floating), _encode_float),
+    ((list, tuple), _encode_sequence),
+    (Mapping, _encode_mapping),
+    (bytes, lambda body: b"b%d:%b" % (len(body), body)),
+)
+
+
+class _Encoders(dict[type, Encoder]):
+    """Each type's encoder: the first of `_KINDS` that fits. It is found once, since every turn is encoded."""
+
+    def __missing__(self, kind: type) -> Encoder:
+        for bases, encoder in _KINDS:
+            if issubclass(kind, bases):
+                return self.setdefault(kind, encoder)
+        raise TypeError(f"a {kind.__name__} has no canonical encoding")
+
+
+_encoder = _Encoders()
 
 
 def digest(*values: object) -> str:

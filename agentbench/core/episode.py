@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -11,6 +12,8 @@ from agentbench.core.digest import encode
 from agentbench.core.env import INFO_KEYS, AnyEnv, Snapshot
 from agentbench.core.errors import UsageError
 from agentbench.core.history import Reply, Step
+
+_standard_info = operator.itemgetter(*INFO_KEYS)
 
 
 class Episode:
@@ -68,7 +71,7 @@ class Episode:
     def _arrive(self, now: Snapshot[Any], reward: float) -> None:
         self.snapshots.append(now)
         self.observation, self.info = self.game.observe(now)
-        turn = (self.observation, reward, now.terminated, now.truncated, [self.info[key] for key in INFO_KEYS])
+        turn = (self.observation, reward, now.terminated, now.truncated, _standard_info(self.info))
         self._turn_digests.append(hashlib.sha256(encode(turn)).digest())
 
     def __repr__(self) -> str:

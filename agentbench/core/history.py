@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
+# Built once: every turn makes a reply.
+_TEXT, _ERROR = str | None, Exception | None
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -23,7 +26,7 @@ class Reply:
     """Why there is no action. It ends this episode as an error, and leaves the rest of the batch alone."""
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.text, str | None) and isinstance(self.error, Exception | None)):
+        if not (isinstance(self.text, _TEXT) and isinstance(self.error, _ERROR)):
             raise TypeError("a Reply's text must be a str, and its error an exception")
         if not (hasattr(self.prompt_tokens, "__index__") and hasattr(self.completion_tokens, "__index__")):
             raise TypeError("a Reply's token counts must be integers")

@@ -163,7 +163,7 @@ def admit(action: object, size: int) -> tuple[Array, str]:
         shape = f" of shape {given.shape}" if given.dtype.kind in "biuf" else ""
         raise TypeError(f"an action is {size} numbers, not {type(action).__name__}{shape}")
     forces = narrowed(given)
-    return (np.zeros(size), NOT_A_NUMBER) if np.isnan(forces).any() else (forces, "")
+    return (np.zeros(size), NOT_A_NUMBER) if np.count_nonzero(np.isnan(forces)) else (forces, "")
 
 
 def narrowed(actions: Array) -> Array:
