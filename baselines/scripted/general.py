@@ -7,6 +7,9 @@ import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+import numpy as np
+from gymnasium.spaces import Box
+
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
@@ -53,9 +56,19 @@ def oracle_episode(game: AnyEnv, task: str) -> Episode:
 def _draw(turn: Turn) -> Any:
     if admissible := turn.info.get("admissible_actions"):
         return turn.rng.choice(admissible)
-    space = copy.deepcopy(turn.action_space)
-    space.seed(turn.rng.bits())
+    space, seed = turn.action_space, turn.rng.bits()
+    if type(space) is Box and space.dtype == np.float32 and space.shape and space.is_bounded():
+        return _uniform(space, seed)
+    space = copy.deepcopy(space)
+    space.seed(seed)
     return space.sample()
+
+
+def _uniform(space: Box, seed: int) -> Any:
+    """What a copy of the space samples with this seed, but quicker, and from a stream that NumPy keeps frozen."""
+    shares = (np.random.PCG64(seed).random_raw(space.shape) >> np.uint64(11)) / 2**53
+    low = space.low.astype(np.float64)
+    return (low + (space.high - low) * shares).astype(np.float32)
 
 
 def _family_agent(game: AnyEnv, name: str, options: Mapping[str, Any]) -> Agent | None:
