@@ -1,11 +1,12 @@
 # Each target makes .venv on first use and installs what it needs, pinned by constraints.txt.
 PYTHON ?= python3
 VENV ?= .venv
+MATRIX ?= python3.11:oldest python3.11:newest python3.15:newest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-slow lint format bench gpu
+.PHONY: demo test test-slow lint format bench matrix gpu
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -28,6 +29,10 @@ format: $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(PYTEST) -q tests/benchmarks --benchmark-columns=median,iqr,rounds
+
+# Checks the golden digests in a fresh environment for each PYTHON:oldest or PYTHON:newest in MATRIX.
+matrix:
+	$(PYTHON) -m tests.matrix $(MATRIX)
 
 # Tests, times, trains and scores every reference agent on a CUDA device. The pinned torch must be a CUDA build.
 gpu: $(VENV)/.train

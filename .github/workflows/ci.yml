@@ -24,3 +24,20 @@ jobs:
       - run: bash .ci/run
         env:
           AGENTBENCH_TEST_DATA: ${{ vars.AGENTBENCH_TEST_DATA || 'none' }}
+
+  digests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", dependencies: oldest }
+          - { python: "3.11", dependencies: newest }
+          - { python: "3.15", dependencies: newest }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: make matrix MATRIX=python:${{ matrix.dependencies }}
