@@ -183,6 +183,7 @@ def _write(folder: Path, file: RunFile) -> None:
 
 def versions(*more: str) -> dict[str, str]:
     """The versions of agentbench, Python and those packages that are loaded and may bear on a result."""
-    used = [name for name in ("gymnasium", "numpy", "torch", "transformers", "openai", *more) if name in sys.modules]
+    bearing = ("gymnasium", "numpy", "torch", "transformers", "openai", "mujoco", *more)
+    used = [name for name in bearing if name in sys.modules]
     others: dict[str, str] = {name: str(getattr(sys.modules[name], "__version__", "")) for name in used}
     return {"agentbench": VERSION, "python": platform.python_version(), **others}

@@ -97,7 +97,7 @@ def measure_credit(
         agent_settings={**player.settings, **storable(player.spare)},
         options=vars(settings),
         seed=seed,
-        tasks=chosen,
+        tasks=list(chosen),
         success=rate([group.successes.mean() for group in batches.groups], len(chosen) * settings.group_size),
         tokens=sum(summary.tokens),
         reference=summary.reference(),

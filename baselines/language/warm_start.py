@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import weakref
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -45,12 +46,13 @@ def warm_started(
     model = small.make_model(tokenizer, seed).to(hardware.device)
     yield from _clone(model, lessons, options.warm_steps, rng)
 
-    # Sums on a GPU may differ between processes, and all must start from the same weights.
-    model.load_state_dict(hardware.broadcast(model.cpu().state_dict()))
     folder = tempfile.mkdtemp(prefix="agentbench-")
     with quiet():
-        model.save_pretrained(folder)
+        model.cpu().save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    # All must start from the same weights, though sums on a GPU may differ. transformers saves only the first's anyway.
+    for name, content in hardware.broadcast({file.name: file.read_bytes() for file in Path(folder).iterdir()}).items():
+        Path(folder, name).write_bytes(content)
     source = Pretrained(folder)
     weakref.finalize(source, shutil.rmtree, folder, ignore_errors=True)
     return source

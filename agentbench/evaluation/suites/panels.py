@@ -1,7 +1,7 @@
 """Making a panel's environment, and checking that its data is the panel's."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentbench.core import registry
@@ -24,7 +24,7 @@ def check_locations(suite: Suite, locations: Mapping[str, Any]) -> None:
     raise UsageError(f"{suite.id} cannot take {brief(key)}: {takes}; for other arguments, write a suite of your own")
 
 
-def make_panel(panel: Panel, locations: Mapping[str, Any] | None = None) -> tuple[AnyEnv, list[str]]:
+def make_panel(panel: Panel, locations: Mapping[str, Any] | None = None) -> tuple[AnyEnv, Sequence[str]]:
     """A panel's environment and its tasks in order. Raises `DataError` if the data is not the panel's.
 
     `locations` may hold those of a whole suite, as `data` or `PANEL.data`; the panel takes what applies to it.

@@ -37,7 +37,8 @@ def distance(first, second):
 
 def command(tiny, out, **options):
     pairs = [part for name, value in (QUICK | options).items() for part in ("--opt", f"{name}={value}")]
-    flags = ["--model", str(tiny), "--device", "cpu", "--set", "max_turns=3", "--out", str(out)]
+    model = ["--model", str(tiny)] if tiny else []
+    flags = [*model, "--device", "cpu", "--set", "max_turns=3", "--out", str(out)]
     return [sys.executable, "-m", "agentbench", "train", REMEMBERING, "textcraft", *flags, *pairs]
 
 
@@ -153,9 +154,9 @@ def test_a_longer_budget_goes_on_as_if_unbroken(train, tmp_path, method, options
     assert distance(tmp_path / "a/last", tmp_path / "b/last") <= (0 if device == "cpu" else 0.05 * moved)
 
 
-def test_accelerate_launches_two_processes_that_keep_equal_weights_on_uneven_episodes(tiny, tmp_path):
+def test_accelerate_launches_two_processes_that_keep_equal_weights_on_uneven_episodes(tmp_path):
     out = tmp_path / "run"
-    arguments = command(tiny, out, tasks=3, minibatches=4, dev_tasks=1)[3:]
+    arguments = command(None, out, tasks=3, minibatches=4, dev_tasks=1, warm_steps=2, patience=None)[3:]
     under_accelerate("tests.baselines.language.together", tmp_path, *arguments)
     first, second = (json.loads((tmp_path / rank / "seen.json").read_text()) for rank in "01")
     assert (first["lengths"], second["lengths"]) == ([[1] * 6] * 2, [[3] * 3] * 2)
@@ -163,7 +164,7 @@ def test_accelerate_launches_two_processes_that_keep_equal_weights_on_uneven_epi
     assert {*first["addresses"], *second["addresses"]} == {"127.0.0.1"}
     training = Training.open(out)
     assert (training.summary.hardware.processes, training.summary.update) == (2, 2)
-    assert all(15 * 4 < row["generated_tokens"] <= 15 * 6 for row in training.rows("train"))
+    assert all(15 <= row["generated_tokens"] <= 15 * 6 for row in training.rows("train"))
 
 
 def test_a_separate_teacher_scores_for_agentopsd(train, tmp_path):

@@ -19,6 +19,8 @@ advance = agentbench.Env.advance
 
 class Watched(learner.LanguageLearner):
     def update(self, number, progress):
+        if rank == "0":
+            agentbench.Env.advance = ending_at_once
         metrics = super().update(number, progress)
         lengths.append([len(row.advantages) for row in self._latest])
         return metrics
@@ -28,8 +30,6 @@ def ending_at_once(game, snapshots, actions):
     return [(now._replace(terminated=True), reward) for now, reward in advance(game, snapshots, actions)]
 
 
-if rank == "0":
-    agentbench.Env.advance = ending_at_once
 loop.draw_curve = lambda *_: None
 learner.build = lambda setup: built.append(Watched(setup)) or built[-1]
 assert main(sys.argv[2:]) == 0
