@@ -1,4 +1,4 @@
-"""Evaluate a model on TextCraft with Inspect, then replay the log's actions into a run that can be submitted.
+"""Evaluate a model on TextCraft with Inspect, then replay the log's actions into an agentbench run.
 
 It needs the `inspect` extra, and whatever key the model's provider asks for.
 """

@@ -16,7 +16,9 @@ PUBLIC = {
         twice_advantages twice_allocation twice_credit vineppo_advantages""",
     "agentbench.graders": """crafting_success household_success knapsack_grade orienteering_grade pctsp_grade qa_em
         qa_f1 qa_format_reward qa_hardened_em qa_normalize qa_sub_em shopping_reward""",
+    "agentbench.integrations.inspect": "export_actions make_task",
     "agentbench.integrations.pytest_plugin": "assert_deterministic",
+    "agentbench.integrations.trl": "grpo_arguments",
     "agentbench.leaderboard": "Facts PanelResult Site Verdict submit verify",
 }
 HEAVY = ("torch", "transformers", "scipy", "pyarrow", "pydantic", "httpx", "openai", "rank_bm25", "rich", "tqdm")

@@ -222,6 +222,8 @@ def test_the_example_gives_one_figure_twice(tmp_path, monkeypatch, capsys):
         runpy.run_path(str(ROOT / "examples" / "inspect_textcraft.py"))
     assert "success by Inspect: 1.000, by replay: 1.000" in capsys.readouterr().out
     assert agentbench.Run.open(tmp_path / "runs" / "inspect" / "run").complete
+    panel = agentbench.evaluate("text", "actions:runs/inspect/actions.jsonl", panels=["textcraft"], limit=2)
+    assert [episode.success for episode in panel.episodes()] == [True, True]
 
 
 @pytest.mark.parametrize(
