@@ -14,8 +14,9 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(PYTEST) -q -n auto --maxprocesses 8 -p no:benchmark -m "not slow and not bench"
 
+# A file's tests stay together and in order, since some share a cluster or a browser.
 test-slow: $(VENV)/.slow
-	$(PYTEST) -q -m "slow and not bench"
+	OMP_NUM_THREADS=1 $(PYTEST) -q -n auto --maxprocesses 4 --dist loadfile -p no:benchmark -m "slow and not bench"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -63,7 +64,7 @@ $(VENV)/.train: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[test,train]"
 	@touch $@
 
-# The slow tests also start a real model server, and run the MaskablePPO example.
+# The slow tests also start a real model server, drive a browser, and run the MaskablePPO example.
 $(VENV)/.slow: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[test,train,textworld]" "transformers[serving]" sb3-contrib
+	$(INSTALL) -e ".[test,train,textworld,metaworld,dask,trl,inspect]" "transformers[serving]" playwright sb3-contrib
 	@touch $@
