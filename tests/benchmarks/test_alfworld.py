@@ -24,7 +24,7 @@ def in_new_process(code, *arguments):
     return float(subprocess.check_output([sys.executable, "-c", setup + code, *map(str, arguments)]))
 
 
-def test_steps_and_starts(real_data, report, monkeypatch):
+def test_steps_and_starts(real_data, versus, report, monkeypatch):
     pddl = pytest.importorskip("textworld.envs.pddl")
     from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
 
@@ -51,13 +51,12 @@ def test_steps_and_starts(real_data, report, monkeypatch):
             again += timed(env.reset, options={"task": task})[0] / rounds
             step += timed(list, map(env.step, actions))[0] / rounds
             restore += timed(list, (env.restore(env.snapshot()) for _ in actions))[0] / rounds
-    for what, ours, upstream, count, target in (
-        ("step", step, their_step, steps, "2,000x"),
-        ("start, first visit", first, their_start, len(scripts), "1,000x"),
-        ("start, repeated", again, their_start, len(scripts), "1,000x"),
+    for what, ours, upstream, count in (
+        ("step", step, their_step, steps),
+        ("start, first visit", first, their_start, len(scripts)),
+        ("start, repeated", again, their_start, len(scripts)),
     ):
-        figures = f"{ours / count * 1e6:,.1f} µs against {upstream / count * 1e3:,.0f} ms: {upstream / ours:,.0f}x"
-        report(f"ALFWorld {what}", figures, target)
+        versus(f"ALFWorld: {what}", "TextWorld", ours / count, upstream / count)
     report("ALFWorld snapshot + restore", f"{restore / steps * 1e6:.1f} µs: {restore / step:.2f} steps", "under 1 step")
 
 

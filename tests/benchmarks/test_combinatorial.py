@@ -17,7 +17,6 @@ from tests.conftest import ROOT
 from tests.envs.combinatorial.playing import make, write_oplib
 
 SIZE, ROUNDS = 100, 15
-TARGETS = {1: "3x", 1024: "2.5x"}
 
 
 @pytest.fixture
@@ -58,9 +57,9 @@ def nearest_neighbours(instances):
     return actions
 
 
-@pytest.mark.parametrize("batch", TARGETS)
+@pytest.mark.parametrize("batch", [1, 1024])
 @pytest.mark.parametrize("name", ["Orienteering", "PCTSP"])
-def test_steps(benchmark, report, rl4co, name, batch):
+def test_steps(benchmark, versus, rl4co, name, batch):
     import torch
 
     game = make(name, size=SIZE)
@@ -88,9 +87,8 @@ def test_steps(benchmark, report, rl4co, name, batch):
         assert (observation["action_mask"] != state["action_mask"].numpy()).mean() < 1e-4
 
     benchmark.pedantic(one_round, rounds=ROUNDS * (8 if batch == 1 else 1))
-    mine, other = (batch * len(actions) / statistics.median(times) for times in (ours, theirs))
-    measured = f"{mine / other:.2f}x ({mine:,.0f} against {other:,.0f})"
-    report(f"{name}: steps a second beside rl4co, batch {batch:,}", measured, TARGETS[batch])
+    mine, other = (statistics.median(times) / len(actions) for times in (ours, theirs))
+    versus(f"{name}: step, batch of {batch:,}", "rl4co", mine, other)
 
 
 @pytest.mark.parametrize("name", ["Orienteering", "PCTSP"])

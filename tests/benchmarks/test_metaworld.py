@@ -50,7 +50,7 @@ def test_scripted_policies(report, name):
     report(f"{name}: make, and the package's benchmark", f"{made * 1e3:.0f} ms and {built:.0f} s")
 
 
-def test_steps(report):
+def test_steps(versus, report):
     """Ten goals of each held-out family of ML10, under the same random actions, in alternating rounds."""
     import metaworld
 
@@ -82,8 +82,7 @@ def test_steps(report):
             assert one_by_one(bare, start, bare, tasks[name], visible=False) == reward
             assert one_by_one(game, game.reset, options={"task": name}) == reward
     step, reset = (sum(seconds[bare, kind] for bare in bares) / 50 for kind in ("step", "reset"))
-    for kind in ("step", "advance"):
-        ours = seconds[game, kind] / 50
-        report(f"Meta-World: {kind}, wrapped and bare", f"{ours * 1e4:.0f} and {step * 1e4:.0f} µs, {ours / step:.2f}x")
-    report("Meta-World: repeated reset", f"{seconds[game, 'reset'] / 50 * 1e6:.0f} µs and {reset * 1e3:.0f} ms")
+    versus("Meta-World: step", "metaworld", seconds[game, "step"] / 5000, step / 100)
+    versus("Meta-World: step, 10 trials taking turns", "metaworld", seconds[game, "advance"] / 5000, step / 100)
+    versus("Meta-World: reset, repeat visit", "metaworld", seconds[game, "reset"] / 50, reset)
     report("Meta-World: a pickled snapshot", f"{len(pickle.dumps(game.snapshot())):,} bytes", "under 16,000")

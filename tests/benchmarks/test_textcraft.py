@@ -8,7 +8,7 @@ import pytest
 import agentbench
 from tests.envs.textcraft.support import aim, contained, make, package
 
-ROUNDS = 9
+ROUNDS, PEER = 9, "textcraft"
 
 
 def timed(call, *arguments, **keywords):
@@ -17,12 +17,8 @@ def timed(call, *arguments, **keywords):
     return time.process_time() - start, result
 
 
-def compare(ours, theirs):
-    return f"{theirs / ours:.2f}x ({ours * 1e6:,.1f} against {theirs * 1e6:,.1f} µs)"
-
-
 @pytest.mark.parametrize("agent", ["oracle", "heuristic", "random"])
-def test_steps(benchmark, report, agent):
+def test_steps(benchmark, versus, agent):
     records = list(agentbench.evaluate("textcraft", agent).episodes())
     game, upstream, ours, theirs = make(split="test"), package(), [], []
     count = sum(len(record.actions) for record in records)
@@ -43,11 +39,11 @@ def test_steps(benchmark, report, agent):
 
     with contained():
         benchmark.pedantic(one_round, rounds=ROUNDS)
-    report(f"TextCraft: step, {agent}'s actions", compare(statistics.median(ours), statistics.median(theirs)), "1x")
+    versus(f"TextCraft: step, `{agent}` agent's actions", PEER, statistics.median(ours), statistics.median(theirs))
 
 
 @pytest.mark.parametrize("action", ["get 2 sand", "inventory", "look around"])
-def test_cheapest_steps(benchmark, report, action):
+def test_cheapest_steps(benchmark, versus, action):
     game, upstream, ours, theirs = make(max_turns=10**9), package(), [], []
     game.reset(options={"task": "stick"})
 
@@ -57,10 +53,10 @@ def test_cheapest_steps(benchmark, report, action):
         assert game.step(action)[0] == upstream.step(action)[0]
 
     benchmark.pedantic(one_round, rounds=ROUNDS)
-    report(f"TextCraft: step, only `{action}`", compare(statistics.median(ours), statistics.median(theirs)))
+    versus(f"TextCraft: step, only `{action}`", PEER, statistics.median(ours), statistics.median(theirs))
 
 
-def test_resets(benchmark, report):
+def test_resets(benchmark, versus):
     """The package's resets slow down as its tables grow, so they are put back after each visit."""
     game, upstream = make(), package()
     tree = upstream.crafting_tree
@@ -79,8 +75,8 @@ def test_resets(benchmark, report):
             took, (prompt, _) = timed(game.reset, options={"task": upstream.goal.removeprefix("minecraft:")})
             ours.append(took)
             assert prompt.splitlines()[-1] == expected.splitlines()[-1]
-        return compare(statistics.fmean(ours), statistics.fmean(theirs))
+        return statistics.fmean(ours), statistics.fmean(theirs)
 
     with contained():
-        report(f"TextCraft: reset, first visit to {goals} goals", lap(), "10x")
-        report("TextCraft: reset, repeat visit", benchmark.pedantic(lap, rounds=1), "10x")
+        versus("TextCraft: reset, first visit", PEER, *lap())
+        versus("TextCraft: reset, repeat visit", PEER, *benchmark.pedantic(lap, rounds=1))

@@ -51,12 +51,6 @@ print(json.dumps(found))
 """
 
 
-@pytest.fixture(scope="module")
-def bytecode(tmp_path_factory):
-    """Variables under which Python keeps compiled modules, as it has them after `pip install`."""
-    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path_factory.mktemp("bytecode"))}
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
 @pytest.mark.parametrize("mode", ["text", "text_rich"])
 def test_recorded_episodes(benchmark, report, real_data, mode, bytecode):
