@@ -1,6 +1,7 @@
 """A trained policy as an agent: Algorithm 2 of the METTA paper. Its memory adapts, and its slow weights do not."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from agentbench.core.errors import UsageError, missing_extra
 from agentbench.core.options import Options
 from agentbench.envs.meta.trials import Array, Observation, TrialEnv, admit
 from agentbench.evaluation.agent import Turn
+from agentbench.evaluation.folders import first_difference
 from agentbench.evaluation.following import Following
 
 try:
@@ -18,7 +20,7 @@ try:
     from agentbench.baselines.metta import tokens
     from agentbench.baselines.metta.memory import State
     from agentbench.baselines.metta.policy import Policy
-    from agentbench.baselines.metta.stored import load_policy
+    from agentbench.baselines.metta.stored import load_policy, setting_of
     from agentbench.baselines.training.hardware import choose_device
 except ImportError as error:
     raise missing_extra("a trained policy", "train") from error
@@ -76,4 +78,7 @@ def build(game: AnyEnv, folder: Path, policy: Mapping[str, Any], options: Mappin
         raise UsageError(f"{folder}: holds a policy for {policy.get('env')}, which cannot play {game.id}")
     chosen = AgentOptions.parse(f"the {policy.get('method')} agent", options)
     device = choose_device("cpu" if chosen.device == "auto" else chosen.device)
-    return Adapter(load_policy(folder, game).to(device), sample=chosen.sample)
+    agent, here = Adapter(load_policy(folder, game).to(device), sample=chosen.sample), setting_of(game)
+    if change := first_difference({name: policy.get(name) for name in here}, here):
+        warnings.warn(f"{folder}: was trained with {change}", stacklevel=1)
+    return agent

@@ -1,5 +1,6 @@
 """Algorithm 1 of the METTA paper: play whole trials, then PPO. The baselines differ only in their memory."""
 
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from agentbench.baselines.training.muon import small_optimizer
 from agentbench.baselines.training.optimizers import checked_step, load_optimizer, optimizer_tensors, under, with_prefix
 from agentbench.core.rng import Rng, keyed
 from agentbench.envs.meta.trials import Array
+
+_INHERITED_STATES = 10_000
+"""A given model's statistics weigh no more than so many states, so that they can follow another environment."""
 
 
 class MettaLearner:
@@ -41,6 +45,7 @@ class MettaLearner:
             sizes = (game.state_size, game.action_size, game.top_reward)
             policy = plan.source or Policy(setup.method, options.architecture(), *sizes)
         self.policy: Policy = policy.to(setup.hardware.device)
+        self.policy.states.count.clamp_(max=_INHERITED_STATES)
         self._returns = Moments(1)
         self._optimizer = small_optimizer(options.optimizer, policy, options.learning_rate)
         self._undrawn: Results | None = None
@@ -86,7 +91,7 @@ class MettaLearner:
         return tensors | optimizer_tensors(self._optimizer, "optimizer")
 
     def export(self, folder: Path) -> None:
-        save_policy(self.policy, folder, env=self._setup.env)
+        save_policy(self.policy, folder, self._plan.train)
 
     def report(self, folder: Path) -> None:
         """Draw the latest dev trials."""
@@ -106,10 +111,11 @@ class MettaLearner:
     def _improve(self, played: Rollouts, targets: ppo.Targets, rng: Rng) -> dict[str, float]:
         options, hardware, attempts = self._options, self._hardware, self._plan.train.episodes
         segments = [range(e, e + 1) for e in range(attempts)] if options.segment == "attempt" else [range(attempts)]
+        parts = min(math.ceil(options.trials / options.minibatch), options.trials // hardware.world)
         sums, norms = [], []
         for _ in range(options.epochs):
             order = np.array(rng.shuffled(range(len(played.rewards))))
-            for rows in np.array_split(order, max(1, options.trials // options.minibatch)):
+            for rows in np.array_split(order, parts):
                 for segment in segments:
                     loss, figures = ppo.loss(self.policy, played, targets, rows, segment, options)
                     sums.append(hardware.sum(figures))

@@ -58,7 +58,7 @@ class MettaOptions(Schedule, Architecture):
     trials: int = option(128, ge=1)
     """Trials in one update, over all processes."""
     minibatch: int = option(32, ge=1)
-    """Trials in one optimiser step, over all processes. A remainder is spread over the steps."""
+    """The most trials in one optimiser step, over all processes. The steps of a pass are as equal as can be."""
     epochs: int = option(3, ge=1)
     """Passes over an update's trials."""
     segment: Literal["trial", "attempt"] = "trial"

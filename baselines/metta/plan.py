@@ -72,6 +72,8 @@ class Plan:
             raise UsageError(f"{unused[0]} is an option of {' and '.join(OWNERS[unused[0]])}, not of {method}")
         if "blend" in setup.options and options.summaries != "average":
             raise UsageError("blend weighs averaged summaries; set summaries=average, or leave it out")
+        if "chunk" in setup.options and not options.online:
+            raise UsageError("chunk has no effect without online updates; leave it out")
         for name in Architecture.defaults() if inherited else ():
             if getattr(options, name) != inherited[name]:
                 raise UsageError(f"the model has {name}={inherited[name]}, which training cannot change; leave it out")

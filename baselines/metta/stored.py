@@ -15,11 +15,18 @@ from agentbench.envs.meta.trials import TrialEnv
 KIND = "metta"
 
 
-def save_policy(policy: Policy, folder: Path, *, env: str) -> None:
-    """Write a policy into an empty folder."""
+def save_policy(policy: Policy, folder: Path, game: TrialEnv[Any]) -> None:
+    """Write a policy that was trained on `game` into an empty folder."""
     save_weights(policy, folder)
     sizes = {"state_size": policy.state_size, "action_size": policy.action_size}
-    write_policy(folder, KIND, method=policy.method, env=env, **sizes, architecture=vars(policy.shape))
+    write_policy(folder, KIND, method=policy.method, **setting_of(game), **sizes, architecture=vars(policy.shape))
+
+
+def setting_of(game: TrialEnv[Any]) -> dict[str, str]:
+    """What makes an environment another task to a policy, although its states and actions fit."""
+    return {"env": game.id} | {
+        name: vars(game.options)[name] for name in ("maze", "protocol") if name in vars(game.options)
+    }
 
 
 def load_policy(folder: Path, game: TrialEnv[Any]) -> Policy:

@@ -1,4 +1,4 @@
-"""A maze with its ball, as text or as a picture. The goal is drawn, so a rendering is privileged."""
+"""A maze with its ball, as text or as a picture. The picture shows the goal, so it is privileged."""
 
 import numpy as np
 
@@ -17,8 +17,9 @@ def render(maze: Maze, layout: Layout, trial: Trial[Ball], episodes: int, mode: 
 
 
 def _text(maze: Maze, layout: Layout, trial: Trial[Ball], episodes: int) -> str:
-    """`S` is the start, `G` the goal and `@` the ball."""
-    marks = {cell_of(layout.start): "S ", cell_of(layout.goal): "G ", cell_of(trial.body[:2]): "@ "}
+    """`S` is the start, `@` the ball, and `G` the goal once it has been reached."""
+    found = {cell_of(layout.goal): "G "} if any(trial.successes) else {}
+    marks = {cell_of(layout.start): "S ", **found, cell_of(trial.body[:2]): "@ "}
     rows = [
         "".join(marks.get((x, y), "##" if mark == "#" else "  ") for x, mark in enumerate(row))
         for y, row in enumerate(maze.plan)

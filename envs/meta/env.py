@@ -32,6 +32,7 @@ class MetaPointMaze(TrialEnv[Ball]):
         options = MazeOptions.parse(self.id, arguments)
         self.maze = maze = MAZES[options.maze]
         """The walls and the cells where goals may lie. They are no secret."""
+        self.metadata = {**self.metadata, "render_fps": 100 // maze.substeps}
         splits = generate(options.maze, options.world_seed)
         self.layouts = tuple(layout for split in select_splits(options.split, splits) for layout in splits[split])
         """Each task's start and goal. They are privileged."""

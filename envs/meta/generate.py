@@ -24,11 +24,14 @@ class Layout(NamedTuple):
 
 @lru_cache(16)
 def generate(name: str, world_seed: int) -> dict[str, tuple[Layout, ...]]:
-    """Each split's tasks. They go round the pairs of cells, so every beginning of a split is a fair sample."""
+    """Each split's tasks. They go round the pairs of cells, so every beginning of a split is a fair sample.
+
+    Each round has an order of its own, or a task's number would give its goal away.
+    """
     maze, rng = MAZES[name], Rng("pointmaze", name, world_seed)
-    pairs = rng.shuffled(maze.pairs())
+    pairs = maze.pairs()
     spots = [rng.shuffled(_spots(maze, goal)) for _, goal in pairs]
-    dealt = ((*pair, points[lap]) for lap in itertools.count() for pair, points in zip(pairs, spots, strict=True))
+    dealt = ((*pairs[n], spots[n][lap]) for lap in itertools.count() for n in rng.shuffled(range(len(pairs))))
     return {
         split: tuple(
             Layout(f"{name}-{split}-{number:03}", centre(start), point, distances(maze, goal)[start])

@@ -12,7 +12,7 @@ _FINGERPRINTS = {
     "PCTSP": "197348936665fa3260efefdfdbf902a82c0318736723dfa2b7720967cff8a088",
     "StochasticPCTSP": "12d7f9af0023bee49d1504efde676024036feed94fac02207b512643a965a0ce",
     "Knapsack": "ffd26f8fc5566ebca1b80d0ea4d26aa90794ce180ffaa6400b731257792b7348",
-    "MetaPointMaze": "3106fec4210eeac55d7764289e78b7cc140b38140637dcae3d1af6d328fd352e",
+    "MetaPointMaze": "3296d7e9c1a3026cfe0427f6b28cc0a00d19824a0210e697ce84ff4621f7fee9",
 }
 
 

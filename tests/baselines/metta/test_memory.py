@@ -154,3 +154,16 @@ def test_fast_state_does_not_grow_with_steps_and_the_transformers_does(torch, po
                 made.step(state, torch.ones(1, 8), np.zeros(1, bool))
                 sizes.append(state_bytes(state))
         assert (sizes[-1] > 2 * sizes[0]) if grows else (len(set(sizes)) == 1)
+
+
+@pytest.mark.parametrize(("summaries", "numbers"), [("attention", 2 * 8), ("average", 0), ("none", 0)])
+def test_an_attempt_adds_one_key_and_value_at_most(torch, policy, summaries, numbers):
+    from agentbench.baselines.metta.memory import state_bytes
+
+    made, sizes = policy(summaries=summaries), []
+    state = made.memory.start(1)
+    with torch.no_grad():
+        for _ in range(4):
+            made.step(state, torch.ones(1, 8), np.ones(1, bool))
+            sizes.append(state_bytes(state))
+    assert np.diff(sizes).tolist() == [4 * numbers] * 3

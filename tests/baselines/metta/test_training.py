@@ -39,7 +39,7 @@ def test_the_agent_acts_as_in_training_and_its_slow_weights_stay(torch, policy, 
 
     made, game = policy(method), gymnasium.make(MAZE, episodes=3, horizon=5)
     made.states.add(np.random.default_rng(0).normal(2, 3, (9, 4)), lambda tensor: tensor)
-    save_policy(made, tmp_path, env=MAZE)
+    save_policy(made, tmp_path, game)
     player, episodes = make_player(tmp_path, game, {}), [Episode(game, task) for task in game.task_ids[:2]]
     rollout(player, episodes)
     played, actions = play(made, game, np.arange(2)), np.array([step.reply.action for step in episodes[1].steps])
@@ -84,6 +84,42 @@ def test_each_option_changes_the_result(train):
     assert len({weights(run.path / "last") for run in runs}) == len(runs)
 
 
+def test_an_update_plays_its_own_tasks_and_feeds_the_statistics(learner, monkeypatch, tmp_path):
+    from agentbench.baselines.metta import learner as module
+
+    play, seen = module.play, []
+    monkeypatch.setattr(module, "play", lambda *given: seen.append((given[2], play(*given))) or seen[-1][1])
+    made = learner(options={"trials": 7, "minibatch": 3, "epochs": 2})
+    rows = [made.update(number, progress) for number, progress in ((1, 0.0), (2, 0.75))]
+    assert [row["learning_rate"] for row in rows] == pytest.approx([8e-3, 4e-3])
+    assert [tasks.tolist() for tasks, _ in seen] == [made._plan.tasks(number).tolist() for number in (1, 2)]
+    state, states = made.state(), np.concatenate([played.raw[played.places.present] for _, played in seen])[:, :4]
+    assert np.allclose(state["policy.states.mean"], states.mean(0))
+    assert state["returns.count"] == sum(row["spent"] for row in rows)
+    assert {int(each) for name, each in state.items() if name.endswith(".step")} == {2 * 2 * 3}
+
+    made.policy.states.count.fill_(10**6)
+    made.export(tmp_path)
+    assert learner(model=str(tmp_path)).policy.states.count == 10_000
+
+
+def test_targets_ignore_the_scale_of_rewards_and_can_be_standardised_by_family(learner):
+    from agentbench.baselines.metta.rollouts import play
+
+    def targets(scale, **options):
+        made = learner(options=options)
+        made._plan.names, made._plan.families = ["a", "b"], np.arange(400) % 2
+        return made._targets(played._replace(rewards=scale * played.rewards), tasks)
+
+    tasks, first = np.arange(8), learner()
+    played = play(first.policy, first._plan.train, tasks)
+    played = played._replace(rewards=played.places.acting * (1.0 + tasks[:, None] % 2))
+    assert np.allclose(targets(1).returns, targets(1000).returns, atol=1e-4)
+    odd = played.places.acting & (tasks[:, None] % 2 == 1)
+    assert targets(1).advantages[odd].mean() > 0.3
+    assert targets(1, normalise="family").advantages[odd].mean() == pytest.approx(0, abs=1e-5)
+
+
 def test_the_deviation_stays_within_its_bounds(train):
     rows = list(train(options={"entropy_weight": 100, "learning_rate": 0.2, "max_std": 1.25}).rows("train"))
     assert rows[-1]["std"] == pytest.approx(1.25)
@@ -93,6 +129,8 @@ def test_training_goes_on_from_a_model_in_the_other_maze(train):
     base = train(options={"width": 16})
     tuned = train(out="tuned", model=base.path / "last", env_options={"maze": "paper", **SHORT})
     assert weights(tuned.path / "start") == weights(base.path / "last") != weights(tuned.path / "last")
+    with pytest.warns(UserWarning, match="was trained with maze 'paper', not 'easy'"):
+        agentbench.evaluate(MAZE, tuned.path, env_options=SHORT, limit=1)
     with pytest.raises(UsageError, match="the model has width=16, which training cannot change"):
         train(out="wider", model=base.path, options={"width": 32})
     with pytest.raises(UsageError, match="holds a policy of metta"):
@@ -151,6 +189,7 @@ def test_metta_trains_and_is_scored_on_real_metaworld(train, env):
         ({"env_options": {"max_turns": 5}}, "whole trials"),
         ({"method": "rl2", "options": {"chunk": 4}}, "chunk is an option of metta, not of rl2"),
         ({"options": {"blend": 0.2}}, "summaries=average"),
+        ({"options": {"online": False, "chunk": 4}}, "chunk has no effect"),
         ({"options": {"heads": 3}}, "3 heads need equal shares"),
         ({"options": {"min_std": 2}}, "above max_std"),
     ],
@@ -169,7 +208,7 @@ def test_a_rate_that_blows_the_weights_up_ends_in_one_line(train):
 def test_a_damaged_policy_is_named(policy, tmp_path):
     from agentbench.baselines.metta.stored import save_policy
 
-    save_policy(policy(), tmp_path, env=MAZE)
+    save_policy(policy(), tmp_path, gymnasium.make(MAZE))
     stored = json.loads((tmp_path / "policy.json").read_text())
     shapes = ({**stored["architecture"], **change} for change in ({"heads": 3}, {"width": 16}, {"chunk": 0}, {"x": 1}))
     for change in ({"method": ["metta"]}, {"method": "rl2"}, *({"architecture": shape} for shape in shapes)):

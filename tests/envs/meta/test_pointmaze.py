@@ -100,13 +100,23 @@ def test_success_is_the_last_attempts_and_a_cut_trial_has_none():
 
 @both
 def test_nothing_shows_the_goal_before_it_is_reached(maze):
-    game = make(maze=maze, split="all")
+    game = make(maze=maze, split="all", render_mode="ansi")
     start = game.layouts[0].start
     seen = set()
     for layout in (each for each in game.layouts[:100] if each.start == start):
         results = [game.reset(options={"task": layout.id}), *(game.step([0.1, 0]) for _ in range(3))]
         seen.add(encode([(*result[:-1], {**result[-1], "task": ""}) for result in results]))
+        assert "G" not in game.render()
     assert len(seen) == 1
+    while not game.snapshot().state.successes:
+        game.step(game.oracle_action())
+    assert ("G" in game.render()) == game.snapshot().state.successes[0]
+
+
+def test_a_tasks_number_does_not_give_its_goal_away():
+    cells = [cell_of(layout.goal) for layout in make(split="all").layouts]
+    for period in range(1, 601):
+        assert np.mean([a == b for a, b in zip(cells, cells[period:], strict=False)]) < 0.3
 
 
 @both
