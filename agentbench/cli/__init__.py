@@ -20,6 +20,7 @@ from agentbench.cli import (
     evaluate,
     export,
     play,
+    serve,
     submit,
     suites,
     train,
@@ -42,6 +43,7 @@ app.command("compare", context_settings=compare.CONTEXT)(compare.command)
 app.command("submit")(submit.command)
 app.command("verify")(verify.command)
 app.command("board")(board.command)
+app.command("serve")(serve.command)
 app.add_typer(data.app, name="data")
 
 
