@@ -54,9 +54,13 @@ class English:
     name = "english-1"
 
     def words(self, text: str) -> list[str]:
+        return self.spaced(text).decode().split()
+
+    def spaced(self, text: str) -> bytes:
+        """The words in UTF-8, with one space or more between them."""
         if not text.isascii():
             text = _BEYOND_ASCII.sub(lambda run: "".join(map(_fold, run[0])), text)
-        return text.encode().translate(_ASCII).decode().split()
+        return text.encode().translate(_ASCII)
 
     def term(self, word: str) -> str:
         if "'" in word:

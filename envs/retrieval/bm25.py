@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 
-from agentbench.envs.retrieval.analysis import ENGLISH
+from agentbench.envs.retrieval import acceleration
+from agentbench.envs.retrieval.analysis import ENGLISH, analyse
 from agentbench.envs.retrieval.corpus import Corpus
 from agentbench.envs.retrieval.index import Index
 from agentbench.envs.retrieval.passages import Hit
-from agentbench.envs.retrieval.ranking import top_hits
+from agentbench.envs.retrieval.ranking import top_hits, top_hits_of_each
 from agentbench.envs.retrieval.scoring import INTEGER_BM25
 from agentbench.envs.retrieval.topk import contenders
+
+KERNEL_BATCH = 128
+KERNEL_BYTES = 1 << 16
+"""Longer queries are left to NumPy: their sums might not fit the kernel's 31 bits."""
+WINDOW_PASSAGES = 1 << 14
+
+# Roughly what NumPy takes for a query, and more for each passage of the corpus.
+_QUERY_SECONDS, _PASSAGE_SECONDS = 1e-4, 1e-9
 
 
 class BM25Backend:
@@ -19,8 +28,41 @@ class BM25Backend:
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
+        self._forced = acceleration.forced()
         self._index = Index.open(corpus, ENGLISH, INTEGER_BM25)
+        self._arrays = self._index.arrays()
+        self._seconds = _QUERY_SECONDS + _PASSAGE_SECONDS * len(corpus)
 
     def search(self, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:
-        corpus, index = self._corpus, self._index
-        return [top_hits(corpus, *contenders(index, query, k), k=k, seed=seed, query=query) for query in queries]
+        if self._forced is None:
+            kernel = acceleration.if_it_pays(self._seconds * len(queries))
+        else:
+            kernel = acceleration.load() if self._forced else None
+        if kernel is None:
+            return [self._search_one(query, k, seed) for query in queries]
+        self._corpus.hold_if_small()
+        found: list[list[Hit]] = []
+        while len(found) < len(queries):
+            found += self._search_some(kernel, queries[len(found) : len(found) + KERNEL_BATCH], k, seed)
+        return found
+
+    def _search_one(self, query: str, k: int, seed: int) -> list[Hit]:
+        return top_hits(self._corpus, *contenders(self._index, query, k), k=k, seed=seed, query=query)
+
+    def _search_some(self, kernel: acceleration.Kernel, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:
+        """The hits of the first few queries, at least one."""
+        corpus, total = self._corpus, self._index.totals.passages
+        lines: list[bytes] = []
+        for query in queries:
+            line = ENGLISH.spaced(query)
+            if not line.isascii():
+                line = b"\t" + " ".join(analyse(ENGLISH, query)).encode()
+            if len(line) > KERNEL_BYTES:
+                break
+            lines.append(line)
+        if not lines:
+            return [self._search_one(queries[0], k, seed)]
+        numbers, scores, ends = kernel(b"\n".join(lines) + b"\n", min(k, total), total, WINDOW_PASSAGES, *self._arrays)
+        return top_hits_of_each(
+            corpus, numbers.tolist(), scores.tolist(), ends.tolist(), k=k, seed=seed, queries=queries
+        )

@@ -24,8 +24,11 @@ from agentbench.envs.retrieval.sources import CORPORA
 FORMAT = 1
 """The version of the store's files, and of the way rows become passages."""
 
+HELD_BYTES = 24 << 20
+
 CorpusLike: TypeAlias = "Corpus | str | os.PathLike[str] | Iterable[Passage | Mapping[str, Any] | str]"
 
+_PASSAGE_OVERHEAD = 220  # Python's bytes for a tuple and three strings.
 _SEPARATOR = b"\xff"  # Occurs in no UTF-8 text.
 _ERRORS = "surrogatepass"  # JSON can hold half of a surrogate pair.
 
@@ -47,6 +50,7 @@ class Corpus:
         self._records = Records(folder / "passages")
         self._count = len(self._records)
         self._source: str | None = None
+        self._held: list[tuple[str, str, str]] | None = None
 
     @classmethod
     def open(cls, source: CorpusLike) -> "Corpus":
@@ -76,9 +80,18 @@ class Corpus:
             raise IndexError(f"no passage {number} among {self._count}")
         return Passage(*_unpack(self._records[number % self._count]))
 
-    def hit(self, number: int, score: float) -> Hit:
-        """The passage with a number from 0, as a hit."""
-        return Hit(*_unpack(self._records[number]), score)
+    def hits(self, numbers: Iterable[int], scores: Iterable[float]) -> list[Hit]:
+        """The passages with these numbers from 0, as hits."""
+        pairs, held, new = zip(numbers, scores, strict=False), self._held, tuple.__new__
+        if held:
+            return [new(Hit, held[number] + (score,)) for number, score in pairs]
+        return [new(Hit, (*_unpack(self._records[number]), score)) for number, score in pairs]
+
+    def hold_if_small(self) -> None:
+        """Keep a small corpus decoded in memory. Otherwise reading the hits takes nearly as long as the kernel."""
+        if self._held is None:
+            small = len(self._records.body) + _PASSAGE_OVERHEAD * self._count <= HELD_BYTES
+            self._held = list(map(_unpack, self._records.stream(0, self._count))) if small else []
 
     def __iter__(self) -> Iterator[Passage]:
         return self.stream(0, self._count)

@@ -64,6 +64,15 @@ class Index:
                 found[term] = (postings, found[term][1] + 1 if term in found else 1)
         return [found[term] for term in sorted(found)]
 
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        """For the kernel: the terms' hashes, offsets and bytes, their starts and peaks, and the postings."""
+        vocabulary = (
+            np.asarray(self._hashes),
+            np.asarray(self._terms.offsets),
+            np.frombuffer(self._terms.body, np.uint8),
+        )
+        return *vocabulary, np.asarray(self._starts), self.peaks, self._passages, self._impacts
+
     def _look_up(self, word: str) -> Postings | tuple[()]:
         """Find a word's postings, and remember where they are: stemming costs more than the rest of a small search."""
         term = self.analyser.term(word).encode("utf-8", "surrogatepass")

@@ -32,14 +32,19 @@ _STEP_4 = {
     **dict.fromkeys(("al", "ance", "ence", "er", "ic", "able", "ible", "ant", "ement", "ment", "ent", "ion"), ""),
     **dict.fromkeys(("ou", "ism", "ate", "iti", "ous", "ive", "ize"), ""),
 }
-# Each step's suffixes (longest first), their replacements, and the measure that the rest of the word must exceed.
-_STEPS = [
-    (tuple(sorted(step, key=len, reverse=True)), step, least)
-    for step, least in ((_STEP_2, 0), (_STEP_3, 0), (_STEP_4, 1))
-]
+
+
+def _by_last_pair(step: dict[str, str]) -> dict[str, tuple[str, ...]]:
+    longest_first = sorted(step, key=len, reverse=True)
+    return {suffix[-2:]: tuple(each for each in longest_first if each[-2:] == suffix[-2:]) for suffix in step}
+
+
+# Each step's suffixes, their replacements, and the measure that the rest of the word must exceed.
+STEPS = [(_by_last_pair(step), step, least) for step, least in ((_STEP_2, 0), (_STEP_3, 0), (_STEP_4, 1))]
 # Every suffix of every rule ends in one of these, so most names and numbers are done with at once.
 _LAST_LETTERS = "sey"
-_LAST_PAIRS = frozenset({"ed", "ng", "ll", *(suffix[-2:] for _, step, _ in _STEPS for suffix in step)})
+_STEP_PAIRS = frozenset(pair for by_pair, _, _ in STEPS for pair in by_pair)
+_LAST_PAIRS = _STEP_PAIRS | {"ed", "ng", "ll"}
 
 _KINDS = bytes(ord("v" if chr(byte) in "aeiou" else "y" if chr(byte) == "y" else "c") for byte in range(256))
 
@@ -48,22 +53,27 @@ def stem(word: str) -> str:
     """The stem of a lower-case word. Any character but a, e, i, o, u and y counts as a consonant."""
     if len(word) <= 2 or (word[-1] not in _LAST_LETTERS and word[-2:] not in _LAST_PAIRS):
         return word
-    word = _step_1(word)
-    for suffixes, replacements, least in _STEPS:
-        if word.endswith(suffixes):
-            suffix = next(filter(word.endswith, suffixes))
-            rest = word[: -len(suffix)]
-            if _measure(rest) > least and (suffix != "ion" or rest.endswith(("s", "t"))):
-                word = rest + replacements[suffix]
-    if word.endswith("e") and (measure := _measure(word[:-1])) and (measure > 1 or not _ends_short(word[:-1])):
+    if word[-1] in "sdgy":
+        word = _step_1(word)
+    if word[-2:] in _STEP_PAIRS:
+        for by_pair, replacements, least in STEPS:
+            for suffix in by_pair.get(word[-2:], ()):
+                if word.endswith(suffix):
+                    rest = word[: -len(suffix)]
+                    if _measure(rest) > least and (suffix != "ion" or rest.endswith(("s", "t"))):
+                        word = rest + replacements[suffix]
+                    break
+    if word[-1] == "e" and (measure := _measure(word[:-1])) and (measure > 1 or not _ends_short(word[:-1])):
         word = word[:-1]
-    return word[:-1] if word.endswith("ll") and _measure(word) > 1 else word
+    return word[:-1] if word[-2:] == "ll" and _measure(word) > 1 else word
 
 
 def _step_1(word: str) -> str:
     """Remove plurals, -ed and -ing, and turn a final y into i."""
-    if word.endswith("s") and not word.endswith("ss"):
+    if word[-1] == "s" and word[-2] != "s":
         word = word[:-2] if word.endswith(("sses", "ies")) else word[:-1]
+    if word[-1] not in "dgy":
+        return word
     if word.endswith("eed"):
         if _measure(word[:-3]):
             word = word[:-1]
@@ -75,13 +85,13 @@ def _step_1(word: str) -> str:
             word = word if word[-1] in "lsz" else word[:-1]
         elif _measure(word) == 1 and _ends_short(word):
             word += "e"
-    return word[:-1] + "i" if word.endswith("y") and b"v" in _shape(word[:-1]) else word
+    return word[:-1] + "i" if word[-1] == "y" and b"v" in _shape(word[:-1]) else word
 
 
 def _shape(word: str) -> bytes:
     """`c` for each consonant and `v` for each vowel. A y is a vowel after a consonant."""
     shape = word.encode("ascii", "replace").translate(_KINDS)
-    while (at := shape.find(b"y")) >= 0:
+    while "y" in word and (at := shape.find(b"y")) >= 0:
         shape = shape.replace(b"y", b"v" if shape[at - 1 : at] == b"c" else b"c", 1)
     return shape
 

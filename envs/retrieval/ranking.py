@@ -4,21 +4,55 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agentbench.core.rng import Rng, keyed, mix_array
+from agentbench.core.rng import Rng, keyed, mix, mix_array
 from agentbench.envs.retrieval.analysis import ENGLISH
 from agentbench.envs.retrieval.corpus import Corpus
 from agentbench.envs.retrieval.passages import Hit
 
 _NEAREST, _FARTHEST = 10, 29
 """How many places below a hit its distractor stands."""
+_FEW = 12
+"""So few lots are drawn more quickly without NumPy."""
 
 
 def top_hits(corpus: Corpus, numbers: list[int], scores: list[float], *, k: int, seed: int, query: str) -> list[Hit]:
     """The first `k` of some passages that come best first, with ties ordered by a hash of (seed, query, passage)."""
-    if len(set(scores)) < len(scores):
-        lots = mix_array(corpus.hashes[numbers] ^ np.uint64(keyed(seed, "ties", _bag(query))))
-        numbers = [numbers[place] for place in np.lexsort((lots, np.negative(scores)))[:k].tolist()]
-    return list(map(corpus.hit, numbers[:k], scores))
+    return top_hits_of_each(corpus, numbers, scores, [len(numbers)], k=k, seed=seed, queries=[query])[0]
+
+
+def top_hits_of_each(
+    corpus: Corpus,
+    numbers: list[int],
+    scores: list[float],
+    ends: list[int],
+    *,
+    k: int,
+    seed: int,
+    queries: Sequence[str],
+) -> list[list[Hit]]:
+    """`top_hits` for as many queries as there are `ends`, whose passages and scores are laid end to end."""
+    chosen: list[int] = []
+    kept: list[float] = []
+    spans, start = [], 0
+    for query, end in zip(queries, ends, strict=False):
+        some, theirs, first = numbers[start:end], scores[start:end], len(chosen)
+        if len(set(theirs)) < end - start:
+            some = _drawn(corpus, some, theirs, k, keyed(seed, "ties", _bag(query)))
+        chosen += some[:k]
+        kept += theirs[:k]
+        spans.append((first, len(chosen)))
+        start = end
+    hits = corpus.hits(chosen, kept)
+    return [hits[first:last] for first, last in spans]
+
+
+def _drawn(corpus: Corpus, numbers: list[int], scores: list[float], k: int, key: int) -> list[int]:
+    if len(numbers) <= _FEW:
+        lots = [mix(corpus.hashes.item(number) ^ key) for number in numbers]
+        order = sorted(range(len(numbers)), key=lambda place: (-scores[place], lots[place]))
+    else:
+        order = np.lexsort((mix_array(corpus.hashes[numbers] ^ np.uint64(key)), np.negative(scores)))[:k].tolist()
+    return [numbers[place] for place in order]
 
 
 def noisy_depth(k: int) -> int:

@@ -54,15 +54,15 @@ class Records:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._body = map_bytes(path)
-        self._offsets = memoryview(map_bytes(path.with_suffix(".offsets"))).cast("Q")
+        self.body = map_bytes(path)
+        self.offsets = memoryview(map_bytes(path.with_suffix(".offsets"))).cast("Q")
 
     def __len__(self) -> int:
-        return len(self._offsets) - 1
+        return len(self.offsets) - 1
 
     def __getitem__(self, number: int) -> bytes:
         """The record with a number from 0."""
-        return self._body[self._offsets[number] : self._offsets[number + 1]]
+        return self.body[self.offsets[number] : self.offsets[number + 1]]
 
     def stream(self, start: int, stop: int) -> Iterator[bytes]:
         """A range of records, read past the map so that they do not stay resident."""

@@ -1,7 +1,8 @@
-"""The steps of the large-index benchmark, each run in a process of its own: `STEP FILE` prints JSON."""
+"""The steps of the large-index benchmark, each run in a process of its own: `STEP FOLDER` prints JSON."""
 
 import json
 import resource
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -11,7 +12,8 @@ import psutil
 
 from agentbench.core.digest import digest
 from agentbench.core.rng import Rng
-from agentbench.envs.retrieval import Retriever
+from agentbench.envs.retrieval import Corpus, Retriever
+from tests.benchmarks.retrieval_rivals import RIVALS
 
 WORDS_PER_PASSAGE, VOCABULARY, SHIFT = 100, 5_000_000, 10
 
@@ -42,19 +44,30 @@ def peak_bytes():
     return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
-def build(path):
-    start = time.process_time()
-    return {"passages": len(Retriever(path)), "seconds": time.process_time() - start, "peak": peak_bytes()}
+def queries(count):
+    return draw(Rng("queries"), count, 6)
 
 
-def search(path):
+def build(folder, engine):
+    """Ours reads and stores the passages too; a rival is handed their text."""
+    path, start = folder / "corpus.jsonl", time.process_time()
+    if engine == "ours":
+        count = len(Retriever(path))
+    else:
+        shutil.rmtree(folder / engine, ignore_errors=True)
+        (folder / engine).mkdir()
+        count = len(corpus := Corpus.open(path))
+        RIVALS[engine].build(folder / engine, (f"{title}\n{text}" for _, title, text in corpus))
+    return {"passages": count, "seconds": time.process_time() - start, "peak": peak_bytes()}
+
+
+def search(folder, count):
     """Report, then wait, so that the parent can measure while several processes map the index."""
-    queries = draw(Rng("queries"), 2000, 6)
-    start = time.perf_counter()
-    retriever = Retriever(path)
+    asked, start = queries(int(count)), time.perf_counter()
+    retriever = Retriever(folder / "corpus.jsonl")
     opened, start = time.perf_counter() - start, time.process_time()
-    hits = [digest(retriever.search([query])) for query in queries]
-    return {"open": opened, "rate": len(queries) / (time.process_time() - start), "digest": digest(hits)}
+    hits = [retriever.search([query]) for query in asked]
+    return {"open": opened, "rate": len(asked) / (time.process_time() - start), "digest": digest(hits)}
 
 
 def private_bytes(pid):
@@ -62,5 +75,5 @@ def private_bytes(pid):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"build": build, "search": search}[sys.argv[1]](Path(sys.argv[2]))), flush=True)
+    print(json.dumps({"build": build, "search": search}[sys.argv[1]](Path(sys.argv[2]), sys.argv[3])), flush=True)
     sys.stdin.read()

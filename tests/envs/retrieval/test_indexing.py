@@ -3,10 +3,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from agentbench.core.digest import digest
 from agentbench.envs.retrieval import Corpus, Retriever, indexing
 from agentbench.envs.retrieval.analysis import ENGLISH
+from agentbench.envs.retrieval.lines import Lines
 from agentbench.envs.retrieval.records import Records, append_records, read_array
 from agentbench.envs.retrieval.scoring import INTEGER_BM25
 from tests.envs.retrieval.support import generated_passages, generated_queries, output, start, write_jsonl
@@ -72,6 +75,18 @@ def test_memory_does_not_follow_the_number_of_postings(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+@given(st.lists(st.text(st.sampled_from("a\0é\ud800"), max_size=10)))
+def test_lines_are_told_apart_at_every_length(texts):
+    different, numbers = Lines.join(texts).distinct()
+    assert sorted(different.as_texts()) == sorted(set(texts))
+    assert different.take(numbers).as_texts() == texts
+
+
+def test_the_files_of_an_index_are_frozen(tmp_path):
+    corpus = Corpus.open([*PASSAGES, "qqfpbgzr1 bcvxnrmk1"])  # Two words with one CRC.
+    assert digest(built(tmp_path / "index", corpus))[:16] == "f384f8d8bfbc1222"
 
 
 def test_records_hold_any_bytes(tmp_path):
