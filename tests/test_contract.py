@@ -25,6 +25,7 @@ from agentbench.evaluation.replay import replay
 from agentbench.evaluation.stored import restored_action, storable_action
 from tests.conftest import ROOT
 from tests.golden import GOLDEN, golden_digests
+from tests.matrix import vector_paths
 
 IDS = [pytest.param(entry.id, marks=[pytest.mark.slow] if entry.extra else []) for entry in agentbench.list_envs()]
 SMALL = {f"agentbench/MetaWorld{name}-v0": {"episodes": 2, "horizon": 3} for name in ("ML10", "ML45")}
@@ -431,9 +432,7 @@ def test_golden_digests(env_id):
 
 
 def test_golden_digests_from_a_cold_cache_another_hash_seed_and_no_vector_instructions(env_id, tmp_path):
-    from numpy._core._multiarray_umath import __cpu_dispatch__
-
-    variables = {"PYTHONHASHSEED": "4242", "NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__)}
+    variables = {"PYTHONHASHSEED": "4242", "NPY_DISABLE_CPU_FEATURES": " ".join(vector_paths())}
     variables |= {"AGENTBENCH_CACHE": str(tmp_path), "LC_ALL": "C", "PYTHONUTF8": "0"}
     command = [sys.executable, "-m", "tests.golden", "--print", env_id]
     printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | variables)
