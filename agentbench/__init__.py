@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from agentbench.core import registry as _registry
 from agentbench.core import version as _version
 from agentbench.core.errors import AgentBenchError, DataError, DeadEndError, NoOracleError, ServerError, UsageError
-from agentbench.core.registry import list_envs
+from agentbench.core.registry import list_envs, register_env
 
 if TYPE_CHECKING:
     from agentbench.baselines.diagnosis.runner import measure_credit
@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from agentbench.baselines.training.trainer import train
     from agentbench.core.batch import Batch
     from agentbench.core.chat import Chat
-    from agentbench.core.env import Env, Snapshot
+    from agentbench.core.env import Env, Outcome, Snapshot
     from agentbench.core.episode import Episode
     from agentbench.core.history import Reply
+    from agentbench.core.options import EnvOptions
+    from agentbench.core.rng import Rng
+    from agentbench.core.text_env import TextEnv
     from agentbench.envs.retrieval import Hit, Retriever
     from agentbench.evaluation.agent import Turn
     from agentbench.evaluation.comparison import Comparison, compare
@@ -39,14 +42,18 @@ __all__ = [
     "DataError",
     "DeadEndError",
     "Env",
+    "EnvOptions",
     "Episode",
     "Hit",
     "NoOracleError",
+    "Outcome",
     "Reply",
     "Retriever",
+    "Rng",
     "Run",
     "ServerError",
     "Snapshot",
+    "TextEnv",
     "Training",
     "Turn",
     "UsageError",
@@ -57,6 +64,7 @@ __all__ = [
     "export",
     "list_envs",
     "measure_credit",
+    "register_env",
     "submit",
     "train",
     "verify",
@@ -86,12 +94,16 @@ _LAZY = {
     "Chat": "core.chat",
     "Comparison": "evaluation.comparison",
     "Env": "core.env",
+    "EnvOptions": "core.options",
     "Episode": "core.episode",
     "Hit": "envs.retrieval",
+    "Outcome": "core.env",
     "Reply": "core.history",
     "Retriever": "envs.retrieval",
+    "Rng": "core.rng",
     "Run": "evaluation.runs",
     "Snapshot": "core.env",
+    "TextEnv": "core.text_env",
     "Training": "baselines.training.runs",
     "Turn": "evaluation.agent",
     "build_board": "leaderboard.site.builder",

@@ -1,16 +1,25 @@
 """The registered environments, and how names resolve to them."""
 
 import importlib.util
+import os
+import re
+import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from agentbench.core.errors import UsageError, suggest
+from agentbench.core.errors import UsageError, brief, suggest
+from agentbench.core.imports import import_own
 
 if TYPE_CHECKING:
     from agentbench.core.env import AnyEnv
+
+Kind = TypeVar("Kind", bound="type[AnyEnv]")
+
+OWN = "own"
+"""The family of every environment that a user registers."""
 
 
 class EnvEntry(NamedTuple):
@@ -32,6 +41,7 @@ class EnvEntry(NamedTuple):
 
 
 _ENTRIES: dict[str, EnvEntry] = {}
+_OWN_ENTRIES: dict[str, EnvEntry] = {}
 
 
 def register(
@@ -54,8 +64,28 @@ def register(
     )
 
 
+def register_env(kind: Kind) -> Kind:
+    """Make a subclass of `Env` known by its `id`, to Gymnasium and to agentbench. It serves as a class decorator.
+
+    The command line finds it once the variable `AGENTBENCH_IMPORT` names its module.
+    """
+    from agentbench.core.env import Env
+
+    if not (isinstance(kind, type) and issubclass(kind, Env)):
+        raise UsageError(f"register_env takes a subclass of agentbench.Env, not {brief(kind)}")
+    name = getattr(kind, "id", None)
+    found = re.fullmatch(r"([\w-]+)/([\w-]+)-v(0|[1-9]\d*)", name) if isinstance(name, str) else None
+    if not found or found[1].lower() == "agentbench":
+        raise UsageError(f"{kind.__name__} needs an id in a namespace of your own, like 'mylab/Name-v0', not {name!r}")
+    # The short name keeps the namespace, so it is never taken for one of ours.
+    _OWN_ENTRIES[kind.id] = EnvEntry(kind.id, f"{found[1]}/{found[2]}".lower(), OWN, "")
+    gymnasium.registry.pop(kind.id, None)  # A notebook's cell may run twice.
+    gymnasium.register(kind.id, entry_point=cast(Any, kind), order_enforce=False, disable_env_checker=True)
+    return kind
+
+
 def list_envs() -> list[EnvEntry]:
-    """Every environment, installed or not, in the order of registration."""
+    """Every built-in environment, installed or not, in the order of registration."""
     return list(_ENTRIES.values())
 
 
@@ -65,6 +95,22 @@ def lookup(name: str) -> EnvEntry | None:
     for entry in reversed(_ENTRIES.values()):
         if wanted in (entry.name, entry.id.lower().removeprefix("agentbench/")):
             return entry
+    return _lookup_own(name.lower())
+
+
+def _lookup_own(name: str) -> EnvEntry | None:
+    """A name may come from a stranger's file, so only the user's variable says what is imported."""
+    for module in os.environ.get("AGENTBENCH_IMPORT", "").replace(",", " ").split():
+        if module not in sys.modules:
+            import_own(module)
+    entries = [entry for entry in _OWN_ENTRIES.values() if name in (entry.name, entry.id.lower())]
+    return max(entries, key=lambda entry: int(entry.id.rpartition("-v")[2]), default=None)
+
+
+def cure_for_own(name: str) -> str | None:
+    """What to do about an unknown name that looks like a user's id."""
+    if re.fullmatch(r"(?!agentbench/)[\w-]+/[\w-]+", name.lower()):
+        return "for one of your own, import the module that calls register_env, or name it in AGENTBENCH_IMPORT"
     return None
 
 
@@ -72,12 +118,14 @@ def resolve(name: str) -> EnvEntry:
     """As `lookup`, but an unknown name is an error."""
     if entry := lookup(name):
         return entry
-    raise UsageError(f"no environment {name!r}; {suggest(name.lower(), (entry.name for entry in list_envs()))}")
+    cure = cure_for_own(name) or suggest(name.lower(), (entry.name for entry in list_envs()))
+    raise UsageError(f"no environment {name!r}; {cure}")
 
 
 def env_class(name: str) -> "type[AnyEnv]":
     """The class behind a name."""
-    return cast("type[AnyEnv]", load_env_creator(str(gymnasium.spec(resolve(name).id).entry_point)))
+    kind = gymnasium.spec(resolve(name).id).entry_point
+    return cast("type[AnyEnv]", load_env_creator(kind) if isinstance(kind, str) else kind)
 
 
 def make(name: str, arguments: Mapping[str, Any]) -> "AnyEnv":

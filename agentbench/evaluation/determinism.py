@@ -142,7 +142,9 @@ def _maker(env: CheckTarget, options: Mapping[str, Any]) -> tuple[str, Callable[
     if not isinstance(env, str):
         return qualified_name(env), functools.partial(env, **options)
     if entry := registry.lookup(env):
-        return entry.id, functools.partial(gymnasium.make, f"agentbench:{entry.id}", **options)
+        if entry.family != registry.OWN:
+            return entry.id, functools.partial(gymnasium.make, f"agentbench:{entry.id}", **options)
+        env = entry.id
     if env in gymnasium.registry:
         # The child has not run the code that registered it.
         return env, functools.partial(gymnasium.make, gymnasium.spec(env), **options)

@@ -26,7 +26,8 @@ def resolve(subject: Subject) -> EnvLike | Suite:
         if find_builtin(subject) or names_a_file(subject):
             return load_suite(subject)
         names = dict.fromkeys([entry.name for entry in registry.list_envs()] + [suite.name for suite in list_suites()])
-        raise UsageError(f"no environment {subject!r}, nor such a suite; {suggest(subject.lower(), names)}")
+        cure = registry.cure_for_own(subject) or suggest(subject.lower(), names)
+        raise UsageError(f"no environment {subject!r}, nor such a suite; {cure}")
     return subject
 
 
