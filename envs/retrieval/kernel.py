@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from agentbench.envs.retrieval.kernel_order import bisect, offer, seek, sort_down
-from agentbench.envs.retrieval.kernel_terms import Array, compiled, number_of, to_term
+from agentbench.envs.retrieval.kernel_terms import Array, compiled, number_of, to_term, wide
 from agentbench.envs.retrieval.scoring import INTEGER_BM25
 
 _SCALE = INTEGER_BM25.scale
@@ -55,7 +55,7 @@ def _plan(words: Array, starts: Array, peaks: Array, plan: Array) -> int:
 def _first_floor(plan: Array, impacts: Array, k: int, heap: Array, floor: int) -> int:
     """The best k-th impact of a rare term, which spares the windows before that term's passages."""
     for row in range(len(plan)):
-        size = np.int64(0)
+        size = wide(0)
         if plan[row, 1] - plan[row, 0] <= _SEEDING_POSTINGS and plan[row, 3] > floor:
             for place in range(plan[row, 0], plan[row, 1]):
                 weight = impacts[place] * plan[row, 2]
@@ -83,7 +83,7 @@ def _score_window(
     """
     count, mask = 0, np.uint64(_SLOTS - 1)
     for row in range(len(plan)):
-        repeats, reach, size = plan[row, 2], plan[row, 3], np.int64(0)
+        repeats, reach, size = plan[row, 2], plan[row, 3], wide(0)
         if reach < floor and count == 0:
             break
         start = seek(passages, plan[row, 0], plan[row, 1], low)
@@ -135,7 +135,7 @@ def _read_query(
     text: bytes, place: int, word: Array, words: Array, hashes: Array, offsets: Array, terms: Array
 ) -> tuple[int, int]:
     """List the term numbers of the line at `place`, and return how many there are and where the next line starts."""
-    count, size, analysed = 0, np.int64(0), text[place] == _TAB
+    count, size, analysed = 0, wide(0), text[place] == _TAB
     while True:
         letter = text[place]
         place += 1
@@ -177,11 +177,11 @@ def search(
     heap, best, ends = np.empty(k, np.int64), np.empty(k, np.int64), np.empty(len(text), np.int64)
     # A result is a sum above the complement of its passage's number, so sorting puts the lower of equal passages first.
     results, rows = np.empty(_SLOTS, np.int64), np.empty((len(text) // 2, 4), np.int64)
-    read = done = end = np.int64(0)
+    read = done = end = wide(0)
     while read < len(text) and end <= _ENOUGH_RESULTS:
         known, read = _read_query(text, read, word, words, hashes, offsets, terms)
         plan = rows[: _plan(words[:known], starts, peaks, rows)]
-        begin, size, floor = end, np.int64(0), np.int64(1)
+        begin, size, floor = end, wide(0), wide(1)
         if total > window:
             floor = _first_floor(plan, impacts, k, heap, floor)
         for low in range(0, total, window):
@@ -193,7 +193,7 @@ def search(
                     results[place] = old[place]
             for place in range(count):
                 slot = met[place]
-                score, sums[slot] = np.int64(sums[slot]), 0
+                score, sums[slot] = wide(sums[slot]), 0
                 if score >= floor:
                     results[end] = score << 32 | _LOW_BITS - (low + slot)
                     end += 1

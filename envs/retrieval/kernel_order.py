@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agentbench.envs.retrieval.kernel_terms import Array, compiled
+from agentbench.envs.retrieval.kernel_terms import Array, compiled, wide
 
 
 @compiled
@@ -22,7 +22,7 @@ def _sink(heap: Array, size: int, place: int, value: int) -> None:
 @compiled
 def offer(heap: Array, size: int, k: int, value: int, floor: int) -> tuple[int, int]:
     """Add a sum above the floor to a heap of the best `k`, and return the new size and floor."""
-    place = np.int64(0)
+    place = wide(0)
     if size < k:
         place = k - 1 - size
         size += 1
@@ -36,7 +36,7 @@ def sort_down(values: Array) -> None:
         _sink(values, len(values), place, values[place])
     for size in range(len(values) - 1, 0, -1):
         last, values[size] = values[size], values[0]
-        _sink(values, size, np.int64(0), last)
+        _sink(values, size, wide(0), last)
 
 
 @compiled

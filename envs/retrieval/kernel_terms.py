@@ -19,6 +19,8 @@ Array = NDArray[Any]
 
 # For functions that allocate nothing, and so can do without counting references to their arrays.
 compiled: Callable[[F], F] = numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# For a bare constant as an argument, numba would compile the function once more.
+wide: Callable[[int], int] = numba.int64
 
 
 def _packed(text: str) -> int:
