@@ -115,7 +115,9 @@ def _freedom(parts: list[tuple[Floats, int]], lean: float) -> Floats:
     With three runs on both sides, the first raises too few false alarms and the second too many.
     """
     total = sum(variance for variance, _ in parts)
-    return np.maximum(_ratio(total**2, sum(variance**2 / (freedom + lean) for variance, freedom in parts)) - lean, 1.0)
+    spread = sum(variance**2 / (freedom + lean) for variance, freedom in parts)
+    found: Floats = np.maximum(_ratio(total**2, spread) - lean, 1.0)
+    return found
 
 
 def _ratio(above: Any, below: Any) -> Floats:

@@ -1,0 +1,16 @@
+"""The project's own entries. They also show that what was stored in format 1 still verifies."""
+
+import pytest
+
+import agentbench
+from tests.conftest import ROOT
+
+OURS = [f"core-v0-{name}" for name in ("random", "heuristic", "oracle")] + ["combinatorial-v0-rwpo", "meta-v0-metta"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OURS)
+def test_an_entry_verifies(name):
+    verdict = agentbench.verify(ROOT / "submissions" / f"{name}.json.gz")
+    assert (verdict.status, verdict.reasons) == ("verified", ())
+    assert verdict.facts.privileged == name.endswith("oracle")
