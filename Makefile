@@ -57,6 +57,7 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: setup.cfg constraints.txt | $(BIN)/pyth
 
 # rl4co goes into a folder that only its benchmark reads, so it moves no pinned package.
 $(VENV)/.bench: $(VENV)/.slow tests/benchmarks/rl4co.txt
+	$(INSTALL) tantivy
 	$(INSTALL) --no-deps --upgrade --target $(VENV)/rl4co -r tests/benchmarks/rl4co.txt
 	@touch $@
 
@@ -66,5 +67,6 @@ $(VENV)/.train: setup.cfg constraints.txt | $(BIN)/python
 
 # The slow tests also start a real model server, drive a browser, and run the MaskablePPO example.
 $(VENV)/.slow: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[test,train,textworld,metaworld,dask,trl,inspect]" "transformers[serving]" playwright sb3-contrib
+	$(INSTALL) -e ".[test,train,textworld,metaworld,dask,trl,inspect,fast,serve]" \
+		"transformers[serving]" playwright sb3-contrib
 	@touch $@
