@@ -1,11 +1,11 @@
 """Deterministic, branchable agent benchmarks behind `gymnasium.make`. Importing this registers them."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from agentbench.core import registry as _registry
 from agentbench.core import version as _version
 from agentbench.core.errors import AgentBenchError, DataError, DeadEndError, NoOracleError, ServerError, UsageError
+from agentbench.core.imports import lazy_exports as _lazy_exports
 from agentbench.core.registry import list_envs, register_env
 
 if TYPE_CHECKING:
@@ -118,13 +118,4 @@ _LAZY = {
     "view": "leaderboard.viewer.folders",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'agentbench' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"agentbench.{_LAZY[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = _lazy_exports(globals(), _LAZY)

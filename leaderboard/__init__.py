@@ -1,7 +1,8 @@
 """A leaderboard that checks its entries by replay: the submission format, its verifier and the site."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from agentbench.core.imports import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
     from agentbench.leaderboard.packer import submit
@@ -21,13 +22,4 @@ _LAZY = {
     "verify": "verifier",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = _lazy_exports(globals(), _LAZY)

@@ -1,9 +1,10 @@
-"""Loading a user's object by its `package.module:object` name."""
+"""Loading a user's object by its `package.module:object` name, and our own on first use."""
 
 import functools
 import importlib
 import re
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -45,3 +46,17 @@ def qualified_name(thing: object) -> str:
     """The `module:name` of a function or class, or of an instance's class."""
     named: Any = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def lazy_exports(
+    space: dict[str, Any], modules: Mapping[str, str]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The `__getattr__` and `__dir__` of the package with these globals, whose names load from these submodules."""
+
+    def find(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {space['__name__']!r} has no attribute {name!r}")
+        value = space[name] = getattr(importlib.import_module(f"{space['__name__']}.{modules[name]}"), name)
+        return value
+
+    return find, lambda: sorted({*space, *space["__all__"]})

@@ -1,19 +1,18 @@
 """What a training will be: the user's choices laid over a preset's, and checked before any long work."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from agentbench.baselines.metta.options import OWNERS, Architecture, MettaOptions, check_heads
-from agentbench.baselines.metta.presets import preset_arguments, preset_name, preset_options
+from agentbench.baselines.metta.options import OWNERS, MettaOptions, check_heads
+from agentbench.baselines.metta.presets import preset_arguments, preset_options
 from agentbench.baselines.metta.stored import load_policy
 from agentbench.baselines.training.learner import Setup
+from agentbench.baselines.training.plans import model_folder, preset_name, require_architecture, require_train_split
 from agentbench.baselines.training.policies import fingerprint
 from agentbench.core import registry
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import permuted
-from agentbench.core.splits import canonical_split
 from agentbench.envs.meta.trials import Array, TrialEnv
 
 
@@ -22,13 +21,12 @@ class Plan:
 
     def __init__(self, setup: Setup) -> None:
         kind: Any = registry.env_class(setup.env)
-        preset, method = preset_name(setup.preset), setup.method
+        preset, method = preset_name(setup), setup.method
         if not issubclass(kind, TrialEnv):
             names = ", ".join(entry.name for entry in registry.list_envs() if entry.family == "meta")
             raise UsageError(f"{method} cannot train on {setup.env}; choose from {names}")
         self.arguments = arguments = {**preset_arguments(preset, kind), **setup.env_options}
-        if canonical_split(str(arguments.get("split") or "train")) != "train":
-            raise UsageError(f"{method} trains on the train split and chooses on dev; leave split out")
+        require_train_split(setup)
         self.train: TrialEnv[Any] = kind(**{**arguments, "split": "train"})
         self.dev: TrialEnv[Any] = kind(**{**arguments, "split": "dev"})
         if self.train.max_turns < self.train.episodes * self.train.horizon:
@@ -36,9 +34,7 @@ class Plan:
         self.names, self.families = np.unique(self.train.task_types, return_inverse=True)
         """The train split's task types, and each task's number among them."""
 
-        folder = None if setup.model is None else Path(setup.model).expanduser()
-        if folder and not folder.is_dir():
-            raise UsageError(f"{setup.model}: is not a folder; give one that `agentbench train {method}` wrote")
+        folder = model_folder(setup)
         self.source = load_policy(folder, self.train) if folder else None
         self.weights = fingerprint(folder) if folder else None
         inherited = vars(self.source.shape) if self.source else {}
@@ -74,9 +70,7 @@ class Plan:
             raise UsageError("blend weighs averaged summaries; set summaries=average, or leave it out")
         if "chunk" in setup.options and not options.online:
             raise UsageError("chunk has no effect without online updates; leave it out")
-        for name in Architecture.defaults() if inherited else ():
-            if getattr(options, name) != inherited[name]:
-                raise UsageError(f"the model has {name}={inherited[name]}, which training cannot change; leave it out")
+        require_architecture(options, inherited)
         check_heads(method, options)
         if min(options.trials, options.minibatch) < world:
             raise UsageError(f"{world} processes need as many trials in each step; raise trials and minibatch")

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.envs.meta.env import MetaPointMaze
 from agentbench.envs.meta.trials import TrialEnv
-
-NAMES = ("laptop", "paper")
 
 _PAPER = {
     "layers": 2,
@@ -25,13 +22,6 @@ _PAPER = {
 }
 _LONG = {"learning_rate": 1e-3, "gae_lambda": 0.95, "entropy_weight": 0.0, "validate_every": 5, "save_every": 1}
 """For attempts of hundreds of steps."""
-
-
-def preset_name(name: str | None) -> str:
-    """The preset that was asked for, or the default."""
-    if name not in (None, *NAMES):
-        raise UsageError(f"no preset {brief(name)} for the meta-RL methods; {suggest(str(name), NAMES)}")
-    return name or "laptop"
 
 
 def preset_arguments(name: str, kind: type[TrialEnv[Any]]) -> dict[str, Any]:

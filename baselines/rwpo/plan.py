@@ -1,18 +1,17 @@
 """What a training will be: the user's choices laid over a preset's, and checked before any long work."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from agentbench.baselines.rwpo.network import Network
-from agentbench.baselines.rwpo.options import OPERATIONAL, Architecture, RwpoOptions
-from agentbench.baselines.rwpo.presets import Phase, preset_arguments, preset_name, preset_options
+from agentbench.baselines.rwpo.options import OPERATIONAL, RwpoOptions
+from agentbench.baselines.rwpo.presets import Phase, preset_arguments, preset_options
 from agentbench.baselines.rwpo.stored import load_network
 from agentbench.baselines.training.learner import Setup
+from agentbench.baselines.training.plans import model_folder, preset_name, require_architecture, require_train_split
 from agentbench.baselines.training.policies import fingerprint
 from agentbench.core import registry
 from agentbench.core.errors import UsageError
-from agentbench.core.splits import canonical_split
 from agentbench.envs.combinatorial.env import Combinatorial
 
 _LOSS_OPTIONS = {
@@ -27,7 +26,7 @@ class Plan:
     """With a model, `source` is the policy to adapt, and its architecture replaces the preset's."""
 
     def __init__(self, setup: Setup) -> None:
-        kind, preset = registry.env_class(setup.env), preset_name(setup.preset)
+        kind, preset = registry.env_class(setup.env), preset_name(setup)
         if not issubclass(kind, Combinatorial):
             raise UsageError(
                 f"{setup.method} cannot train on {setup.env}; choose orienteering, pctsp, stochasticpctsp or knapsack"
@@ -36,13 +35,10 @@ class Plan:
         self.arguments = arguments = {**preset_arguments(preset, self.problem), **setup.env_options}
         if arguments.get("data", "builtin") != "builtin":
             raise UsageError(f"{setup.method} trains on generated instances; leave data out here, and give it to eval")
-        if canonical_split(str(arguments.get("split") or "train")) != "train":
-            raise UsageError(f"{setup.method} trains on the train split and chooses on dev; leave split out")
+        require_train_split(setup)
         self.train, self.dev = (kind(**{**arguments, "split": split}) for split in ("train", "dev"))
 
-        folder = None if setup.model is None else Path(setup.model).expanduser()
-        if folder and not folder.is_dir():
-            raise UsageError(f"{setup.model}: is not a folder; give one that `agentbench train {setup.method}` wrote")
+        folder = model_folder(setup)
         self.source: Network | None = load_network(folder, self.problem) if folder else None
         self.weights = fingerprint(folder) if folder else None
         tilt = RwpoOptions.parse("the trainer", {"tilt": setup.options.get("tilt", False)}).tilt
@@ -69,9 +65,7 @@ class Plan:
         if unused := [name for name in self._unused if name in setup.options]:
             owners = " and ".join(owner for owner, names in _LOSS_OPTIONS.items() if unused[0] in names)
             raise UsageError(f"{unused[0]} is an option of {owners}, not of {self.objective}; leave it out")
-        for name in Architecture.defaults() if inherited else ():
-            if getattr(options, name) != inherited[name]:
-                raise UsageError(f"the model has {name}={inherited[name]}, which training cannot change; leave it out")
+        require_architecture(options, inherited)
         if self.objective == "rwpo" and options.pairs == "all" and not options.gap_weight:
             raise UsageError("over all pairs, a gap_weight of 0 ignores the rewards; raise it, or train po")
         if options.batch < setup.hardware.world:

@@ -2,22 +2,12 @@
 
 from typing import Any, Literal
 
-from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.envs.combinatorial.instances import Problem
 
 Phase = Literal["base", "fine-tune", "tilt"]
 
-NAMES = ("laptop", "paper")
-
 _LAPTOP_UPDATES = {"orienteering": 4000, "pctsp": 2000, "stochasticpctsp": 2000, "knapsack": 1000}
 _EPOCH, _TILT_EPOCH = 1_280_000, 51_200
-
-
-def preset_name(name: str | None) -> str:
-    """The preset that was asked for, or the default."""
-    if name not in (None, *NAMES):
-        raise UsageError(f"no preset {brief(name)} for rwpo, po and pomo; {suggest(str(name), NAMES)}")
-    return name or "laptop"
 
 
 def preset_arguments(name: str, problem: Problem) -> dict[str, Any]:

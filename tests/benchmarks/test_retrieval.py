@@ -41,7 +41,7 @@ def timed(search, questions, batched):
     return len(questions) / (time.process_time() - began), found
 
 
-def race(report, what, retriever, rival, questions, target):
+def race(versus, what, retriever, name, rival, questions):
     """Rounds alternate between the engines. Ours starts each with no word looked up; rivals keep what they have."""
     # Tokenisers and ties differ a little. Wide disagreement would mean that the rival is set up wrongly.
     pairs = zip(retriever.search(questions), rival(questions), strict=True)
@@ -53,26 +53,25 @@ def race(report, what, retriever, rival, questions, target):
             index._words.clear()
             ours.append(timed(retriever.search, questions, batched)[0])
             theirs.append(timed(rival, questions, batched)[0])
-        ratio = statistics.median(np.divide(ours, theirs))
-        measured = f"{statistics.median(ours):,.0f} vs {statistics.median(theirs):,.0f} q/s: {ratio:.1f}x"
-        report(f"{what}, {len(questions):,} queries {'batched' if batched else 'singly'}", measured, target)
+        seconds = (1 / statistics.median(rates) for rates in (ours, theirs))
+        versus(f"{what}, {'batched' if batched else 'singly'}", name, *seconds)
 
 
 @pytest.mark.parametrize(
-    ("numba", "rival", "stride", "target"),
+    ("numba", "rival", "stride"),
     [
-        ("1", "bm25s-numba", 1, "> 1x"),
-        ("1", "tantivy", 1, "> 1x"),
-        ("0", "bm25s-numpy", 1, ">= 2x"),
-        ("0", "rank-bm25", 40, ">= 100x"),
+        ("1", "bm25s-numba", 1),
+        ("1", "tantivy", 1),
+        ("0", "bm25s-numpy", 1),
+        ("0", "rank-bm25", 40),
     ],
 )
-def test_real_passages(pool, tmp_path, monkeypatch, report, numba, rival, stride, target):
+def test_real_passages(pool, tmp_path, monkeypatch, versus, numba, rival, stride):
     monkeypatch.setenv("AGENTBENCH_NUMBA", numba)
     passages, questions = pool
     RIVALS[rival].build(tmp_path, [f"{title}\n{text}" for _, title, text in passages])
-    what = f"BM25 ({'fast' if numba == '1' else 'NumPy'}) vs {rival}, {len(passages):,} real passages"
-    race(report, what, Retriever(passages), RIVALS[rival].load(tmp_path), questions[::stride], target)
+    what = f"BM25 ({'fast' if numba == '1' else 'NumPy'}): a query, {len(passages):,} real passages"
+    race(versus, what, Retriever(passages), rival, RIVALS[rival].load(tmp_path), questions[::stride])
 
 
 def test_building_from_real_passages(pool, empty_cache, report):
@@ -152,12 +151,13 @@ def test_a_large_index(built, report, size):
     assert len(digests) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rival", ["tantivy", "bm25s-numba"])
-def test_synthetic_passages(built, monkeypatch, report, rival):
+def test_synthetic_passages(built, monkeypatch, versus, report, rival):
     size = SIZES[0]
     built(size, "ours")
     folder, cost = built(size, rival)
     report(f"{size:,} synthetic passages: build of {rival}", cost)
     monkeypatch.setenv("AGENTBENCH_NUMBA", "1")
-    retriever, what = Retriever(folder / "corpus.jsonl"), f"BM25 (fast) vs {rival}, {size:,} synthetic passages"
-    race(report, what, retriever, RIVALS[rival].load(folder / rival), scale.queries(500), "> 1x")
+    retriever, what = Retriever(folder / "corpus.jsonl"), f"BM25 (fast): a query, {size:,} synthetic passages"
+    race(versus, what, retriever, rival, RIVALS[rival].load(folder / rival), scale.queries(500))
