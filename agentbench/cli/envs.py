@@ -17,7 +17,7 @@ def command(
     if env is None:
         rows = [
             {"name": entry.name, "id": entry.id, "summary": entry.summary, "extra": entry.extra}
-            for entry in registry.list_envs()
+            for entry in (*registry.list_envs(), *registry.own_envs())
         ]
     else:
         kind = registry.env_class(env).Options

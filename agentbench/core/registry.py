@@ -98,17 +98,24 @@ def lookup(name: str) -> EnvEntry | None:
     return _lookup_own(name.lower())
 
 
-def _lookup_own(name: str) -> EnvEntry | None:
-    """A name may come from a stranger's file, so only the user's variable says what is imported."""
+def own_envs() -> list[EnvEntry]:
+    """Users' environments. Names may come from strangers' files, so only the user's variable says what is imported."""
     for module in os.environ.get("AGENTBENCH_IMPORT", "").replace(",", " ").split():
         if module not in sys.modules:
             import_own(module)
-    entries = [entry for entry in _OWN_ENTRIES.values() if name in (entry.name, entry.id.lower())]
+    return list(_OWN_ENTRIES.values())
+
+
+def _lookup_own(name: str) -> EnvEntry | None:
+    entries = [entry for entry in own_envs() if name in (entry.name, entry.id.lower())]
     return max(entries, key=lambda entry: int(entry.id.rpartition("-v")[2]), default=None)
 
 
 def cure_for_own(name: str) -> str | None:
     """What to do about an unknown name that looks like a user's id."""
+    for entry in own_envs():
+        if re.sub(r"-v\d+$", "", name.lower()) in (entry.name, entry.name.rpartition("/")[2]):
+            return f"did you mean {entry.id!r}?"
     if re.fullmatch(r"(?!agentbench/)[\w-]+/[\w-]+", name.lower()):
         return "for one of your own, import the module that calls register_env, or name it in AGENTBENCH_IMPORT"
     return None

@@ -58,9 +58,13 @@ def serve(wanted: str, *call: Any) -> bytes | None:
         _held[key] = held
         if len(_held) > _KEPT:
             del _held[next(iter(_held))]
-    if (thread := threading.get_ident()) not in held.workers:
-        held.workers[thread] = _unpacked(held.parcel)
-    return pickle.dumps(held.workers[thread](pickle.loads(task)))
+    try:
+        if (thread := threading.get_ident()) not in held.workers:
+            held.workers[thread] = _unpacked(held.parcel)
+        return pickle.dumps(held.workers[thread](pickle.loads(task)))
+    except SystemExit as error:
+        # It would end a worker that others share, and then the next one.
+        raise UsageError(f"the agent or environment called sys.exit({error.code!r}); make it raise an error") from None
 
 
 def forget(keys: Iterable[str]) -> None:

@@ -6,7 +6,6 @@ import pickle
 import sys
 import threading
 import uuid
-import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -20,12 +19,12 @@ from agentbench.evaluation.copies import VARIABLE, Original
 from agentbench.evaluation.folders import first_difference
 from agentbench.evaluation.packing import pack
 from agentbench.evaluation.plan import Plan
+from agentbench.evaluation.sources import require_sources, source_digests
 
 _MARKERS = ("policy.json", "config.json", "adapter_config.json")
 """A folder of weights is sought by one of these small files, and then judged by the agent's settings."""
 _PROCESS = uuid.uuid4().hex
 
-_imported: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _one_at_a_time = threading.Lock()
 
 
@@ -36,15 +35,21 @@ class Replica:
         arguments = plan.__reduce__()[1]
         self._arguments = pack(arguments, remote=remote)
         self._settings = [job.player.settings for job in plan.jobs]
-        first = plan.jobs[0].player
-        # What a script defines travels as code, and has no file on the worker.
-        self._code = None if first.name.startswith("__main__:") else first.code
+        self._sources = source_digests()
         self._parent, self._folder = (_PROCESS, os.getpid()), str(Path.cwd())
         self._prefix, self._path = _file_of(arguments[1])
         self._marker = _marker(self._path) if remote and self._path else None
 
     def build(self) -> tuple[Plan, AbstractContextManager[Any]]:
         """The plan, and what to hold while playing it."""
+        try:
+            return self._build()
+        finally:
+            # Also after a failure, which a stale module explains better.
+            if self._parent != (_PROCESS, os.getpid()):
+                require_sources(self._sources)
+
+    def _build(self) -> tuple[Plan, AbstractContextManager[Any]]:
         if self._folder not in sys.path and Path(self._folder).is_dir():
             sys.path.append(self._folder)
         parts, agent, *rest = pickle.loads(self._arguments)
@@ -71,13 +76,6 @@ class Replica:
             if digest(job.player.settings) != digest(wanted):
                 cure = "give it the same files, or set that option"
                 raise UsageError(f"its agent has {first_difference(job.player.settings, wanted)}; {cure}")
-        player = plan.jobs[0].player
-        if self._code and player.code and self._parent != (_PROCESS, os.getpid()):
-            # A worker outlives a run, so its file may have changed since it was imported.
-            origin = inspect.unwrap(player.agent)
-            if _imported.setdefault(origin if inspect.isfunction(origin) else type(origin), player.code) != self._code:
-                cure = "give it the same file, and restart it"
-                raise UsageError(f"it has another version of the file that defines {player.name}; {cure}")
 
 
 def _file_of(agent: AgentLike) -> tuple[str, Path | None]:

@@ -85,9 +85,14 @@ class Encoder:
     def _render(self, messages: list[Message]) -> str:
         # Templates trim and close messages, so the one to be continued is appended after the template.
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
-        if self._plain:
-            return "".join(message["content"].rstrip("\n") + "\n" for message in messages) + begun
-        return str(self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)) + begun
+        return rendered(self.tokenizer, messages, plain=self._plain) + begun
+
+
+def rendered(tokenizer: Any, messages: Sequence[Message], *, plain: bool, **template_options: Any) -> str:
+    """The prompt for a reply to these messages: by the chat template, or as `plain` lines."""
+    if plain:
+        return "".join(message["content"].rstrip("\n") + "\n" for message in messages)
+    return str(tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **template_options))
 
 
 def last_prompt(history: Sequence[Step]) -> Prompt | None:

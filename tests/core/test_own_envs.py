@@ -52,6 +52,15 @@ def test_a_short_name_is_the_latest_version_and_hides_none_of_ours():
     assert all(entry.id.startswith("agentbench/") for entry in agentbench.list_envs())
 
 
+def test_a_registered_environment_is_listed_and_suggested(capsys):
+    register_env(Count)
+    assert main(["list"]) == 0
+    assert "toy/count" in capsys.readouterr().out
+    for name in ("toy/Count-v1", "count"):
+        assert main(["eval", name, "--agent", "random"]) == 2
+        assert "did you mean 'toy/Count-v0'?" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["Count-v0", "toy/Count", "agentbench/SearchQA-v0", "AgentBench/New-v0", None])
 def test_an_id_needs_a_namespace_of_its_own_and_a_version(name):
     with pytest.raises(UsageError, match="a namespace of your own"):

@@ -14,6 +14,7 @@ import pytest
 
 from agentbench import AgentBenchError, DataError, Run, UsageError, evaluate, verify
 from agentbench.cli import main
+from agentbench.core.imports import load_object
 from agentbench.evaluation import parcels
 from tests.evaluation.cluster import HOST, Cluster
 from tests.evaluation.test_executors import Lucky, questions, vanish_once_packed
@@ -171,11 +172,33 @@ def test_a_worker_refuses_another_release_and_a_module_that_it_imported_before_i
         patch.setattr(parcels, "VERSION", "0.0.0")
         with pytest.raises(UsageError, match=r"refuses this work: it has agentbench .*, not agentbench 0.0.0"):
             evaluate(Count(), Lucky, executor=client)
-    (here / "changing.py").write_text("def agent(observation, info):\n    return 'up'\n")
-    assert evaluate(Count(), "changing:agent", executor=client).complete
-    (here / "changing.py").write_text("def agent(observation, info):\n    return 'stop'\n")
-    with pytest.raises(UsageError, match=r"another version of the file that defines changing:agent; .* restart it"):
-        evaluate(Count(), "changing:agent", executor=client)
+    # An agent under another name, a module that an agent imports, and an environment.
+    files = {
+        "changing": "def agent(observation, info):\n    return 'up'\nother = lambda observation, info: 'up'\n",
+        "wording": "WORD = 'up'\n",
+        "worded": "from wording import WORD\ndef agent(observation, info):\n    return WORD\n",
+        "counting": "from tests.toy import Count\nclass Mine(Count):\n    note = 'up'\n",
+    }
+    for name, text in files.items():
+        (here / f"{name}.py").write_text(text)
+    mine = load_object("counting:Mine")()
+    for name, game, agent, after in (
+        ("changing", Count(), "changing:agent", "changing:other"),
+        ("wording", Count(), "worded:agent", "worded:agent"),
+        ("counting", mine, "random", "random"),
+    ):
+        assert evaluate(game, agent, executor=client).complete
+        (here / f"{name}.py").write_text(files[name].replace("up", "stop"))
+        with pytest.raises(UsageError, match=rf"another version of the module {name}; .* restart it"):
+            evaluate(game, after, executor=client)
+        (here / f"{name}.py").write_text(files[name])
+
+
+def test_an_agent_that_exits_leaves_the_workers_alive(client):
+    workers = set(client.nthreads())
+    with pytest.raises(UsageError, match=r"called sys.exit\(3\)"):
+        evaluate(Count(), lambda observation, info: sys.exit(3), executor=client)
+    assert set(client.nthreads()) == workers
 
 
 def test_an_unreachable_scheduler_is_one_line_and_makes_no_folder(here, capsys):

@@ -203,6 +203,12 @@ def test_the_command_line_finds_the_task_and_stays_in_its_folder(tmp_path):
     assert list((tmp_path / "data" / "inspect_ai" / "traces").iterdir())
 
 
+def test_tasks_that_differ_in_anything_have_different_names():
+    changes = ({}, {"max_turns": 4}, {"window": 1}, {"limit": 2}, {})
+    names = [make_task("textcraft", **{"limit": 1, **change}).name for change in changes]
+    assert (len(set(names)), names[-1]) == (4, names[0])
+
+
 def test_every_text_environment_is_a_task_whose_mistakes_are_one_line():
     from inspect_ai._util.error import PrerequisiteError
 

@@ -21,10 +21,13 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from agentbench.baselines.models.prompts import ContextOverflowError, Decoding, shrinking_chats
 from agentbench.core import registry
 from agentbench.core.chat import Message
+from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import ServerError, UsageError
 from agentbench.core.history import Reply
+from agentbench.evaluation.job import CHAT_OPTIONS
+from agentbench.evaluation.tasklists import tasks_digest
 
 EPISODE = "agentbench:episode"
 """The key in a sample's store."""
@@ -39,12 +42,15 @@ def build_task(game: AnyEnv, tasks: Sequence[str]) -> Task:
         for episode in (Episode(game, task) for task in tasks)
     ]
     entry, decoding = registry.lookup(game.id), Decoding()
+    name, chat = entry.name if entry else game.id, {option: getattr(game.chat, option) for option in CHAT_OPTIONS}
     return Task(
+        # `eval_set` takes tasks of one name for one task, and reuses or deletes their logs.
+        name=f"{name}-{digest(game.fingerprint, chat, tasks_digest(tasks))[:8]}",
         dataset=MemoryDataset(samples, name=game.id),
         solver=play(game),
         scorer=outcome(),
         config=GenerateConfig(temperature=decoding.temperature, max_tokens=decoding.max_tokens),
-        display_name=entry.name if entry else game.id,
+        display_name=name,
         metadata={"env": game.id, "fingerprint": game.fingerprint},
     )
 

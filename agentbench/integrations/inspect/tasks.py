@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from inspect_ai import Task, task
+from inspect_ai import Task, task, task_with
 from inspect_ai._util.error import PrerequisiteError
 from inspect_ai.util import registry_info
 from rich.markup import escape
@@ -17,8 +17,11 @@ def _register(name: str) -> None:
     def build(**options: Any) -> Task:
         from agentbench.integrations.inspect import make_task
 
+        if isinstance(options.get("tasks"), str):  # `-T` makes a list only where there is a comma.
+            options["tasks"] = [options["tasks"]]
         try:
-            return make_task(name, **options)
+            # Inspect tells these apart by their arguments.
+            return task_with(make_task(name, **options), name=f"agentbench/{name}")
         except AgentBenchError as error:
             # The one error that Inspect prints without a traceback.
             raise PrerequisiteError(escape(str(error))) from error

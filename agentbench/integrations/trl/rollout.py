@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from agentbench.baselines.models.encoding import Encoder
+from agentbench.baselines.models.encoding import Encoder, rendered
 from agentbench.core.chat import Message
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode, step_episodes
@@ -41,10 +41,7 @@ class _Writer:
         return list(self.encode(after))
 
     def _render(self, messages: list[Message]) -> str:
-        if self._plain:
-            return "".join(message["content"].rstrip("\n") + "\n" for message in messages)
-        apply = self._tokenizer.apply_chat_template
-        return str(apply(messages, tokenize=False, add_generation_prompt=True, **self._options))
+        return rendered(self._tokenizer, messages, plain=self._plain, **self._options)
 
 
 class _Sequence:
