@@ -17,6 +17,8 @@ from tests.leaderboard.packing import entry, judge, remark
 
 GONE = object()
 STRANGE = [GONE, None, True, -1, 2**53, 10**40, 1e308, math.nan, "", "\ud800\0", "../x", [], [[]], {}, {"\ud800": 1}]
+pytestmark = pytest.mark.filterwarnings("ignore:.*seems to hold")
+
 FREE = {"agentbench", "facts", "prompt_tokens", "completion_tokens"}
 
 
@@ -92,7 +94,6 @@ def tamper(content, verdict, *, seed, strange):
     return {key for kind in kinds for key in kind}
 
 
-@pytest.mark.filterwarnings("ignore:.*seems to hold")
 def test_no_change_of_a_field_alters_a_score(tmp_path):
     fields = tamper(entry(seeds=2), judge(tmp_path), seed=0, strange=4)
     models = submission.Strict.__subclasses__()
@@ -103,7 +104,7 @@ def test_no_change_of_a_field_alters_a_score(tmp_path):
 @pytest.mark.parametrize("panel", load_suite("core").panels, ids=lambda panel: panel.name)
 def test_nor_in_any_environment_of_core(tmp_path, panel):
     suite = Suite(name="one", panels=(panel.model_copy(update={"tasks": 3}),))
-    found = submit(evaluate(suite, "random"), name="Chance", out=tmp_path / "one", suite=suite)
+    found = submit(evaluate(suite, "random"), name="Chance", out=tmp_path / "one.json.gz", suite=suite)
     content = json.loads(gzip.decompress(found.path.read_bytes()))
     jsonschema.validate(content, json.loads(schema_text()))
     tamper(content, judge(tmp_path, suite=suite), seed=1, strange=6)

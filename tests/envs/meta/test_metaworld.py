@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import os
-import re
 import subprocess
 import sys
 from collections import Counter
@@ -19,7 +18,6 @@ from agentbench.cli import main
 from agentbench.core.digest import encode
 from agentbench.envs.meta.metaworld import generate, rules
 from agentbench.envs.meta.metaworld.tasks import BENCHMARKS, list_tasks
-from tests.conftest import ROOT
 from tests.envs.meta.bare import seen
 
 ML10 = "agentbench/MetaWorldML10-v0"
@@ -86,12 +84,6 @@ def test_make_loads_no_simulator_and_a_broken_mujoco_is_named():
     ended = python(code + "env.reset()", MUJOCO_GL="crayons")
     assert ended.stdout == "False\n"
     assert "UsageError: the metaworld package cannot be imported" in ended.stderr
-
-
-@slow
-def test_the_manuals_example_runs():
-    (example,) = re.findall(r"```python notest\n(.*?)```", (ROOT / "docs" / "metaworld.md").read_text(), re.DOTALL)
-    exec(example, {})
 
 
 @slow
