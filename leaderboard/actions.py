@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from agentbench.core.digest import encode
-from agentbench.evaluation.stored import restored_action
+from agentbench.evaluation.plain import restored_action
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.reader import RejectedError
 from agentbench.leaderboard.submission import PackedEpisode

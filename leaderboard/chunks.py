@@ -8,8 +8,9 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import brief
 from agentbench.core.history import Reply
+from agentbench.evaluation.plain import storable_action
 from agentbench.evaluation.replay import Claim, replay_claims
-from agentbench.evaluation.stored import Record, Tokens, storable_action
+from agentbench.evaluation.stored import Record, Tokens
 from agentbench.leaderboard.actions import check_marks, unpack_actions
 from agentbench.leaderboard.reader import RejectedError
 from agentbench.leaderboard.submission import PackedEpisode

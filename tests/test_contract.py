@@ -21,8 +21,8 @@ import agentbench
 from agentbench.core.digest import digest, encode
 from agentbench.core.registry import lookup
 from agentbench.core.spaces import TextSpace
+from agentbench.evaluation.plain import restored_action, storable_action
 from agentbench.evaluation.replay import replay
-from agentbench.evaluation.stored import restored_action, storable_action
 from tests.conftest import ROOT
 from tests.golden import GOLDEN, golden_digests
 from tests.matrix import vector_paths

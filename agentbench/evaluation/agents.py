@@ -15,7 +15,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, brief, require_count, suggest
 from agentbench.core.imports import is_import_string, load_object, qualified_name
 from agentbench.evaluation.agent import Agent, Turn
-from agentbench.evaluation.stored import storable
+from agentbench.evaluation.plain import storable
 
 # Each builder is called as `build(game, argument, options)`, where the argument is what follows the colon.
 _BUILDERS = {

@@ -13,8 +13,9 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import AgentBenchError, ServerError, UsageError, require_count
 from agentbench.evaluation.agents import Player
+from agentbench.evaluation.plain import storable
 from agentbench.evaluation.rollout import rollout
-from agentbench.evaluation.stored import EnvConfig, Record, storable
+from agentbench.evaluation.stored import EnvConfig, Record
 from agentbench.evaluation.tasklists import TaskRange, tasks_digest
 
 CHAT_OPTIONS = ("layout", "window", "system", "instruction", "template", "rebuild_template")

@@ -11,7 +11,7 @@ from agentbench.core.errors import UsageError, brief
 from agentbench.core.imports import load_object
 from agentbench.evaluation.agents import AgentLike, Player, kind_of, make_player
 from agentbench.evaluation.job import Part
-from agentbench.evaluation.stored import storable
+from agentbench.evaluation.plain import storable
 
 _CURE = "leave it out, or evaluate the environment by itself"
 

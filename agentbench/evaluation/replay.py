@@ -7,7 +7,8 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode, step_episodes
 from agentbench.core.errors import AgentBenchError, DataError, UsageError, describe
 from agentbench.core.history import Reply
-from agentbench.evaluation.stored import Record, restored_action
+from agentbench.evaluation.plain import restored_action
+from agentbench.evaluation.stored import Record
 
 
 class Claim(NamedTuple):

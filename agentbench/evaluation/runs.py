@@ -15,7 +15,8 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.evaluation.journal import parse_record
 from agentbench.evaluation.locations import located, stray_key
-from agentbench.evaluation.stored import FORMAT, OBJECT, Configuration, Estimate, Record, RunFile, Stored, Summary
+from agentbench.evaluation.plain import OBJECT
+from agentbench.evaluation.stored import FORMAT, Configuration, Estimate, Record, RunFile, Stored, Summary
 from agentbench.evaluation.summary import Tally
 
 RUN_FILE = "run.json"

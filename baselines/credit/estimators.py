@@ -15,7 +15,7 @@ from agentbench.baselines.credit.method import Method, State
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief, describe, suggest
 from agentbench.core.imports import is_import_string, load_object, qualified_name
-from agentbench.evaluation.stored import storable
+from agentbench.evaluation.plain import storable
 
 METHODS = {
     "hpo": "agentbench.baselines.credit.hpo:HPO",

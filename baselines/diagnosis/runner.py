@@ -28,8 +28,9 @@ from agentbench.core.progress import progress
 from agentbench.core.version import VERSION
 from agentbench.evaluation.agents import AGENT_NAMES, AgentLike, Player, make_player
 from agentbench.evaluation.job import CHAT_OPTIONS, EnvLike, choose_tasks, make_game
+from agentbench.evaluation.plain import storable
 from agentbench.evaluation.statistics import rate
-from agentbench.evaluation.stored import Estimate, storable
+from agentbench.evaluation.stored import Estimate
 
 DEFAULT_LIMIT = 24
 _log = logging.getLogger(__name__)

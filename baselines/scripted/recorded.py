@@ -16,7 +16,7 @@ from agentbench.core.files.rows import Row, read_rows
 from agentbench.core.history import Reply
 from agentbench.core.options import Options
 from agentbench.evaluation.agent import Turn
-from agentbench.evaluation.stored import restored_action
+from agentbench.evaluation.plain import restored_action
 
 
 class RecordedOptions(Options):

@@ -19,8 +19,8 @@ from agentbench.baselines.training.stored import RESUME_FILE, TRAIN_FILE, Budget
 from agentbench.core import registry
 from agentbench.core.errors import DataError, UsageError, missing_extra, require_count
 from agentbench.evaluation.folders import first_difference, folder_name, hold
+from agentbench.evaluation.plain import storable
 from agentbench.evaluation.runner import versions
-from agentbench.evaluation.stored import storable
 
 _log = logging.getLogger("agentbench")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from agentbench.core.episode import Episode
-from agentbench.evaluation.stored import restored_action
+from agentbench.evaluation.plain import restored_action
 from agentbench.leaderboard.pages import visible
 from agentbench.leaderboard.viewer.drawings import picture_of
 from agentbench.leaderboard.viewer.stories import Story

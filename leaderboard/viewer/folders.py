@@ -13,8 +13,9 @@ from agentbench.core import registry
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import AgentBenchError, DataError, UsageError, require_count
 from agentbench.evaluation.credited import CREDIT_FILE, read_credit
+from agentbench.evaluation.plain import OBJECT
 from agentbench.evaluation.runs import Run, read_stored
-from agentbench.evaluation.stored import OBJECT, Record, Stored
+from agentbench.evaluation.stored import Record, Stored
 from agentbench.leaderboard.viewer.page import Section, Written, write_viewer
 
 PAGE_FILE = "view.html"
