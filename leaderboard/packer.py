@@ -13,6 +13,7 @@ from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.core.version import VERSION
 from agentbench.evaluation.locations import located
 from agentbench.evaluation.runs import Run
+from agentbench.evaluation.sides import RunLike
 from agentbench.evaluation.stored import Record
 from agentbench.evaluation.suites import Panel, Suite, check_locations
 from agentbench.leaderboard import limits
@@ -25,8 +26,6 @@ from agentbench.leaderboard.reader import RejectedError, parse_submission, read_
 from agentbench.leaderboard.submission import FORMAT, SUFFIX, Facts, PackedEpisode, PackedPanel, PackedRun, Submission
 from agentbench.leaderboard.verdicts import Verdict
 from agentbench.leaderboard.verifier import Data, PathLike, SuiteLike, Verifier, as_locations
-
-RunLike = Run | PathLike
 
 
 def submit(
@@ -76,13 +75,14 @@ def submit(
 
 def pack(suite: Suite, parts: Mapping[str, Sequence[Run]], facts: Facts) -> Submission:
     """The submission of each panel's runs, not yet checked. Agents' names, settings and replies stay out."""
+    records = {run: list(run.episodes()) for run in dict.fromkeys(run for runs in parts.values() for run in runs)}
     return Submission.model_construct(
         format=FORMAT,
         agentbench=VERSION,
         suite=suite.id,
         suite_digest=suite.digest,
         facts=facts,
-        panels=[_pack_panel(panel, parts[panel.name]) for panel in suite.panels],
+        panels=[_pack_panel(panel, parts[panel.name], records) for panel in suite.panels],
     )
 
 
@@ -95,8 +95,8 @@ def to_bytes(submission: Submission) -> bytes:
     return buffer.getvalue()
 
 
-def _pack_panel(panel: Panel, runs: Sequence[Run]) -> PackedPanel:
-    seeds = [[record for record in run.episodes() if record.env == panel.name] for run in runs]
+def _pack_panel(panel: Panel, runs: Sequence[Run], episodes: Mapping[Run, Sequence[Record]]) -> PackedPanel:
+    seeds = [[record for record in episodes[run] if record.env == panel.name] for run in runs]
     everything = [record for records in seeds for record in records]
     _warn_of_leaks(everything)
     return PackedPanel.model_construct(

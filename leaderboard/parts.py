@@ -1,5 +1,6 @@
 """Which runs make up an entry: parts of a suite side by side, and seeds of a method one upon another."""
 
+import functools
 import itertools
 import re
 import warnings
@@ -50,12 +51,13 @@ def runs_by_panel(runs: Sequence[Run], suite: Suite) -> dict[str, list[Run]]:
         ]
         other = f", or enter a part with --suite {whole[0]}" if whole else ""
         raise UsageError(f"{suite.id} also needs {', '.join(missing)}; add runs on them{other}")
+    results = functools.cache(read_results)
     for name, seeds in parts.items():
         for first, second in itertools.combinations(seeds, 2):
             if clash := _clash(name, first, second):
                 raise UsageError(f"{_name(first)} and {_name(second)} are not two seeds on {name}: {clash}")
         if len(seeds) > 1:
-            _check_seeds(name, [read_results(run)[name] for run in seeds])
+            _check_seeds(name, [results(run)[name] for run in seeds])
     if len({len(seeds) for seeds in parts.values()}) > 1:
         counts = ", ".join(f"{name} {len(seeds)}" for name, seeds in parts.items())
         warnings.warn(f"runs on one panel are averaged as seeds, and their numbers differ: {counts}", stacklevel=3)
