@@ -5,9 +5,9 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from agentbench.core import registry
-from agentbench.core.datasets import list_datasets
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError
+from agentbench.data.datasets import list_datasets
 from agentbench.evaluation.locations import located
 from agentbench.evaluation.suites import Panel, make_panel
 

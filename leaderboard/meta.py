@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from agentbench.core.errors import DataError, UsageError
-from agentbench.core.files.members import read_members
-from agentbench.core.files.text import read_text
+from agentbench.data.archives import read_members
+from agentbench.data.text import read_text
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.privacy import leak_in_facts
 from agentbench.leaderboard.reader import RejectedError, explain, parse_json, read_bytes

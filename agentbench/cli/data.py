@@ -15,8 +15,8 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fetch known
 @app.command("list")
 def show(as_json: AsJson = False) -> None:
     """List the known data, and what of it is in the cache."""
-    from agentbench.core.cache import cache_dir
-    from agentbench.core.datasets import list_datasets
+    from agentbench.data.cache import cache_dir
+    from agentbench.data.datasets import list_datasets
 
     rows: list[dict[str, object]] = []
     for family, datasets in list_datasets().items():
@@ -38,8 +38,8 @@ def pull(
     as_json: AsJson = False,
 ) -> None:
     """Download known data into the cache, for use offline."""
-    from agentbench.core.datasets import find_dataset
-    from agentbench.core.download import fetch
+    from agentbench.data.datasets import find_dataset
+    from agentbench.data.download import fetch
 
     datasets = [find_dataset(name) for name in names]
     paths = {name: [str(fetch(file)) for file in each.files] for name, each in zip(names, datasets, strict=True)}

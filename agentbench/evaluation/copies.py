@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from agentbench.core.cache import cache_dir, path_digest
 from agentbench.core.errors import DataError
+from agentbench.data.cache import cache_dir, path_digest
 
 VARIABLE = "AGENTBENCH_DATA"
 """Lists the folders that are searched, separated as in `PATH`."""

@@ -10,7 +10,7 @@ from pydantic import ValidationError, model_validator
 
 from agentbench.core.atomic import atomic_write
 from agentbench.core.errors import DataError
-from agentbench.core.files.rows import read_rows
+from agentbench.data.records import read_rows
 from agentbench.evaluation.stored import Stored
 
 FORMAT = 1

@@ -8,9 +8,9 @@ from typing import Any
 
 import cloudpickle
 
-from agentbench.core.cache import cache_dir, writing
 from agentbench.core.env import AnyEnv, Env
 from agentbench.core.errors import DataError, UsageError, describe
+from agentbench.data.cache import cache_dir, writing
 from agentbench.evaluation.copies import VARIABLE, Original
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")

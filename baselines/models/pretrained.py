@@ -10,9 +10,9 @@ import transformers
 from agentbench.baselines.models.encoding import Encoder
 from agentbench.baselines.models.policy import PolicyOptions
 from agentbench.baselines.training.stored import RESUME_FILE
-from agentbench.core.cache import path_digest
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, describe, missing_extra
+from agentbench.data.cache import path_digest
 
 
 class Pretrained:

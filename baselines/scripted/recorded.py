@@ -12,9 +12,9 @@ from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
-from agentbench.core.files.rows import Row, read_rows
 from agentbench.core.history import Reply
 from agentbench.core.options import Options
+from agentbench.data.records import Row, read_rows
 from agentbench.evaluation.agent import Turn
 from agentbench.evaluation.plain import restored_action
 

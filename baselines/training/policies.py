@@ -7,11 +7,11 @@ from typing import Any
 
 from agentbench.baselines.training.stored import RESUME_FILE, TRAIN_FILE
 from agentbench.core.atomic import atomic_write
-from agentbench.core.cache import path_digest
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.core.imports import load_object
+from agentbench.data.cache import path_digest
 from agentbench.evaluation.agent import Agent
 from agentbench.evaluation.runs import RUN_FILE, read_versioned
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentbench.core.errors import DataError
-from agentbench.core.files.members import read_members
 from agentbench.core.progress import progress
+from agentbench.data.archives import read_members
 from agentbench.envs.alfworld.gamefile import Game, read_game
 
 SPLITS = {

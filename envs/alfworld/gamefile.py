@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, brief
-from agentbench.core.files.members import Member
-from agentbench.core.files.text import read_text
+from agentbench.data.archives import Member
+from agentbench.data.text import read_text
 from agentbench.envs.alfworld import logic, pddl
 from agentbench.envs.alfworld.dialects import Dialect, Variant
 from agentbench.envs.alfworld.problem import Goal, Problem, UnsupportedError

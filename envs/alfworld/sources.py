@@ -1,7 +1,7 @@
 """The published games that `data` knows by name."""
 
-from agentbench.core.datasets import Dataset
-from agentbench.core.download import Remote
+from agentbench.data.datasets import Dataset
+from agentbench.data.download import Remote
 
 OFFICIAL = Remote(
     "alfworld/json_2.1.3_tw-pddl.zip",

@@ -9,10 +9,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from agentbench.core.cache import cached_folder, path_digest
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError
 from agentbench.core.memo import Memo
+from agentbench.data.cache import cached_folder, path_digest
 from agentbench.envs.alfworld.discovery import Entry, data_files, outer_folders, read_entries
 from agentbench.envs.alfworld.gamefile import Game
 

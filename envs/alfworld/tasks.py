@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from agentbench.core.digest import digest
-from agentbench.core.download import fetch
 from agentbench.core.errors import DataError, UsageError
 from agentbench.core.memo import Memo
 from agentbench.core.splits import interleave, select_splits
+from agentbench.data.download import fetch
 from agentbench.envs.alfworld import generate, sources
 from agentbench.envs.alfworld.dialects import Dialect, Variant
 from agentbench.envs.alfworld.discovery import SPLITS, Entry

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from agentbench.core.cache import cached_folder, sha256_file
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief, describe, missing_extra
+from agentbench.data.cache import cached_folder, sha256_file
 from agentbench.envs.retrieval.sharing import shared
 
 Kernel = Callable[..., Any]

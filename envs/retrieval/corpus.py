@@ -12,10 +12,10 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from agentbench.core.cache import cache_dir, cached_folder, is_whole, path_digest
 from agentbench.core.digest import digest
-from agentbench.core.download import fetch
 from agentbench.core.errors import DataError, UsageError, brief, suggest
+from agentbench.data.cache import cache_dir, cached_folder, is_whole, path_digest
+from agentbench.data.download import fetch
 from agentbench.envs.retrieval.passages import Hit, Passage, as_passages, read_passages
 from agentbench.envs.retrieval.records import Records, append_records, map_array
 from agentbench.envs.retrieval.sharing import shared

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.cache import cache_dir, cached_folder, path_digest
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError
 from agentbench.core.progress import progress
+from agentbench.data.cache import cache_dir, cached_folder, path_digest
 from agentbench.envs.retrieval.corpus import Corpus
 from agentbench.envs.retrieval.encoder import Encoder
 from agentbench.envs.retrieval.passages import Hit

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.cache import cached_folder
 from agentbench.core.digest import digest
+from agentbench.data.cache import cached_folder
 from agentbench.envs.retrieval import indexing
 from agentbench.envs.retrieval.analysis import Analyser
 from agentbench.envs.retrieval.records import Records, map_array, map_bytes

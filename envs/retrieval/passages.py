@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentbench.core.errors import DataError, brief
-from agentbench.core.files.rows import read_rows
 from agentbench.core.progress import progress
+from agentbench.data.records import read_rows
 
 _ID_COLUMNS = ("id", "_id", "docid", "doc_id", "pid")
 _TEXT_COLUMNS = ("contents", "text", "passage", "paragraph_text", "content", "page_content")

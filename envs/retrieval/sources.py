@@ -1,6 +1,6 @@
 """Corpora that are fetched by name."""
 
-from agentbench.core.download import Remote, hub_file
+from agentbench.data.download import Remote, hub_file
 
 
 def WIKI18() -> Remote:

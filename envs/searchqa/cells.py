@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentbench.core.errors import brief
-from agentbench.core.files.limits import MAX_NESTING
+from agentbench.data.limits import MAX_NESTING
 
 _TOKEN = re.compile(
     r"""[\s,]*+(?:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agentbench.core.cache import path_digest
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, brief
-from agentbench.core.files.rows import read_rows
+from agentbench.data.cache import path_digest
+from agentbench.data.records import read_rows
 from agentbench.envs.retrieval import Corpus, Passage
 from agentbench.envs.searchqa.cells import unpack
 from agentbench.envs.searchqa.formats import COLUMNS, Fields, is_passage, lookup, questions_in, scalar_text

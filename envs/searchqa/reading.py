@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from agentbench.core.errors import DataError
-from agentbench.core.files.members import list_files
-from agentbench.core.files.rows import Row, read_rows
 from agentbench.core.progress import progress
 from agentbench.core.splits import STANDARD, canonical_split
+from agentbench.data.archives import list_files
+from agentbench.data.records import Row, read_rows
 from agentbench.envs.searchqa import formats
 from agentbench.envs.searchqa.question import Split, Task
 

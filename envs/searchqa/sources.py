@@ -1,7 +1,7 @@
 """The published data that `data` and `corpus` know by name."""
 
-from agentbench.core.datasets import Dataset
-from agentbench.core.download import Remote, hub_file
+from agentbench.data.datasets import Dataset
+from agentbench.data.download import Remote, hub_file
 from agentbench.envs.retrieval import WIKI18
 
 _REPOSITORY = "RUC-NLPIR/FlashRAG_datasets"

@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from agentbench.core.cache import cached_folder, path_digest
 from agentbench.core.digest import digest
+from agentbench.data.cache import cached_folder, path_digest
 from agentbench.envs.searchqa.question import Hop, Split, Task
 
 _FILE = "tasks.json"

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentbench.core.cache import path_digest
-from agentbench.core.download import fetch
 from agentbench.core.errors import UsageError
-from agentbench.core.files.members import list_files
 from agentbench.core.memo import Memo
 from agentbench.core.splits import select_splits
+from agentbench.data.archives import list_files
+from agentbench.data.cache import path_digest
+from agentbench.data.download import fetch
 from agentbench.envs.retrieval import Corpus
 from agentbench.envs.searchqa.generate import WORLDS, builtin_corpus, builtin_split
 from agentbench.envs.searchqa.pool import pooled_corpus

@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.cache import cache_dir, cached_folder, is_whole
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief, suggest
+from agentbench.data.cache import cache_dir, cached_folder, is_whole
 from agentbench.envs.retrieval.records import Records, map_array
 from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.webshop import locating, sources, store

@@ -11,11 +11,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.cache import cached_folder, sha256_file
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError
 from agentbench.core.progress import progress
 from agentbench.core.splits import STANDARD
+from agentbench.data.cache import cached_folder, sha256_file
 from agentbench.envs.retrieval.records import Records, append_array, append_records, map_array
 from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.webshop import generate

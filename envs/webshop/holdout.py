@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.cache import cached_folder
 from agentbench.core.progress import progress
 from agentbench.core.rng import keyed
 from agentbench.core.splits import STANDARD
+from agentbench.data.cache import cached_folder
 from agentbench.envs.retrieval.records import append_array, map_array
 from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.webshop.goals import DEV_GOALS, TEST_GOALS, DrawnGoals

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agentbench.core.errors import DataError, brief
-from agentbench.core.files.json_values import JsonValues, place
-from agentbench.core.files.rows import member_rows
-from agentbench.core.files.text import read_text
 from agentbench.core.unicode import apply_pinned
+from agentbench.data.json_values import JsonValues, place
+from agentbench.data.records import member_rows
+from agentbench.data.text import read_text
 from agentbench.envs.webshop.locating import File, Files
 from agentbench.envs.webshop.product import Product
 

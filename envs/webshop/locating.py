@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from agentbench.core.cache import path_digest
 from agentbench.core.errors import DataError, UsageError, brief, suggest
-from agentbench.core.files.members import Member, list_files, read_members
 from agentbench.core.progress import progress
+from agentbench.data.archives import Member, list_files, read_members
+from agentbench.data.cache import path_digest
 from agentbench.envs.webshop import sources
 
 PRODUCTS, ATTRIBUTES, HUMAN = "items_shuffle", "items_ins_v2", "items_human_ins"

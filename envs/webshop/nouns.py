@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from agentbench.core.cache import cached_folder, path_digest, sha256_file
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, brief
-from agentbench.core.files.members import read_members
-from agentbench.core.files.text import read_text
 from agentbench.core.unicode import apply_pinned
+from agentbench.data.archives import read_members
+from agentbench.data.cache import cached_folder, path_digest, sha256_file
+from agentbench.data.text import read_text
 from agentbench.envs.retrieval.records import Records, append_records
 from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.webshop.catalogue import Catalogue

@@ -1,8 +1,8 @@
 """The published catalogues that `data` knows by name."""
 
-from agentbench.core.datasets import Dataset
-from agentbench.core.download import Remote, fetch, hub_file
 from agentbench.core.errors import DataError, ServerError
+from agentbench.data.datasets import Dataset
+from agentbench.data.download import Remote, fetch, hub_file
 
 MIRRORS = (
     ("YWZBrandon/webshop-data", "ce990fff5aee388db2706f07820c578ab68e0453"),

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentbench.core.errors import DataError, brief
-from agentbench.core.files.members import DamageError, Member, read_members
-from agentbench.core.files.text import read_text
+from agentbench.data.archives import DamageError, Member, read_members
+from agentbench.data.text import read_text
 
 MAX_CHARACTERS = 128 << 20
 """One file. A full matrix of 4,000 nodes takes about 100 MB."""

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentbench.core.errors import DataError, brief
-from agentbench.core.files.members import read_members
+from agentbench.data.archives import read_members
 from agentbench.envs.combinatorial.formats import documents
 from agentbench.envs.combinatorial.formats.documents import Document, Line
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentbench.core.errors import DataError, brief, suggest
-from agentbench.core.files.members import read_members
+from agentbench.data.archives import read_members
 from agentbench.envs.combinatorial.formats import documents
 from agentbench.envs.combinatorial.formats.documents import Document, frozen
 from agentbench.envs.combinatorial.formats.metric import AXES, Metric, degrees

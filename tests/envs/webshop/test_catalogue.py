@@ -17,10 +17,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentbench.core.datasets import find_dataset
 from agentbench.core.errors import DataError, UsageError
-from agentbench.core.files import limits
-from agentbench.core.files.json_values import JsonValues
+from agentbench.data import limits
+from agentbench.data.datasets import find_dataset
+from agentbench.data.json_values import JsonValues
 from agentbench.envs.webshop import catalogue as module
 from agentbench.envs.webshop import sources, store
 from agentbench.envs.webshop.catalogue import Catalogue

@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from agentbench.core.errors import DataError, brief, describe
-from agentbench.core.files import limits
-from agentbench.core.files.json_values import JsonValues, place
-from agentbench.core.files.members import Member, read_members, seekable
-from agentbench.core.files.tables import Table, column_name
-from agentbench.core.files.text import read_text
+from agentbench.data import limits
+from agentbench.data.archives import Member, read_members, seekable
+from agentbench.data.json_values import JsonValues, place
+from agentbench.data.tables import Table, column_name
+from agentbench.data.text import read_text
 
 _NOT_DATA_STEMS = ("readme", "license", "licence", "notice", "dataset_info", "dataset_infos", "thumbs", "desktop")
 _NOT_DATA_SUFFIXES = (".md", ".rst", ".py", ".sh", ".yaml", ".yml", ".pdf", ".png", ".jpg", ".html", ".lock")

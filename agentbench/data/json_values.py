@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentbench.core.errors import DataError
-from agentbench.core.files import limits
-from agentbench.core.files.members import DamageError
+from agentbench.data import limits
+from agentbench.data.archives import DamageError
 
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 _DECODER = json.JSONDecoder(strict=False)

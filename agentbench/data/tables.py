@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Collection, Iterator
 
 from agentbench.core.errors import DataError, brief
-from agentbench.core.files import limits
-from agentbench.core.files.json_values import place
-from agentbench.core.files.members import DamageError
+from agentbench.data import limits
+from agentbench.data.archives import DamageError
+from agentbench.data.json_values import place
 
 _DELIMITERS = "\t,;|"
 _LONGEST_HEADER = 1 << 16

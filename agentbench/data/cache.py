@@ -14,8 +14,8 @@ import platformdirs
 from agentbench.core.atomic import atomic_write
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError
-from agentbench.core.files.members import list_files
 from agentbench.core.progress import progress
+from agentbench.data.archives import list_files
 
 _MANIFEST = "manifest.json"
 _REMEMBER_FROM_BYTES = 16 << 20

@@ -4,9 +4,9 @@ import importlib
 import importlib.util
 from typing import NamedTuple
 
-from agentbench.core.download import Remote
 from agentbench.core.errors import UsageError, suggest
 from agentbench.core.registry import list_envs
+from agentbench.data.download import Remote
 
 
 class Dataset(NamedTuple):

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentbench import DataError, ServerError
-from agentbench.core import cache, http
-from agentbench.core.download import Remote, fetch, hub_file
+from agentbench.core import http
+from agentbench.data import cache
+from agentbench.data.download import Remote, fetch, hub_file
 from tests.servers import serve
 
 pytestmark = pytest.mark.usefixtures("empty_cache", "no_waiting")

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentbench import DataError
-from agentbench.core.files import limits
-from agentbench.core.files.json_values import JsonValues
-from agentbench.core.files.rows import read_rows
+from agentbench.data import limits
+from agentbench.data.json_values import JsonValues
+from agentbench.data.records import read_rows
 
 ROWS = [
     {"question": 'Who said "hi, there; you"?', "answer": "Röntgen"},

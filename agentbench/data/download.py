@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from agentbench.core.cache import cache_dir, sha256_file, writing
 from agentbench.core.errors import DataError
+from agentbench.data.cache import cache_dir, sha256_file, writing
 
 
 class Remote(NamedTuple):

@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator
 
-from agentbench.core.files.members import DamageError, Member
+from agentbench.data.archives import DamageError, Member
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
