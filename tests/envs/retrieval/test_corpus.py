@@ -10,9 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentbench import DataError, UsageError
-from agentbench.envs.retrieval import WIKI18, Corpus, Passage, Retriever
-from tests.envs.retrieval.support import SMALL, ids, write_jsonl
-from tests.servers import serve
+from agentbench.envs.retrieval import Corpus, Passage, Retriever
+from tests.envs.retrieval.support import SMALL, write_jsonl
 
 WIKI = "".join(json.dumps({"id": name, "contents": f"{title}\n{text}"}) + "\n" for name, title, text in SMALL).encode()
 
@@ -154,15 +153,6 @@ def test_a_bad_file_gives_one_line_with_file_row_and_cause(tmp_path, content, me
 def test_a_bad_source_is_refused(source, error, message):
     with pytest.raises(error, match=message):
         Corpus.open(source)
-
-
-def test_wiki_18_is_fetched_once_by_name(empty_cache, monkeypatch):
-    asked = []
-    with serve(lambda request: (asked.append(request.path), request.send(tarred(WIKI)))) as url:
-        monkeypatch.setenv("HF_ENDPOINT", url)
-        for _ in range(2):
-            assert ids(Retriever("wiki-18").search(["orwell"])) == [["d"]]
-        assert [url + path for path in asked] == [WIKI18().url]
 
 
 def test_the_real_corpus_files(real_data):

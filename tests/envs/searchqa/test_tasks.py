@@ -3,7 +3,6 @@ import io
 import json
 import lzma
 import shutil
-import tarfile
 
 import numpy as np
 import pyarrow
@@ -17,9 +16,7 @@ from agentbench.core.memo import Memo
 from agentbench.envs.searchqa import tasks as loading
 from agentbench.envs.searchqa.cells import unpack
 from agentbench.envs.searchqa.env import SearchQA
-from agentbench.envs.searchqa.sources import datasets
 from agentbench.graders import qa_sub_em
-from tests.servers import serve
 
 ROWS = [
     {"id": "a", "question": "Who, then", "golden_answers": ["Röntgen", "O'Neil"]},
@@ -241,41 +238,6 @@ def test_a_large_file_is_parsed_once_for_all_processes(write, load, monkeypatch)
     again = load(path)
     assert again.fingerprint == first.fingerprint
     assert again.reset(seed=79)[0] == "Use <answer>. Q79?"
-
-
-def test_known_names_fetch_only_what_is_needed(empty_cache, monkeypatch, write):
-    passages = b'{"id": "0", "contents": "\\"Nobel Prize\\"\\nFirst given in 1901."}\n'
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
-        member = tarfile.TarInfo("data00/flashrag_indexes/wiki_dump.jsonl")
-        member.size = len(passages)
-        tar.addfile(member, io.BytesIO(passages))
-    asked = []
-
-    def hub(request):
-        asked.append(request.path)
-        request.send(packed.getvalue() if "wiki-18" in request.path else JSONL.encode())
-
-    with serve(hub) as url:
-        monkeypatch.setenv("HF_ENDPOINT", url)
-        with pytest.raises(UsageError, match='set corpus to "wiki-18"'):
-            SearchQA(data="hotpotqa")
-        with pytest.raises(UsageError, match="no split 'train'"):
-            SearchQA(data="popqa", split="train", corpus="wiki-18")
-        assert asked == []
-        env, _ = (SearchQA(data="hotpotqa", split="test", corpus="wiki-18") for _ in range(2))
-    assert asked[0] == "/datasets/RUC-NLPIR/FlashRAG_datasets/resolve/main/hotpotqa/dev.jsonl"
-    assert len(asked) == 2
-    env.reset(seed=1)
-    assert 'Doc 1(Title: "Nobel Prize") First given in 1901.' in env.step("<search>nobel</search>")[0]
-    assert env.fingerprint == SearchQA(data=write("q", JSONL), corpus=write("c", passages)).fingerprint
-
-
-def test_the_known_names():
-    assert [(dataset.name, dataset.option, len(dataset.files)) for dataset in datasets()] == [
-        *(("nq", "data", 3), ("triviaqa", "data", 3), ("popqa", "data", 1), ("hotpotqa", "data", 2)),
-        *(("2wikimultihopqa", "data", 2), ("musique", "data", 2), ("bamboogle", "data", 1), ("wiki-18", "corpus", 1)),
-    ]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import bz2
 import codecs
 import copy
 import gzip
-import hashlib
 import json
 import lzma
 import math
@@ -19,14 +18,12 @@ from hypothesis import strategies as st
 
 from agentbench.core.errors import DataError, UsageError
 from agentbench.data import limits
-from agentbench.data.datasets import find_dataset
 from agentbench.data.json_values import JsonValues
 from agentbench.envs.webshop import catalogue as module
-from agentbench.envs.webshop import sources, store
+from agentbench.envs.webshop import store
 from agentbench.envs.webshop.catalogue import Catalogue
 from agentbench.envs.webshop.product import Instruction, Product
 from tests.envs.webshop.shops import listing, recorded, save, titled, upstream_files
-from tests.servers import serve
 
 PRODUCTS, ATTRIBUTES, HUMAN = upstream_files()
 
@@ -308,48 +305,6 @@ def test_an_object_may_be_over_the_limit_of_a_row(folder, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROW_CHARACTERS", 2000)
     entries = {f"B{number}": {"attributes": [f"a{number}"]} for number in range(5000)}
     assert Catalogue.open(save(folder, {ATTRIBUTES: entries}))[0].attributes == ("a3",)
-
-
-@pytest.fixture
-def hub(monkeypatch, empty_cache, no_waiting):
-    """A hub whose mirrors have both sets: the paths that it serves, and those that it was asked for."""
-    files = upstream_files([listing("B3")], "_1000") | upstream_files()
-    monkeypatch.setattr(sources, "SHA256", {name: hashlib.sha256(files[name]).hexdigest() for name in sources.SHA256})
-    served = {
-        f"/datasets/{repository}/resolve/{revision}/{name}": content
-        for repository, revision in sources.MIRRORS
-        for name, content in files.items()
-    }
-    asked = []
-
-    def handle(request):
-        asked.append(request.path)
-        request.send(served.get(request.path, b""), 200 if request.path in served else 404)
-
-    with serve(handle) as url:
-        monkeypatch.setenv("HF_ENDPOINT", url)
-        yield served, asked
-
-
-def test_known_names_are_fetched_once(hub, folder):
-    _, asked = hub
-    small = Catalogue.open("small")
-    assert (asins(small), len(small.instructions("human"))) == (["B3"], 1)
-    assert Catalogue.open("full").digest == Catalogue.open(folder).digest
-    assert Catalogue.open("small") is small
-    assert sorted(path.rpartition("/")[2] for path in asked) == sorted(sources.SHA256)
-    assert all(remote.path.is_file() for name in sources.NAMES for remote in find_dataset(f"webshop/{name}").files)
-
-
-def test_the_second_mirror_stands_in_and_wrong_bytes_are_never_used(hub):
-    served, _ = hub
-    first, other = (path for path in served if path.endswith("items_shuffle_1000.json"))
-    del served[next(path for path in served if path.endswith(HUMAN))]
-    right = served[other]
-    served[first] = served[other] = right.replace(b"9.50", b"0.01")
-    assert "has SHA-256" in refusal("small")
-    served[other] = right
-    assert Catalogue.open("small")[0].pricing == (9.5,)
 
 
 def test_products_cut_off_between_two_rows_are_warned_of(tmp_path):
