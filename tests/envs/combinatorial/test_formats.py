@@ -14,6 +14,7 @@ from agentbench import DataError
 from agentbench.envs.combinatorial.formats import Metric, documents, read_knapsacks, read_orienteering
 from agentbench.envs.combinatorial.formats.metric import AXES
 from agentbench.graders import orienteering_grade
+from tests.envs.combinatorial.playing import make
 
 OPLIB = """NAME : four
 TYPE: OP
@@ -285,3 +286,16 @@ def test_every_real_tour_has_its_length_and_recomputed_score(real_data):
         assert (record.metric.kind, record.budget) == (row["edge_weight_type"], int(row["cost_limit"]))
         assert record.metric.between(stops, np.roll(stops, -1)).sum() == int(row["route_cost"])
         assert record.prizes[stops].sum() == int(row["recomputed_score"])
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "fingerprint"),
+    [
+        ("Orienteering", "oplib", "c728268e707c7bbc72fe1f9e9a3a5653532b3f5597a6ad1086da325e100c0371"),
+        ("Knapsack", "knapsack/pisinger", "e448da8f058eaaade74a63e3d8dad99b45fe1c53c900a3ec2720cb0209bea404"),
+        ("Knapsack", "knapsack/jooken", "c9a7256c34a8d1dc24deac1070d3b0e2941ce57b12eeea4ec8c63eeacf316946"),
+        ("Knapsack", "knapsack/kplib", "cb5ee2bbe6a540ca2c016be67fc8e730f2e3b326f7a7f7f313c21e92220663a0"),
+    ],
+)
+def test_the_real_collections_keep_the_fingerprints_that_stored_runs_hold(real_data, name, folder, fingerprint):
+    assert make(name, data=real_data / "co" / folder).fingerprint == fingerprint

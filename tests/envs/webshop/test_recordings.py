@@ -66,3 +66,21 @@ def test_the_splits_are_upstreams_positions(real_data):
     everything = make_real(real_data).task_ids
     for split, ids in (("test", everything[:500]), ("dev", everything[500:1500]), ("train", everything[1500:])):
         assert tuple(make_real(real_data, split=split).task_ids) == ids
+
+
+@pytest.mark.parametrize(
+    ("kind", "tagger", "fingerprint"),
+    [
+        ("synthetic", None, "49d691c8c7b6ab314eb8c9779eca444c6959aa934aaf176e73dd9812224bc993"),
+        ("synthetic", "sm380", "a5300b6dda93d7cbac938c06284a0d67edf047638201770088d82f2fafabd5c5"),
+        ("synthetic", "sm340", "87b456e52926e06f830bc22f563e404f6bc302bf7a3ddcef7a83fb68253d4fa5"),
+        ("synthetic", "lg340", "814cfcbb9ef6c58277be4c00ef4016bed4d449d20dbaceae8eaa479f3b540c5c"),
+        ("human", None, "763f8c42901b05d5aef3d2968130a5b26db00060a08810a4a3e22a243f682ba9"),
+        ("human", "sm380", "81d109046d9ef767b91ee1e48f3f7764071c836b5ae584262f9dccb86c130385"),
+        ("human", "sm340", "e4d858f6c42615de47639e642f80786caa3899963bb965e2f7dba4fc0460be85"),
+        ("human", "lg340", "4f05999d4769d6b77a1cd9118df72aade02cea02be8fd859a8d31a055fe9f3d8"),
+    ],
+)
+def test_the_real_shop_keeps_the_fingerprints_that_stored_runs_hold(real_data, kind, tagger, fingerprint):
+    nouns = tagger and real_data / "webshop" / f"title_nouns_{tagger}.json.xz"
+    assert make_real(real_data, goals=kind, nouns=nouns).fingerprint == fingerprint
