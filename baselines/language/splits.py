@@ -27,7 +27,7 @@ class Splits:
         dev = registry.make(env, {**arguments, "split": dev_split}) if named else _if_present(env, arguments, "dev")
 
         split = canonical_split(self.arguments["split"])
-        if split == "all" or (split != "train" and self.train.fingerprint == tested):
+        if split in ("all", "agentgym_heldout") or (split != "train" and self.train.fingerprint == tested):
             raise UsageError(f"the split {split} holds test tasks, which are never trained on; leave split out")
         if dev and named and (canonical_split(dev_split) == "all" or dev.fingerprint == tested):
             raise UsageError("checkpoints are never chosen on test tasks; name another dev_split")
@@ -35,7 +35,7 @@ class Splits:
             warnings.warn("the data has no splits, so only other data can test what is trained on it", stacklevel=2)
 
         self._count = len(self.train.task_ids)
-        if dev and dev.fingerprint not in (tested, self.train.fingerprint):
+        if dev and split != "agentgym_train" and dev.fingerprint not in (tested, self.train.fingerprint):
             self.dev, chosen = dev, range(len(dev.task_ids))[:dev_tasks]
         else:
             self.dev, chosen = copy.deepcopy(self.train), self._hold_out(dev_tasks)

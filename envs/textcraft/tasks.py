@@ -1,16 +1,17 @@
 """The goals and their fixed splits."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import keyed
-from agentbench.core.splits import STANDARD, interleave, select_splits
+from agentbench.core.splits import STANDARD, canonical_split, interleave, select_splits
+from agentbench.envs.textcraft import agentgym
 from agentbench.envs.textcraft.book import Book
 from agentbench.envs.textcraft.oracle import shortest_plan
-from agentbench.envs.textcraft.recipes import installed_entries, read_entries
+from agentbench.envs.textcraft.recipes import WHEEL_DIGEST, installed_entries, read_entries
 
 MAX_TURNS = 30
 
@@ -25,16 +26,29 @@ class Task(NamedTuple):
     goal: str
     depth: int
     split: str
+    """`train`, `dev` or `test`, also where the task was selected by one of AgentGym's splits."""
 
 
 def load_tasks(data: str, split: str | None, depths: Sequence[int] | None) -> tuple[Book, tuple[Task, ...]]:
     """The recipes, and the chosen goals in an order of which every beginning is a fair sample of their depths."""
     book, by_depth = _installed() if data == "builtin" else _with_tasks(Book(read_entries(Path(data))))
-    splits = select_splits(split, STANDARD)
+    in_split = _split_filter(book, data, split)
     if absent := [depth for depth in depths or () if depth not in by_depth]:
         raise UsageError(f"no goal has depth {absent[0]}; choose from {', '.join(map(str, by_depth))}")
-    groups = [[task for task in by_depth[depth] if task.split in splits] for depth in depths or by_depth]
+    groups = [[task for task in by_depth[depth] if in_split(task)] for depth in depths or by_depth]
     return book, tuple(interleave(groups, tie=lambda task: task.depth))
+
+
+def _split_filter(book: Book, data: str, split: str | None) -> Callable[[Task], bool]:
+    """AgentGym's two splits cut across the standard three, and exist only for its own recipes."""
+    name, same_recipes = canonical_split(split or ""), book.digest == WHEEL_DIGEST
+    if name not in agentgym.SPLITS:
+        splits = select_splits(split, (*STANDARD, *agentgym.SPLITS) if same_recipes else STANDARD)
+        return lambda task: task.split in splits
+    if not same_recipes:
+        cause = f"its recipes are not AgentGym's, so it has no split {name}"
+        raise UsageError(f"{data}: {cause}; leave data out, or set split to one of {', '.join(STANDARD)}, all")
+    return lambda task: agentgym.split_of(task.id) == name
 
 
 @functools.cache

@@ -52,6 +52,10 @@ def play(game, task, *actions):
     return observation, info
 
 
+def listed(prompt):
+    return prompt.split("\n\n")[0].splitlines()[1:]
+
+
 def finish(game):
     """Let the oracle end the episode, and return its commands."""
     actions = []

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from agentbench import DataError, UsageError
+from agentbench.baselines.language.splits import Splits
 from agentbench.cli.arguments import parse_pairs
 from agentbench.envs.textcraft.recipes import installed_entries
 from tests.envs.textcraft.support import RECIPES, finish, make, play, shapeless, write
@@ -27,6 +28,7 @@ def depths(tasks):
 
 def test_each_split_has_its_mix_and_every_beginning_is_a_fair_sample():
     mixes = {"test": [31, 41, 25, 3], "dev": [22, 29, 17, 2], "train": [87, 210, 71, 6], "all": [140, 280, 113, 11]}
+    mixes |= {"agentgym_train": [109, 221, 43, 1], "agentgym_heldout": [31, 59, 70, 10]}
     for split, mix in mixes.items():
         tasks = make(split=split).tasks
         assert depths(tasks) == mix
@@ -34,6 +36,33 @@ def test_each_split_has_its_mix_and_every_beginning_is_a_fair_sample():
             assert all(
                 abs(n - whole * count / len(tasks)) < 1.5 for n, whole in zip(depths(tasks[:count]), mix, strict=True)
             )
+
+
+def test_agentgyms_splits_divide_the_goals_and_change_no_task():
+    everything, train, heldout = make(), make(split="agentgym_train"), make(split=" AgentGym_Heldout")
+    assert sorted(train.tasks + heldout.tasks) == sorted(everything.tasks)
+    assert Counter(task.split for task in train.tasks) == {"train": 259, "dev": 43, "test": 72}
+    assert len({everything.fingerprint, train.fingerprint, heldout.fingerprint, make(split="train").fingerprint}) == 4
+    assert play(heldout, "netherite_block") == play(everything, "netherite_block")
+    assert make(split="agentgym_heldout", depth=4).tasks == tuple(task for task in heldout.tasks if task.depth == 4)
+    with pytest.raises(UsageError, match="train, dev, test, agentgym_heldout, agentgym_train, all"):
+        make(split="agentgym")
+
+
+def test_agentgyms_splits_need_its_recipes(tmp_path):
+    assert make(data=RECIPES, split="agentgym_train").fingerprint == make(split="agentgym_train").fingerprint
+    for split in ("agentgym_train", "agentgym_heldout"):
+        with pytest.raises(UsageError, match=f"its recipes are not AgentGym's, so it has no split {split}"):
+            make(data=write(tmp_path, STICK), split=split)
+
+
+def test_training_on_agentgyms_goals_validates_on_neither_trained_nor_held_out_ones():
+    splits = Splits("textcraft", {"split": "agentgym_train"}, "dev", 128)
+    trained, validated = set(splits.draw(0, range(374))), set(splits.dev_tasks)
+    assert (len(trained), len(validated)) == (300, 74)
+    assert trained | validated == set(make(split="agentgym_train").task_ids)
+    with pytest.raises(UsageError, match="never trained on"):
+        Splits("textcraft", {"split": "agentgym_heldout"}, "dev", 128)
 
 
 def test_world_seed_changes_distractors_and_order_but_not_the_tasks():
