@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief, suggest
-from agentbench.data.cache import cache_dir, cached_folder, is_whole
+from agentbench.data.cache import cache_dir, cached_folder
 from agentbench.envs.retrieval.records import Records, map_array
 from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.webshop import locating, sources, store
+from agentbench.envs.webshop.completeness import require_all_instructions
 from agentbench.envs.webshop.listings import Listing, read_listings
 from agentbench.envs.webshop.lookup import Lookup, Rows
 from agentbench.envs.webshop.product import Instruction, Product
@@ -95,8 +96,10 @@ class Catalogue:
         if kind not in store.KINDS:
             raise UsageError(f"no instructions are called {brief(kind)}; {suggest(kind, store.KINDS)}")
         records = self._instructions[kind]
-        if len(records):
-            return Rows(lambda number: store.as_instruction(records[number]), range(len(records)))
+        if count := len(records):
+            name, products = self._origins[kind], self._digests["products"]
+            require_all_instructions(str(self._source), name, kind, count, products=self._count, digest=products)
+            return Rows(lambda number: store.as_instruction(records[number]), range(count))
         if not self._origins:
             raise DataError(f"a generated catalogue has no {kind} instructions; pass WebShop's files as data")
         if kind not in self._origins:
@@ -144,7 +147,7 @@ def _map(folder: Path) -> Catalogue:
 
 def _reopen(folder: str, source: str | None, expected: str) -> Catalogue:
     """Find a pickled catalogue: in this process's cache, in the cache that it came from, or else at its source."""
-    if whole := next(filter(is_whole, (cache_dir() / "catalogues" / Path(folder).name, Path(folder))), None):
+    if whole := next(filter(store.is_current, (cache_dir() / "catalogues" / Path(folder).name, Path(folder))), None):
         catalogue = _map(whole)
         catalogue._source = catalogue._source or source
     elif source:

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from agentbench.core.unicode import apply_pinned
 from agentbench.data.json_values import JsonValues, place
 from agentbench.data.records import member_rows
 from agentbench.data.text import read_text
+from agentbench.envs.webshop.completeness import require_all_products
 from agentbench.envs.webshop.locating import File, Files
 from agentbench.envs.webshop.product import Product
 
@@ -42,41 +42,30 @@ def read_listings(files: Files) -> Iterator[Listing]:
     human = _read_entries(files.human, _human_requests) if files.human else {}
     entries = _read_entries(files.attributes, _attributes_and_requests)
     seen: set[str] = set()
-    unknown, first_unknown = 0, ""
+    rows = kept = 0
     with files.products.open() as member:
         for row in member_rows(member, ("asin",)):
+            rows += 1
             try:
                 asin = _asin(row.fields)
-                if asin == "nan" or len(asin) > LONGEST_ASIN or asin in seen:
+                dropped = asin == "nan" or len(asin) > LONGEST_ASIN or asin in seen
+                seen.add(asin)
+                if dropped:
                     continue
-                attributes, synthetic = json.loads(entries[asin]) if asin in entries else (NO_ATTRIBUTES, [])
+                if asin not in entries:
+                    raise _FieldError(
+                        f"{brief(asin)} has no entry in {files.attributes.name}; copy that file again from the same "
+                        "catalogue, or give a product without attributes the entry {}"
+                    )
+                attributes, synthetic = json.loads(entries[asin])
                 product = _product(asin, row.fields, attributes)
             except _FieldError as error:
                 raise row.error(str(error)) from None
-            seen.add(asin)
-            if asin not in entries:
-                unknown += 1
-                first_unknown = first_unknown or f"{place(row.label, row.number, row.line)}: {brief(asin)}"
-                if unknown > len(entries):
-                    break
+            kept += 1
             yield Listing(product, synthetic, json.loads(human[asin]) if asin in human else [])
-        if 2 * unknown > len(seen):
-            cause = f"has no entry in {files.attributes.name}, nor have most products"
-            raise DataError(f"{first_unknown} {cause}; the two files must be of the same catalogue")
-        if not seen:
+        if not kept:
             raise DataError(f"{member.label}, row 1: no row has a usable asin, of at most {LONGEST_ASIN} characters")
-    _warn_of_gaps(files, products=len(seen), without_entry=unknown, spare=len(entries) - len(seen) + unknown)
-
-
-def _warn_of_gaps(files: Files, *, products: int, without_entry: int, spare: int) -> None:
-    """Upstream loads such files too, but with other goals under the same numbers."""
-    ours, theirs = files.products.name, files.attributes.name
-    same_set = ours.partition("items_shuffle")[2].split(".")[0] == theirs.partition("items_ins_v2")[2].split(".")[0]
-    effect = "if a file is cut short, the goals and their ids are not upstream's"
-    if without_entry:
-        warnings.warn(f"{ours}: {without_entry:,} of {products:,} products are not in {theirs}; {effect}", stacklevel=1)
-    if spare and same_set:
-        warnings.warn(f"{theirs}: {spare:,} entries are for products that {ours} lacks; {effect}", stacklevel=1)
+    require_all_products(files, member.label, rows, unlisted=[asin for asin in entries if asin not in seen])
 
 
 def _read_entries(file: File, keep: Callable[[Any], object]) -> dict[str, str]:

@@ -91,14 +91,20 @@ def content_key(found: Files | Path) -> object:
     return [file and (file.name, path_digest(file.path)) for file in found]
 
 
+def name_ending(name: str) -> str:
+    """The ending that tells which set one of the three files is of: "_1000", or "" for the full one."""
+    named = _NAME.fullmatch(name)
+    return named[2].lower() if named else ""
+
+
 def _folder(file: File) -> str:
     return str(PurePosixPath(file.member).parent if file.member else file.path.parent)
 
 
 def _role(file: File) -> tuple[str, str]:
-    """Which of the three a file is, and the ending that tells its set: "_1000", or "" for the full one."""
+    """Which of the three a file is, and its name's ending."""
     named = _NAME.fullmatch(file.name)
-    return (named[1].lower(), named[2].lower()) if named else ("", "")
+    return (named[1].lower() if named else "", name_ending(file.name))
 
 
 def _choose(files: Sequence[File], where: Path, cure: str) -> Files:

@@ -12,13 +12,14 @@ import numpy as np
 
 from agentbench.core.errors import DataError, brief
 from agentbench.core.unicode import apply_pinned
+from agentbench.data.cache import is_whole
 from agentbench.envs.retrieval.records import append_array, append_records
 from agentbench.envs.webshop.listings import Listing
 from agentbench.envs.webshop.lookup import LookupWriter, as_key
 from agentbench.envs.webshop.product import Instruction, Product
 
-FORMAT = 1
-"""The version of these files, and of the way rows become products."""
+FORMAT = 2
+"""The version of these files, of the way rows become products, and of the checks that they have passed."""
 
 KINDS = ("synthetic", "human")
 
@@ -81,6 +82,11 @@ def write_store(folder: Path, listings: Iterable[Listing], origins: dict[str, st
         writer.flush()
     digests = {"products": sha.hexdigest()} | {kind: writer.sha.hexdigest() for kind, writer in instructions.items()}
     (folder / "catalogue.json").write_text(json.dumps({"format": FORMAT, "digests": digests, "origins": origins}))
+
+
+def is_current(folder: Path) -> bool:
+    """Whether a whole store was written in this format."""
+    return is_whole(folder) and json.loads((folder / "catalogue.json").read_bytes())["format"] == FORMAT
 
 
 def fold(asin: str) -> str:

@@ -115,9 +115,9 @@ def test_webshops_real_goals(real_data, tmp_path):
     game, tasks = make_panel(panel, {"data": real_data})
     assert (len(tasks), game.max_turns, game.chat.layout, game.chat.window) == (500, 15, "rebuild", 2)
     products = json.loads(lzma.decompress((real_data / "webshop/items_shuffle_1000.json.xz").read_bytes()))
-    (tmp_path / "items_shuffle_1000.json").write_text(json.dumps(products[:900]))
+    (tmp_path / "items_shuffle_1000.json").write_text(json.dumps(products[::-1]))
     shutil.copy(real_data / "webshop/items_ins_v2_1000.json.xz", tmp_path)
-    with pytest.raises(DataError, match="not the one that the suite pins"), pytest.warns(match="cut short"):
+    with pytest.raises(DataError, match="not the one that the suite pins"):
         make_panel(panel, {"data": tmp_path})
 
 

@@ -67,9 +67,8 @@ def test_a_row_becomes_a_product(tmp_path):
     options = {"Size": [{"value": " S/M "}, {"value": "XL", "image": None}], "Gone": None, "COLOR": []}
     fields = {"small_description": "One", "pricing": "$1,200.50 - $3.00$7", "customization_options": options}
     rows = [listing("B1", query=" Big MUGS ", **fields), listing("B2", pricing=None), listing("B3", name="\ud83d")]
-    entries = {"B1": {"attributes": []}, "B2": {}}
-    with pytest.warns(UserWarning, match="1 of 3 products are not in items_ins_v2"):
-        catalogue = Catalogue.open(save(tmp_path, {PRODUCTS: rows, ATTRIBUTES: entries}))
+    entries = {"B1": {"attributes": []}, "B2": {}, "B3": {}}
+    catalogue = Catalogue.open(save(tmp_path, {PRODUCTS: rows, ATTRIBUTES: entries}))
     groups = (("size", ("s | m", "xl")), ("color", ()))
     assert catalogue[0] == Product(
         "B1", "Café mug B1", "Holds tea.", ("One",), (1200.5, 3.0), groups, (), "kitchen", "big mugs", "Home › Mugs"
@@ -256,13 +255,6 @@ def test_a_wrong_file_is_named_with_its_row(folder, name, content, message):
     assert refusal(save(folder, {name: content})).startswith(f"{folder / name}, {message}")
 
 
-@pytest.mark.parametrize("entries", [{}, {"B3": {}}, {f"X{number}": {} for number in range(9)}])
-def test_the_attributes_of_another_catalogue(folder, entries):
-    message = refusal(save(folder, {ATTRIBUTES: entries}))
-    assert message.startswith(f"{folder / PRODUCTS}, row {2 if 'B3' in entries else 1} ")
-    assert f"has no entry in {ATTRIBUTES}" in message
-
-
 def test_human_instructions_are_missed_only_when_they_are_wanted(folder):
     other = Catalogue.open(save(folder, {HUMAN: upstream_files([listing("X1")])[HUMAN]}))
     with pytest.raises(DataError, match=f"{HUMAN}: no row has a human instruction for any of the 3 products"):
@@ -304,10 +296,5 @@ def test_entries_are_the_same_however_the_text_arrives(value, size, indent):
 def test_an_object_may_be_over_the_limit_of_a_row(folder, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROW_CHARACTERS", 2000)
     entries = {f"B{number}": {"attributes": [f"a{number}"]} for number in range(5000)}
+    (folder / PRODUCTS).rename(folder / "items_shuffle_3.json")
     assert Catalogue.open(save(folder, {ATTRIBUTES: entries}))[0].attributes == ("a3",)
-
-
-def test_products_cut_off_between_two_rows_are_warned_of(tmp_path):
-    entries = {asin: {"attributes": []} for asin in ("C1", "C2", "C3")}
-    with pytest.warns(UserWarning, match="2 entries are for products that items_shuffle.json lacks"):
-        Catalogue.open(save(tmp_path, {PRODUCTS: [listing("C1")], ATTRIBUTES: entries}))
