@@ -95,10 +95,17 @@ def _human_requests(entry: Any) -> list[Request]:
     if not isinstance(entry, list) or not all(isinstance(each, dict) for each in entry):
         raise _FieldError(f"expected a list of objects with 'instruction', not {brief(entry)}")
     return [
-        (_text(each, "instruction"), wanted, _texts(each, "instruction_options"))
+        (_instruction(each), wanted, _texts(each, "instruction_options"))
         for each in entry
         if (wanted := _texts(each, "instruction_attributes"))
     ]
+
+
+def _instruction(fields: dict[str, Any]) -> str:
+    text = _text(fields, "instruction")
+    if not text.strip():
+        raise _FieldError("an 'instruction' is empty, so its goal would ask for nothing; write it, or remove it")
+    return text
 
 
 def _asin(fields: dict[str, Any]) -> str:

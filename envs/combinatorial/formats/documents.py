@@ -1,7 +1,8 @@
 """Text files as numbered lines, and the numbers on them, with errors that name file and line."""
 
+import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -23,6 +24,7 @@ MAX_TOTAL = 2**53
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?")
 _COMPRESSION = re.compile(r"\.(?:gz|xz|bz2)$", re.IGNORECASE)
+_SHOWN_NAMES = 5
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -112,9 +114,19 @@ def read_document(member: Member) -> Document:
 
 
 def read_beside(path: Path, name: str) -> list[Document]:
-    """The file of this name in the folder of `path`, if there is one."""
+    """The file of this name in the folder of `path`, if there is one. Failing that, the name's case does not matter."""
     other = path.with_name(name)
+    if not other.is_file():
+        other = min((file for file in path.parent.glob("*") if file.name.lower() == name.lower()), default=other)
     return [read_document(member) for member in read_members(other)] if other != path and other.is_file() else []
+
+
+def report_passed_over(path: Path, instances: int, names: Sequence[str]) -> None:
+    """Name the files of a folder or archive that were not read, since a damaged instance may be among them."""
+    if names:
+        shown = ", ".join(names[:_SHOWN_NAMES]) + (", ..." if names[_SHOWN_NAMES:] else "")
+        counts = f"instances read: {instances:,}; files passed over as no instance: {len(names):,}"
+        logging.getLogger("agentbench").info(f"{path}: {counts} ({shown}).")
 
 
 def require_distinct(named: Iterable[tuple[str, str]]) -> None:

@@ -18,7 +18,7 @@ from agentbench.envs.combinatorial.formats.documents import Document, Line
 
 _JOOKEN_INSTANCE, _JOOKEN_SOLUTION, _JOOKEN_TIME = "test.in", "outp.out", "time.out"
 _OPTIMA_FOLDER = "-optimum"
-_NAMES = re.compile(r".*\.kp|test\.in|knapPI_[0-9_]+|f[0-9]+_l-d_kp_[0-9_]+")
+_NAMES = re.compile(r".*\.kp|test\.in|knapPI_[0-9_]+|f[0-9]+_l-d_kp_[0-9_]+", re.IGNORECASE)
 _FIRST_LINE = re.compile(r"[0-9]+([ \t]+[0-9.eE+]+)?[ \t]*\n")
 _CURE = "correct or remove this solution"
 
@@ -50,6 +50,7 @@ def read_knapsacks(path: str | os.PathLike[str]) -> tuple[KnapsackRecord, ...]:
     path = Path(path)
     found: list[tuple[KnapsackRecord, Document]] = []
     answers: dict[PurePosixPath, Document] = {}
+    passed_over = []
     for member in read_members(path):
         inner, alone = documents.inner_path(member), member.label == str(path)
         if not alone and (instance := _answered_by(inner)):
@@ -57,26 +58,34 @@ def read_knapsacks(path: str | os.PathLike[str]) -> tuple[KnapsackRecord, ...]:
         elif alone or _NAMES.fullmatch(inner.name) or _looks_like_instance(inner, documents.opening(member)):
             document = documents.read_document(member)
             found.append((_instance(document), replace(document, text="")))
-            if alone and inner.name == _JOOKEN_INSTANCE:
-                answers.update((inner, answer) for answer in documents.read_beside(path, _JOOKEN_SOLUTION))
+            if alone and inner.name.lower() == _JOOKEN_INSTANCE:
+                answers.update((_answer_key(inner), one) for one in documents.read_beside(path, _JOOKEN_SOLUTION))
+        elif inner.name.lower() != _JOOKEN_TIME:
+            passed_over.append(member.name)
     if not found:
         raise DataError(f"{path}: holds no knapsack instance; give files in the format of Pisinger, Jooken or kplib")
+    documents.report_passed_over(path, len(found), passed_over)
     found.sort(key=lambda pair: pair[0].name)
     documents.require_distinct((record.name, document.label) for record, document in found)
-    return tuple(_with_answer(record, answers.get(document.path)) for record, document in found)
+    return tuple(_with_answer(record, answers.get(_answer_key(document.path))) for record, document in found)
+
+
+def _answer_key(instance: PurePosixPath) -> PurePosixPath:
+    """An instance's path as `_answered_by` gives it: Jooken's names count in any case."""
+    return instance.with_name(_JOOKEN_INSTANCE) if instance.name.lower() == _JOOKEN_INSTANCE else instance
 
 
 def _answered_by(path: PurePosixPath) -> PurePosixPath | None:
     """The instance whose optimum this file holds, if it is such a file."""
-    if path.name == _JOOKEN_SOLUTION:
+    if path.name.lower() == _JOOKEN_SOLUTION:
         return path.with_name(_JOOKEN_INSTANCE)
     if path.parent.name.endswith(_OPTIMA_FOLDER):
-        return PurePosixPath(str(path.parent).removesuffix(_OPTIMA_FOLDER), path.name)
+        return _answer_key(PurePosixPath(str(path.parent).removesuffix(_OPTIMA_FOLDER), path.name))
     return None
 
 
 def _looks_like_instance(path: PurePosixPath, opening: str) -> bool:
-    return path.name != _JOOKEN_TIME and bool(_FIRST_LINE.match(opening))
+    return path.name.lower() != _JOOKEN_TIME and bool(_FIRST_LINE.match(opening))
 
 
 def _name(path: PurePosixPath) -> str:

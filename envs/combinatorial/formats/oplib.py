@@ -46,6 +46,7 @@ def read_orienteering(path: str | os.PathLike[str]) -> tuple[OrienteeringRecord,
     path = Path(path)
     found: list[tuple[OrienteeringRecord, Document]] = []
     solutions: list[Document] = []
+    passed_over = []
     for member in read_members(path):
         inner, alone = documents.inner_path(member), member.label == str(path)
         if inner.suffix.lower() == ".sol" and not alone:
@@ -55,8 +56,11 @@ def read_orienteering(path: str | os.PathLike[str]) -> tuple[OrienteeringRecord,
             found.append((_instance(document), replace(document, text="")))
             if alone:
                 solutions += documents.read_beside(path, f"{inner.stem}.sol")
+        else:
+            passed_over.append(member.name)
     if not found:
         raise DataError(f"{path}: holds no OPLib instance; give a .oplib file, or a folder or archive with some")
+    documents.report_passed_over(path, len(found), passed_over)
     found.sort(key=lambda pair: pair[0].name)
     documents.require_distinct((record.name, document.label) for record, document in found)
     instances = [document for _, document in found]

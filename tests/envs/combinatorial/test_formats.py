@@ -252,6 +252,25 @@ def test_a_wrong_answer_is_refused(tmp_path, answer, cause):
         read_knapsacks(write(tmp_path, {"test.in": KNAPSACKS["jooken"], "outp.out": answer}))
 
 
+@pytest.mark.parametrize("whole_folder", [False, True])
+def test_solutions_are_found_whatever_the_case_of_their_names(tmp_path, whole_folder):
+    sack = write(tmp_path / "sack", {"TEST.IN": KNAPSACKS["jooken"], "outp.OUT": "12\n5 4\n7 5\n", "Time.out": "1\n"})
+    (record,) = read_knapsacks(sack.parent if whole_folder else sack)
+    assert (record.solution, record.optimum) == ((1, 2), 12)
+    tour = write(tmp_path / "tour", {"four.OPLIB": OPLIB, "four.SOL": SOLUTION})
+    assert read_orienteering(tour.parent if whole_folder else tour)[0].tour == (2, 1)
+
+
+@pytest.mark.parametrize(("read", "text"), [(read_knapsacks, KNAPSACKS["kplib"]), (read_orienteering, OPLIB)])
+def test_files_that_are_passed_over_are_named(tmp_path, caplog, read, text):
+    with caplog.at_level("INFO", "agentbench"):
+        read(write(tmp_path, {"a.txt": text}).parent)
+        assert not caplog.messages
+        read(write(tmp_path, {"empty.txt": "", "titled.txt": "My instance\n3 10\n"}).parent)
+    counts = "instances read: 1; files passed over as no instance: 2"
+    assert caplog.messages == [f"{tmp_path}: {counts} (empty.txt, titled.txt)."]
+
+
 def test_folders_without_instances_twins_and_huge_files_are_refused(tmp_path, monkeypatch):
     for read in (read_orienteering, read_knapsacks):
         with pytest.raises(DataError, match="holds no"):

@@ -247,6 +247,10 @@ def second(**fields):
         (ATTRIBUTES, b'{"B3": {}}{"B1": {}}', "row 2: more follows"),
         (ATTRIBUTES, {"B3": {}, "B1": []}, "row 2: in the entry 'B1', expected an object"),
         (ATTRIBUTES, {"B3": {"attributes": "glazed"}}, "row 1: in the entry 'B3', 'attributes' must be a list"),
+        *(
+            (HUMAN, {"B3": [{"instruction": text, "instruction_attributes": ["x"]}]}, "row 1: in the entry 'B3', an 'i")
+            for text in (None, " ")
+        ),
         (HUMAN, {"B3": {"attributes": []}}, "row 1: in the entry 'B3', expected a list"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
