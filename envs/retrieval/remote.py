@@ -1,5 +1,6 @@
-"""A client for Search-R1's `/retrieve` server."""
+"""A client for the `/retrieve` servers of Search-R1 and verl-agent."""
 
+import contextlib
 import json
 import os
 from collections.abc import Sequence
@@ -17,8 +18,15 @@ ANSWER_SECONDS = 120.0
 RETRIES = 3
 
 
+class _WrongFormError(Exception):
+    """The server refused the fields of a request."""
+
+
 class RemoteBackend:
-    """Posts queries in batches, and keeps the server's order."""
+    """Posts queries in the form that the server takes, and keeps the server's order.
+
+    Search-R1's server takes a list of `queries`, and verl-agent's one `query`. Each answers 422 to the other's form.
+    """
 
     verifiable = False
 
@@ -36,24 +44,40 @@ class RemoteBackend:
         url = url.copy_with(userinfo=b"", fragment=None)
         self._url = str(url.copy_with(path="/retrieve") if url.path == "/" else url)
         self.identity = ("url", public_url(self._url))
+        self._takes_batches = True
 
     def search(self, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:
         batches = (queries[start : start + BATCH_QUERIES] for start in range(0, len(queries), BATCH_QUERIES))
-        return [hits for batch in batches for hits in self._post(batch, k)]
+        return [hits for batch in batches for hits in self._search_batch(batch, k)]
 
-    def _post(self, queries: Sequence[str], k: int) -> list[list[Hit]]:
-        # Search-R1's own server answers 500 unless it is asked for scores.
-        body = json.dumps({"queries": list(queries), "topk": k, "return_scores": True})
+    def _search_batch(self, queries: Sequence[str], k: int) -> list[list[Hit]]:
+        for batched in (self._takes_batches, not self._takes_batches):
+            with contextlib.suppress(_WrongFormError):
+                if batched:
+                    rankings = self._post({"queries": list(queries)}, len(queries), k)
+                else:
+                    rankings = [self._post({"query": query}, 1, k)[0] for query in queries]
+                self._takes_batches = batched
+                return rankings
+        cause = 'answered 422 both to a list of "queries" and to one "query"'
+        raise ServerError(f"{public_url(self._url)} {cause}; is it a /retrieve server, and does it allow topk={k}?")
+
+    def _post(self, fields: dict[str, object], count: int, k: int) -> list[list[Hit]]:
+        # Some versions of Search-R1's server answer 500 unless they are asked for scores.
+        body = json.dumps({**fields, "topk": k, "return_scores": True})
         # A forked process must not use its parent's connections.
         client = shared(("http", os.getpid()), lambda: httpx.Client(headers={"Content-Type": "application/json"}))
         timeout = httpx.Timeout(ANSWER_SECONDS, connect=CONNECT_SECONDS)
 
         def attempt() -> bytes:
-            return client.post(self._url, content=body, auth=self._auth, timeout=timeout).raise_for_status().content
+            response = client.post(self._url, content=body, auth=self._auth, timeout=timeout)
+            if response.status_code == httpx.codes.UNPROCESSABLE_ENTITY:
+                raise _WrongFormError
+            return response.raise_for_status().content
 
         answer = with_retries(self._url, attempt, retries=RETRIES)
         try:
-            return as_rankings(json.loads(answer), len(queries), k)
+            return as_rankings(json.loads(answer), count, k)
         except ShapeError as error:
             cause = str(error)
         except (ValueError, OverflowError, RecursionError):

@@ -4,6 +4,7 @@ import pickle
 import threading
 import traceback
 
+import pydantic
 import pytest
 
 from agentbench import ServerError, UsageError
@@ -13,16 +14,83 @@ from tests.servers import serve
 pytestmark = pytest.mark.usefixtures("no_waiting")
 
 
+class Settings(pydantic.BaseModel):
+    topk: int | None = None
+    return_scores: bool = False
+
+
+class Many(Settings):
+    queries: list[str]
+
+
+class One(Settings):
+    query: str
+
+
 def documents(request):
     body = request.json
-    return [[{"id": rank, "contents": f'"T"\n{query}'} for rank in range(body["topk"])] for query in body["queries"]]
+    queries = body["queries"] if "queries" in body else [body["query"]]
+    return [[{"id": rank, "contents": f'"T"\n{query}'} for rank in range(body["topk"])] for query in queries]
+
+
+def answer(request, form):
+    """Validate as FastAPI does for both real servers: by a pydantic model, and only a body that is declared as JSON."""
+    if request.path.partition("?")[0] != "/retrieve":
+        return request.send({"detail": "Not Found"}, 404)
+    try:
+        form.model_validate(request.json if request.headers["Content-Type"] == "application/json" else None)
+    except pydantic.ValidationError as error:
+        return request.send({"detail": error.errors(include_url=False)}, 422)
+    if not request.json.get("return_scores"):
+        return request.send(status=500)
+    return request.send({"result": [[{"document": d, "score": 0.5} for d in found] for found in documents(request)]})
 
 
 def search_r1(request):
-    """As Search-R1's server, which fails unless it is asked for scores."""
-    if request.path.partition("?")[0] != "/retrieve" or not request.json.get("return_scores"):
-        return request.send(status=500)
-    return request.send({"result": [[{"document": d, "score": 0.5} for d in found] for found in documents(request)]})
+    answer(request, Many)
+
+
+def verl_agent(request):
+    answer(request, One)
+
+
+def test_verl_agents_server_gets_one_query_a_request_and_gives_the_same_hits():
+    bodies, queries = [], ["a", "b", "a"]
+    with serve(search_r1) as url:
+        expected = Retriever(backend=url).search(queries, 2)
+    with serve(lambda request: (bodies.append(request.json), verl_agent(request))) as url:
+        retriever = Retriever(backend=url)
+        assert retriever.search(queries, 2) == expected
+        del bodies[:]
+        retriever.search(["c", "d"], 2)
+    assert bodies == [{"query": query, "topk": 2, "return_scores": True} for query in "cd"]
+
+
+def test_the_form_follows_the_server_that_answers():
+    running = []
+    with serve(lambda request: running[-1](request)) as url:
+        retriever = Retriever(backend=url)
+        for server in (verl_agent, search_r1, verl_agent):
+            running.append(server)
+            assert [hits[0].text for hits in retriever.search(["a", "b"])] == ["a", "b"]
+
+
+def test_a_server_that_takes_neither_form_is_asked_twice():
+    seen = []
+    with (
+        serve(lambda request: (seen.append(1), request.send(status=422))) as url,
+        pytest.raises(ServerError, match="answered 422 both to"),
+    ):
+        Retriever(backend=url).search(["a", "b", "c"])
+    assert len(seen) == 2
+
+
+def test_retry_after_is_honoured_up_to_a_bound(monkeypatch):
+    waits, answers = [], iter(["7", "Thu, 01 Jan 1970 00:00:00 GMT", "9999"])
+    monkeypatch.setattr("time.sleep", waits.append)
+    with serve(lambda r: r.send(b"", 429, {"Retry-After": next(answers)})) as url, pytest.raises(ServerError):
+        Retriever(backend=url).search(["q"])
+    assert waits == [7, 0]
 
 
 @pytest.mark.parametrize("path", ["", "/", "/retrieve"])
