@@ -1,17 +1,17 @@
 import hashlib
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentbench import DataError, ServerError
-from agentbench.core import http
+from agentbench import DataError, Retriever
 from agentbench.data import cache
-from agentbench.data.download import Remote, fetch, hub_file
-from tests.servers import serve
+from agentbench.envs.retrieval.records import map_array
+from agentbench.envs.retrieval.sharing import shared
 
-pytestmark = pytest.mark.usefixtures("empty_cache", "no_waiting")
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 CONTENT = bytes(range(256)) * 400
 SHA = hashlib.sha256(CONTENT).hexdigest()
@@ -47,82 +47,130 @@ def test_an_unusable_cache_is_named(empty_cache):
         cache.cached_folder("kind", "key", print)
 
 
-def test_a_large_files_digest_is_remembered_until_it_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_REMEMBER_FROM_BYTES", 1)
-    monkeypatch.setattr(cache, "_SETTLED_SECONDS", -1)
+def overwrite(path, content=None):
+    """Change bytes in place, keeping the size, the inode and the modification time."""
+    before = path.stat()
+    with path.open("rb+") as file:
+        file.write(content or bytes(before.st_size))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.fixture
+def hashed(monkeypatch):
+    """The files that get hashed. `CONTENT` counts as large, and every call is as if from a new process."""
+    files, real = [], cache.sha256_file
+
+    class Forgetful(dict):
+        def __setitem__(self, key, value):
+            pass
+
+    monkeypatch.setattr(cache, "_REMEMBER_FROM_BYTES", len(CONTENT))
+    monkeypatch.setattr(cache, "_LARGE_BYTES", len(CONTENT))
+    monkeypatch.setattr(cache, "_notes", Forgetful())
+    monkeypatch.setattr(cache, "sha256_file", lambda path: (files.append(path.name), real(path))[1])
+    return files
+
+
+def fill(folder):
+    (folder / "large").write_bytes(CONTENT)
+    (folder / "inner").mkdir()
+    (folder / "inner" / "small").write_text("small")
+
+
+def never(folder):
+    pytest.fail("it builds")
+
+
+def test_a_large_files_digest_is_remembered_until_it_changes(tmp_path, hashed):
     file = tmp_path / "corpus"
     file.write_bytes(CONTENT)
-    assert cache.path_digest(file) == SHA
-    with monkeypatch.context() as patch:
-        patch.setattr(cache, "sha256_file", None)
-        assert cache.path_digest(file) == SHA
-    stamp = file.stat()
-    time.sleep(0.02)
-    file.write_bytes(CONTENT[::-1])
-    os.utime(file, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert [cache.path_digest(file), cache.path_digest(file), hashed] == [SHA, SHA, ["corpus"]]
+    overwrite(file, CONTENT[::-1])
     assert cache.path_digest(file) == hashlib.sha256(CONTENT[::-1]).hexdigest()
 
 
-def test_a_broken_download_resumes_and_is_then_never_repeated():
-    ranges = []
-
-    def handle(request):
-        ranges.append(request.headers["Range"])
-        start = int((request.headers["Range"] or "bytes=0-")[6:-1])
-        headers = {"ETag": '"1"', "Content-Length": len(CONTENT) - start, "Content-Range": f"bytes {start}-/*"}
-        request.send(CONTENT[start : start + 40_000], 206 if start else 200, headers)
-
-    with serve(handle) as url:
-        paths = {fetch(Remote("some/file", url, SHA)) for _ in range(2)}
-    assert [path.read_bytes() for path in paths] == [CONTENT]
-    assert ranges == [None, "bytes=40000-", "bytes=80000-"]
+CHANGES = {
+    "large overwritten": lambda folder: overwrite(folder / "large", b"x"),
+    "small overwritten": lambda folder: overwrite(folder / "inner" / "small"),
+    "removed": lambda folder: (folder / "large").unlink(),
+    "added": lambda folder: (folder / "more").touch(),
+    "manifest zeroed": lambda folder: overwrite(folder / "manifest.json"),
+    "manifest emptied": lambda folder: (folder / "manifest.json").write_text("{}"),
+    "sizes only": lambda folder: (folder / "manifest.json").write_text('{"large": 102400, "inner/small": 5}'),
+}
 
 
-@pytest.mark.parametrize("status", [200, 416])
-def test_a_leftover_that_the_server_will_not_continue_is_dropped(status):
-    def handle(request):
-        request.send(b"", 416) if status == 416 and request.headers["Range"] else request.send(CONTENT)
-
-    with serve(handle) as url:
-        remote = Remote("file", url, SHA)
-        remote.path.parent.mkdir(parents=True)
-        remote.path.with_name("file.part").write_bytes(b"old bytes")
-        assert fetch(remote).read_bytes() == CONTENT
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_folder_is_built_again(change, hashed, caplog):
+    folder = cache.cached_folder("kind", "key", fill)
+    built = cache.path_digest(folder)
+    CHANGES[change](folder)
+    assert not cache.is_whole(folder)
+    assert cache.path_digest(cache.cached_folder("kind", "key", fill)) == built
+    assert "building it again" in caplog.text
 
 
-@pytest.mark.parametrize("pinned", [True, False])
-def test_a_wrong_hash_keeps_nothing(monkeypatch, pinned):
-    def handle(request):
-        if request.path == "/datasets/owner/set/resolve/main/a.jsonl":
-            request.send(b"", 302, {"Location": "/blob"} | ({} if pinned else {"X-Linked-Etag": f'"{SHA}"'}))
-        else:
-            request.send(b"<html>quota exceeded</html>")
-
-    with serve(handle) as url:
-        monkeypatch.setenv("HF_ENDPOINT", url)
-        remote = hub_file("a", "owner/set", "a.jsonl", sha256=SHA if pinned else None)
-        with pytest.raises(DataError, match=f"not {SHA}"):
-            fetch(remote)
-    assert not list(remote.path.parent.glob("a.[pe]*"))
-    assert not remote.path.exists()
+def test_an_unchanged_large_file_is_hashed_only_at_its_build(hashed):
+    folder = cache.cached_folder("kind", "key", fill)
+    (folder / ".DS_Store").touch()
+    cache.cached_folder("kind", "key", never)
+    assert hashed.count("large") == 1
 
 
-@pytest.mark.parametrize(("status", "tries"), [(404, 1), (503, 5)])
-def test_retries_are_bounded_and_hide_credentials(status, tries):
-    seen = []
-    with (
-        serve(lambda request: seen.append(1) or request.send(b"", status)) as url,
-        pytest.raises(ServerError) as caught,
-    ):
-        fetch(Remote("file", url.replace("//", "//me:hunter2@") + "/x?key=hunter2"))
-    assert len(seen) == tries
-    assert f"{url}/x answered {status}" in str(caught.value)
-    assert "hunter2" not in str(caught.value)
+def test_a_damaged_note_costs_a_hash_and_no_build(hashed, empty_cache):
+    cache.cached_folder("kind", "key", fill)
+    (note,) = (empty_cache / "notes").iterdir()
+    overwrite(note, b"0" * 64)
+    cache.cached_folder("kind", "key", never)
+    assert hashed.count("large") == 2
 
 
-def test_retry_after_is_honoured_up_to_a_bound(monkeypatch):
-    waits, answers = [], iter(["7", "Thu, 01 Jan 1970 00:00:00 GMT", "9999"])
-    monkeypatch.setattr(http.time, "sleep", waits.append)
-    with serve(lambda r: r.send(b"", 429, {"Retry-After": next(answers)})) as url, pytest.raises(ServerError):
-        fetch(Remote("file", url))
-    assert waits == [7, 0]
+@pytest.mark.parametrize("writable", [True, False])
+def test_a_copied_cache_is_hashed_once_and_not_built(writable, hashed, empty_cache, tmp_path, monkeypatch):
+    cache.cached_folder("kind", "key", fill)
+    copy = shutil.copytree(empty_cache, tmp_path / "copy")
+    monkeypatch.setenv("AGENTBENCH_CACHE", str(copy))
+    monkeypatch.setattr(cache.platformdirs, "user_cache_path", lambda name: tmp_path / "own")
+    if not writable:
+        # Permissions do not stop root, but a file in a folder's place does.
+        shutil.rmtree(copy / "notes")
+        (copy / "notes").touch()
+        monkeypatch.setattr(cache, "writing", never)
+    for _ in range(2):
+        cache.cached_folder("kind", "key", never)
+    assert (hashed.count("large"), (tmp_path / "own").exists()) == (2, not writable)
+
+
+def test_nothing_is_noted_while_a_change_could_keep_the_stamp(tmp_path, hashed, monkeypatch):
+    monkeypatch.setattr(cache, "_LARGE_BYTES", 1 << 30)
+    monkeypatch.setattr(cache, "_TICK_SECONDS", 60)
+    monkeypatch.setattr(cache, "_stamp", lambda stat: (0, 0, 0, 0))
+    (file := tmp_path / "file").write_bytes(CONTENT)
+    assert cache.file_digest(file) == SHA
+    overwrite(file)
+    assert cache.file_digest(file) != SHA
+
+
+def test_an_object_that_maps_changed_shards_is_made_anew(empty_cache):
+    def open_shards():
+        return map_array(cache.cached_folder("dense", "shard", fill) / "large", "uint8")
+
+    first = shared(empty_cache / "dense", open_shards)
+    (empty_cache / "dense" / "queries.sqlite").touch()
+    assert shared(empty_cache / "dense", never) is first
+    time.sleep(cache._TICK_SECONDS)
+    overwrite(empty_cache / "dense" / "shard" / "large")
+    assert shared(empty_cache / "dense", open_shards).tobytes() == CONTENT
+
+
+def test_no_zeroed_file_of_a_corpus_or_index_changes_a_search(empty_cache):
+    def search():
+        return Retriever(["Pears\nPears are green.", "Apples\nApples are red."]).search(["red apples"], 1)
+
+    expected = search()
+    files = [file for kind in ("corpora", "indexes") for file in empty_cache.glob(f"{kind}/*/*")]
+    assert expected[0][0].title == "Apples"
+    assert len(files) > 8
+    for file in files:
+        overwrite(file)
+        assert search() == expected, file
