@@ -8,6 +8,7 @@ from agentbench.core import registry
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError
 from agentbench.data.datasets import list_datasets
+from agentbench.data.download import is_cached
 from agentbench.evaluation.locations import located
 from agentbench.evaluation.suites import Panel, make_panel
 
@@ -43,7 +44,7 @@ def require_data(panel: Panel, locations: Mapping[str, Any]) -> None:
             continue
         split = arguments.get("split", "test")
         files = [file for file in dataset.files if PurePosixPath(file.name).stem == split] or dataset.files
-        if not all(file.path.is_file() for file in files):
+        if not all(map(is_cached, files)):
             flag = "--data PATH" if dataset.option == "data" else f"--data {dataset.option}=PATH"
             cure = f"run `agentbench data pull {family}/{dataset.name}`, or give a copy with {flag}"
             raise DataError(

@@ -15,7 +15,7 @@ class Request(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             self.server.handle(self)
 
-    do_POST = do_GET
+    do_POST = do_HEAD = do_GET
 
     def send(self, body=b"", status=200, headers=None):
         """Answer with bytes, or with anything else as JSON. A `Content-Length` beyond the body cuts it short."""
@@ -25,7 +25,8 @@ class Request(BaseHTTPRequestHandler):
         for name, value in {"Content-Type": kind, "Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def log_message(self, *_):
         pass

@@ -17,11 +17,12 @@ def show(as_json: AsJson = False) -> None:
     """List the known data, and what of it is in the cache."""
     from agentbench.data.cache import cache_dir
     from agentbench.data.datasets import list_datasets
+    from agentbench.data.download import is_cached
 
     rows: list[dict[str, object]] = []
     for family, datasets in list_datasets().items():
         for dataset in datasets:
-            have = sum(remote.path.is_file() for remote in dataset.files)
+            have = sum(map(is_cached, dataset.files))
             cached = "yes" if have == len(dataset.files) else "partly" if have else "no"
             facts = {"env": family, "option": dataset.option, "cached": cached, "summary": dataset.summary}
             rows.append({"name": dataset.name, **facts})

@@ -5,9 +5,9 @@ from agentbench.data.download import Remote
 
 OFFICIAL = Remote(
     "alfworld/json_2.1.3_tw-pddl.zip",
-    "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip",
+    ("https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip",),
     # As third parties report it; ALFWorld publishes no hash.
-    "5df77ea759f2211a4106082839ddbbb790f1ba4e7d097ed732cf453f72aa36cf",
+    sha256="5df77ea759f2211a4106082839ddbbb790f1ba4e7d097ed732cf453f72aa36cf",
 )
 
 

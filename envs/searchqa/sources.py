@@ -1,10 +1,11 @@
 """The published data that `data` and `corpus` know by name."""
 
 from agentbench.data.datasets import Dataset
-from agentbench.data.download import Remote, hub_file
+from agentbench.data.download import HubFile, Remote
 from agentbench.envs.retrieval import WIKI18
 
 _REPOSITORY = "RUC-NLPIR/FlashRAG_datasets"
+_REVISION = "bcafb8dd07d453be3cbeeeb3f78be1841bddf92c"  # As third parties report it.
 
 BENCHMARKS = {
     "nq": ("Natural Questions", {"train": 79_168, "dev": 8_757, "test": 3_610}),
@@ -20,7 +21,8 @@ BENCHMARKS = {
 
 def benchmark_file(name: str, split: str) -> Remote:
     """FlashRAG's copy of one split, which is the one that Search-R1 uses."""
-    return hub_file(f"searchqa/{name}/{split}.jsonl", _REPOSITORY, f"{name}/{split}.jsonl")
+    file = f"{name}/{split}.jsonl"
+    return Remote(f"searchqa/{file}", (HubFile(_REPOSITORY, _REVISION, file),), rows=BENCHMARKS[name][1][split])
 
 
 def datasets() -> list[Dataset]:

@@ -11,6 +11,7 @@ from agentbench.core.errors import DataError, UsageError, brief, suggest
 from agentbench.core.progress import progress
 from agentbench.data.archives import Member, list_files, read_members
 from agentbench.data.cache import path_digest
+from agentbench.data.download import fetch
 from agentbench.envs.webshop import sources
 
 PRODUCTS, ATTRIBUTES, HUMAN = "items_shuffle", "items_ins_v2", "items_human_ins"
@@ -56,7 +57,7 @@ def locate(data: str | os.PathLike[str]) -> Files | Path:
     """The files of a known name, a folder or a products file; or the path of an archive, which is not yet read."""
     if isinstance(data, str) and data in sources.NAMES:
         # The small files come first, so that a mirror's failure shows at once.
-        return Files(*reversed([File(sources.download(file).path) for file in reversed(sources.FILES[data])]))
+        return Files(*reversed([File(fetch(sources.catalogue_file(file))) for file in reversed(sources.FILES[data])]))
     if not isinstance(data, str | os.PathLike) or re.search(r"[\n\0]|[^/\\]{256}", os.fspath(data)):
         raise UsageError(f"a catalogue is a path, or {' or '.join(map(repr, sources.NAMES))}, not {brief(data)}")
     if re.match("https?://", os.fspath(data)):

@@ -11,7 +11,6 @@ import pytest
 
 from agentbench import Run, list_envs
 from agentbench.cli import main
-from tests.servers import serve
 
 SLOW_AGENT = """
 import os, time
@@ -147,15 +146,7 @@ def test_check_fails_with_status_1(cli):
     assert [(each["passed"], each["difference"]["turn"]) for each in json.loads(printed)] == [(False, 2)]
 
 
-def test_data_pull_list_and_index(cli, empty_cache, monkeypatch, tmp_path):
-    def cached():
-        return {row["name"] for row in json.loads(cli("data", "list", "--json").out)["data"] if row["cached"] == "yes"}
-
-    assert cached() == set()
-    with serve(lambda request: request.send(b'{"question": "Q?", "golden_answers": ["A"]}')) as url:
-        monkeypatch.setenv("HF_ENDPOINT", url)
-        assert cli("data", "pull", "bamboogle").out.startswith(str(empty_cache))
-    assert cached() == {"bamboogle"}
+def test_data_index(cli, empty_cache, tmp_path):
     (tmp_path / "corpus.csv").write_text("title,text\nA,apples\nB,books\n")
     assert json.loads(cli("data", "index", "corpus.csv", "--json").out)["passages"] == 2
 

@@ -144,7 +144,7 @@ def test_a_suites_name_is_never_a_path(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("suite", ["search-r1-v0", "alfworld-official-v0", "webshop-official-v0"])
 def test_missing_data_is_the_verifiers_error_and_is_not_fetched(suite, tmp_path, empty_cache, monkeypatch):
-    monkeypatch.setattr("agentbench.data.download._transfer", lambda *_: pytest.fail("it downloads"))
+    monkeypatch.setattr("agentbench.data.download._sources", lambda *_: pytest.fail("it downloads"))
     suite, content = builtin_suite(suite), entry()
     panels = [content["panels"][0] | {"name": panel.name} for panel in suite.panels]
     with pytest.raises(DataError, match=r"nothing is downloaded here; run `agentbench data pull .*--data PATH"):

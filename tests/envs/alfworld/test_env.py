@@ -143,7 +143,7 @@ def test_official_is_fetched_once_and_checked(tree, tmp_path, empty_cache, monke
     shutil.make_archive(tmp_path / "release", "zip", tree)
     body, asked = (tmp_path / "release.zip").read_bytes(), []
     with serve(lambda request: (asked.append(request.path), request.send(body))) as url:
-        monkeypatch.setattr(sources, "OFFICIAL", sources.OFFICIAL._replace(url=url))
+        monkeypatch.setattr(sources, "OFFICIAL", sources.OFFICIAL._replace(mirrors=(url,)))
         with pytest.raises(DataError, match="SHA-256"):
             make(data="official")
         monkeypatch.setattr(sources, "OFFICIAL", sources.OFFICIAL._replace(sha256=hashlib.sha256(body).hexdigest()))
