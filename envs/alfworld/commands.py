@@ -34,7 +34,7 @@ WRONG_DIALECT: dict[Dialect, str] = {
     dialect: f"this game speaks the {dialect} dialect: write '{_FORMS[dialect]}'" for dialect in PLACING
 }
 NOT_ADMISSIBLE = "the command is not admissible here"
-"""The reason in a game that the native engine cannot follow."""
+"""The reason of the textworld back end where the native engine gives none."""
 
 
 def lenient(action: str, dialect: Dialect) -> str:

@@ -1,8 +1,8 @@
 """Finding the games in a file, folder or archive, and telling each one's split and task id from its name."""
 
-import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agentbench.core.errors import DataError
 from agentbench.core.progress import progress
 from agentbench.data.archives import read_members
-from agentbench.envs.alfworld.gamefile import Game, read_game
+from agentbench.envs.alfworld.gamefile import Game, Skipped, read_game
 
 SPLITS = {
     **{name: name for name in ("train", "dev", "test", "valid_train")},
@@ -19,11 +19,14 @@ SPLITS = {
 }
 """Our name for each split that a folder or the `split` argument can name."""
 
-_log = logging.getLogger("agentbench")
-
 _GAME = re.compile(r"(.*)\.tw-pddl(?:\.(?:gz|xz|bz2))?", re.IGNORECASE)
 _ARCHIVE = re.compile(r".*\.(?:zip|tar|tgz|txz|tbz2|tar\.(?:gz|xz|bz2))", re.IGNORECASE)
 _TASK_FOLDER = re.compile(r"\w+(?:-\w+){3}-\d+")
+_DOWNLOADED_GAMES = "json_2.1.1"
+# What `alfworld-download` puts beside the games, or leaves there when it is interrupted. Some of it takes gigabytes.
+_DOWNLOADED_EXTRAS = re.compile(
+    r"agents|detectors|logic|seq2seq_data|(?:json_2\.1\.1_(?:json|pddl)|pretrained_checkpoints|seq2seq_data)\.zip"
+)
 
 
 class Entry(NamedTuple):
@@ -35,6 +38,15 @@ class Entry(NamedTuple):
     name: str
     """Its path inside the data, for messages; empty for a lone file."""
     game: Game
+
+
+class Found(NamedTuple):
+    """All that some data holds."""
+
+    entries: list[Entry]
+    """The games that upstream would play, sorted by split and id."""
+    skipped: str
+    """How many others there are, for each reason; or ""."""
 
 
 def data_files(path: Path) -> list[tuple[str, str]]:
@@ -51,29 +63,30 @@ def outer_folders(path: Path) -> tuple[str, ...]:
     return next((folders[-n:] for n in (1, 2) if len(folders) >= n and _TASK_FOLDER.fullmatch(folders[-n])), ())
 
 
-def read_entries(path: Path, files: Sequence[tuple[str, str]], *, keep_scripts: bool) -> list[Entry]:
-    """The games that upstream would play, sorted by split and id."""
-    outer, entries, left_out = outer_folders(path), [], 0
+def read_entries(path: Path, files: Sequence[tuple[str, str]], *, keep_scripts: bool) -> Found:
+    """The games in the `data_files` of a path."""
+    outer, entries, skips = outer_folders(path), [], Counter[Skipped]()
     with progress(f"Reading {path.name}", unit="game") as bar:
         for prefix, file in files:
             for member in read_members(Path(file), wanted=lambda name: bool(_GAME.fullmatch(name))):
                 name = prefix if member.label == file else f"{prefix}/{member.name}".lstrip("/")
                 split, task = _identify([*outer, *re.split(r"[/\\]", name or member.name)])
-                if "movable" in task or "Sliced" in task or not (game := read_game(member, keep_script=keep_scripts)):
-                    left_out += 1
+                excluded = "movable" in task or "Sliced" in task
+                game = Skipped.TASK_TYPE if excluded else read_game(member, keep_script=keep_scripts)
+                if isinstance(game, Skipped):
+                    skips[game] += 1
                 else:
                     entries.append(Entry(split, task, name, game))
                 bar.update(1)
-    if left_out and not entries:
-        raise DataError(f"{path}: holds only games that upstream leaves out: unsolvable, movable or Sliced ones")
+    skipped = ", ".join(f"{skips[reason]:,} {reason.value}" for reason in Skipped if skips[reason])
+    if skipped and not entries:
+        raise DataError(f"{path}: holds only games that upstream skips: {skipped}")
     if not entries:
         raise DataError(f"{path}: holds no game.tw-pddl file; official games are in the *_tw-pddl.zip archives")
-    if left_out:
-        _log.info(f"{path}: {len(entries):,} games; {left_out:,} unsolvable, movable or Sliced ones are left out.")
     entries.sort()
     if not entries[0].split and entries[-1].split:
         raise DataError(f"{path}: {entries[0].name} lies outside the split folders; move it into one")
-    return entries
+    return Found(entries, skipped)
 
 
 def _identify(parts: list[str]) -> tuple[str, str]:
@@ -94,6 +107,8 @@ def _walk(folder: str, prefix: str, linked: tuple[str, ...]) -> Iterator[tuple[s
             items = [item for item in listing if not item.name.startswith(".") and item.name != "__MACOSX"]
     except OSError as error:
         raise DataError(f"{folder}: cannot be read: {error.strerror}") from error
+    if any(item.name == _DOWNLOADED_GAMES for item in items):
+        items = [item for item in items if not _DOWNLOADED_EXTRAS.fullmatch(item.name)]
     for item in items:
         if not item.is_dir():
             if _GAME.fullmatch(item.name) or _ARCHIVE.fullmatch(item.name):

@@ -1,7 +1,9 @@
 """One `game.tw-pddl` file: reading it, and packing what was read."""
 
+import enum
 import hashlib
 import json
+import re
 import zlib
 from typing import NamedTuple
 
@@ -11,9 +13,13 @@ from agentbench.data.archives import Member
 from agentbench.data.text import read_text
 from agentbench.envs.alfworld import logic, pddl
 from agentbench.envs.alfworld.dialects import Dialect, Variant
+from agentbench.envs.alfworld.grammar import read_grammar
 from agentbench.envs.alfworld.problem import Goal, Problem, UnsupportedError
 
 MAX_CHARACTERS = 16 << 20
+
+# Fingerprints depend on this split of a grammar, so it must not change.
+_GRAMMAR_WORD = re.compile(r'"""|"(?:[^"\\\n]|\\.)*+"?|#[^\n]*|[\w/-]+|\S')
 
 
 class Script(NamedTuple):
@@ -24,28 +30,36 @@ class Script(NamedTuple):
     pddl_problem: str
 
 
+class Skipped(enum.Enum):
+    """Why upstream does not play a game. The values are for messages."""
+
+    UNSOLVABLE = "marked unsolvable"
+    UNCHECKED = 'without a "solvable" mark'
+    TASK_TYPE = "of a movable or Sliced task"
+
+
 class Game(NamedTuple):
     """A game as it is kept until it is played."""
 
     kind: str
-    """The goal's task type, or "" if the native engine cannot play it."""
+    """The goal's task type, or "" if the game is known by its text; see `digest`."""
     dialect: Dialect
     unsupported: str
     """What the native engine does not implement, or ""."""
     digest: str
-    """Of the parsed content: spelling, order and file format do not count."""
+    """Of the parsed content, so that spelling, order and file format do not count; without a `kind`, of the text."""
     packed: bytes
     """See `unpack_problem`."""
     script: bytes
     """See `unpack_script`. It is kept only for the textworld back end."""
 
 
-def read_game(member: Member, *, keep_script: bool) -> Game | None:
-    """The game in a file, or `None` if the file marks it as unsolvable."""
+def read_game(member: Member, *, keep_script: bool) -> Game | Skipped:
+    """The game in a file, unless the file lacks the mark that it can be solved."""
     text = _text(member)
     try:
         script = _script(text)
-        return script and _game(script, keep_script)
+        return script if isinstance(script, Skipped) else _game(script, keep_script)
     except DataError as error:
         raise DataError(f"{member.label}: {error}; restore the file from its source") from None
 
@@ -72,7 +86,7 @@ def _text(member: Member) -> str:
     return "".join(pieces)
 
 
-def _script(text: str) -> Script | None:
+def _script(text: str) -> Script | Skipped:
     if not text.strip():
         raise DataError("is empty")
     try:
@@ -84,29 +98,37 @@ def _script(text: str) -> Script | None:
         raise DataError("holds JSON that is too deep or a number that is too long") from None
     if not isinstance(fields, dict):
         raise DataError("is not a JSON object, as a game.tw-pddl file is")
-    if fields.get("solvable") is False:
-        return None
-    for key in (*Script._fields, "solvable"):
+    solvable = fields.get("solvable")
+    if not isinstance(solvable, int | float | None):
+        raise DataError(f"its 'solvable' is {brief(solvable)}, not true or false")
+    if not solvable:
+        return Skipped.UNCHECKED if solvable is None else Skipped.UNSOLVABLE
+    for key in Script._fields:
         if key not in fields:
             raise DataError(f"has no {key!r}, as a game.tw-pddl file has")
-        if not isinstance(fields[key], bool if key == "solvable" else str):
-            raise DataError(
-                f"its {key!r} is {brief(fields[key])}, not {'true or false' if key == 'solvable' else 'text'}"
-            )
+        if not isinstance(fields[key], str):
+            raise DataError(f"its {key!r} is {brief(fields[key])}, not text")
     return Script(*(fields[key].lstrip("\ufeff").replace("\r\n", "\n") for key in Script._fields))
 
 
 def _game(script: Script, keep_script: bool) -> Game:
     kept = zlib.compress(json.dumps(script).encode(), 1) if keep_script else b""
+    grammar = read_grammar(script.grammar)
     try:
-        variant, sentence = logic.recognise(script.pddl_domain, script.grammar)
+        variant, sentence = logic.recognise(script.pddl_domain, grammar)
         problem = pddl.read_problem(script.pddl_problem, sentence)
     except UnsupportedError as error:
-        words = pddl.tokens(script.pddl_problem)
-        pddl.parse(words, "pddl_problem")
-        content = digest(pddl.tokens(script.pddl_domain), logic.grammar_tokens(script.grammar), words)
-        return Game("", logic.guess_dialect(script.grammar), str(error), content, b"", kept)
+        return Game("", logic.dialect_of(grammar), str(error), _text_digest(script), b"", kept)
     plain = json.dumps([*problem, variant], separators=(",", ":")).encode()
-    return Game(
-        problem.goal.kind, variant.dialect, "", hashlib.sha256(plain).hexdigest(), zlib.compress(plain, 1), kept
-    )
+    packed = zlib.compress(plain, 1)
+    if keep_script and variant.help and "help.feedback" not in grammar.rules:
+        # Stored textworld runs know the released games, which have no help.feedback rule, by their text.
+        return Game("", variant.dialect, "", _text_digest(script), packed, kept)
+    return Game(problem.goal.kind, variant.dialect, "", hashlib.sha256(plain).hexdigest(), packed, kept)
+
+
+def _text_digest(script: Script) -> str:
+    problem = pddl.tokens(script.pddl_problem)
+    pddl.parse(problem, "pddl_problem")
+    grammar = [word for word in _GRAMMAR_WORD.findall(script.grammar) if not word.startswith("#")]
+    return digest(pddl.tokens(script.pddl_domain), grammar, problem)

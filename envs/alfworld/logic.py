@@ -1,102 +1,174 @@
-"""Recognising a game's domain and grammar by a digest of their tokens, and changing their dialect."""
+"""Recognising a game's domain and grammar by what they mean, and changing their dialect."""
 
 import functools
-import json
 import re
+from collections.abc import Mapping
 
 from agentbench.core.digest import digest
-from agentbench.core.errors import DataError
+from agentbench.core.errors import brief
 from agentbench.envs.alfworld import pddl
 from agentbench.envs.alfworld.dialects import HELP, Dialect, Variant
+from agentbench.envs.alfworld.domain import read_actions
+from agentbench.envs.alfworld.grammar import (
+    Action,
+    Alternative,
+    Grammar,
+    fixed_text,
+    read_grammar,
+    wording,
+    write_grammar,
+)
 from agentbench.envs.alfworld.problem import UnsupportedError
 
-# The domain's digest leaves out the two parts that vary among releases, and a grammar's the task and the help text.
-_DOMAIN = "f6504b4e21dd5fe48fb81845c52178c17c626e8ce99b7c0c93b55e00e0d93e12"
-_GRAMMARS: dict[str, Dialect] = {
-    "e988fd1262fa8e9e43cbfbde6115e8c08c63d7ae63e87b91781b0f3660b4ead0": "put",
-    "9ac5dae1c6d9388a53741637074171b6029021c4bedbb6f23aff2cb3ea88d601": "move",
+# How the digests of ALFWorld's own domain and grammar start; see `read_actions` and `wording`.
+_DIGITS = 12
+_MEANINGS = {
+    "cleanobject": "e210eb60b2ea",
+    "closeobject": "1a222b5bf1cf",
+    "coolobject": "fecda2ff4281",
+    "examineobject": "d0dc3c32cc42",
+    "examinereceptacle": "101ee417885d",
+    "gotolocation": "676677da0b4e",
+    "heatobject": "2987f7f1fe1d",
+    "help": "54e855c1f24f",
+    "inventory": "54e855c1f24f",
+    "look": "8ff2bd1224a0",
+    "openobject": "a4efc9fb97dd",
+    "pickupobject": "cacc3f4f27b8",
+    "putobject": "af16db0daafa",
+    "sliceobject": "f713eb76cc56",
+    "toggleobject": "6b8acbf2a383",
 }
+_CLEANING_AT_SINKS = "0633df81fcd6"
+_WORDINGS = {
+    "cleanobject": "f05674b38596",
+    "closeobject": "a396a449ac37",
+    "coolobject": "98a39b186e5b",
+    "examineobject": "6a8782f81cfd",
+    "examinereceptacle": "798c9c94e1da",
+    "heatobject": "e903155aaa4a",
+    "inventory": "3e2b313b3d84",
+    "look": "10488666c056",
+    "openobject": "4621375bfab2",
+    "pickupobject": "4d840b2292e1",
+    "sliceobject": "48fc4f1c3f96",
+    "toggleobject": "077281642265",
+    "intro": "8f82b90d0709",
+    "list_empty": "3d994ab1121d",
+    "list_last_separator": "cc1b9bc8ddd4",
+    "list_separator": "c70aa7e64721",
+}
+_DIALECT_WORDINGS: dict[Dialect, dict[str, str]] = {
+    "put": {"gotolocation": "35a42c2a1bc0", "putobject": "1e8a989eead4"},
+    "move": {"gotolocation": "44d47bef4746", "putobject": "480c255d3547"},
+}
+
+_TASK = "Your task is to: "
+_MARKUP = re.compile(r'[;|"<>\[\]#{}]')
 _HELP_ACTION = "(:action help :parameters (?a - agent) :precondition () :effect (and (checked ?a)))"
-_SINK, _BASIN = "( receptacletype ?r sinktype ) ", "( receptacletype ?r sinkbasintype ) "
-
-_STRING_BODY = r'((?:[^"\\\n]|\\.)*+)'
-_TASK = re.compile(rf'"Your task is to: {_STRING_BODY}"')
-_HELP_TEXT = re.compile(rf'("help\.feedback"\s*:\s*\[\s*\{{\s*"rhs"\s*:\s*)"{_STRING_BODY}"')
-_HELP_BLOCK = re.compile(r'action\s+help\s*\{[^{}]*?(?:"""(?s:.*?)"""[^{}]*?)?\}')
-_TOKEN = re.compile(r'"""|"(?:[^"\\\n]|\\.)*+"?|#[^\n]*|[\w/-]+|\S')
-_MARKUP = re.compile(r'[;|"<>\[\]#{}]|^//')
 _PHRASES: dict[Dialect, tuple[str, ...]] = {
-    "put": ('"put {o} in/on {r}"', '"You put the {o.name} in/on the {r.name}."', '"You arrive at {lend.name}.'),
-    "move": ('"move {o} to {r}"', '"You move the {o.name} to the {r.name}."', '"You arrive at {r.name}.'),
+    "put": ("put {o} in/on {r}", "You put the {o.name} in/on the {r.name}.", "You arrive at {lend.name}."),
+    "move": ("move {o} to {r}", "You move the {o.name} to the {r.name}.", "You arrive at {r.name}."),
 }
 
 
-def recognise(domain: str, grammar: str) -> tuple[Variant, str]:
+def recognise(domain: str, grammar: Grammar) -> tuple[Variant, str]:
     """The variant of the rules that a game is written for, and its task sentence."""
-    has_help, sinks_clean = _read_domain(domain)
-    sentences = _TASK.findall(grammar)
-    if len(sentences) != 1:
-        raise UnsupportedError('a grammar without one "Your task is to: " sentence')
-    dialect, help_text = _read_grammar(_TASK.sub('""', grammar))
-    if has_help and not help_text:
-        raise UnsupportedError("a domain whose help action the grammar does not word")
-    return Variant(dialect, help_text if has_help else "", sinks_clean), _plain(sentences[0], "task sentence")
+    sentence = _sentence(grammar)
+    # Without the sentence, all games of a release are alike.
+    rules = {**grammar.rules, "task": (Alternative("", _TASK),)}
+    return _variant(domain, tuple(grammar.actions.items()), tuple(rules.items())), sentence
 
 
-def guess_dialect(grammar: str) -> Dialect:
+def dialect_of(grammar: Grammar) -> Dialect:
     """The dialect of any grammar, known or not."""
-    return "put" if _PHRASES["put"][0] in grammar else "move"
-
-
-def grammar_tokens(grammar: str) -> list[str]:
-    """A grammar without its comments and the white space between its strings."""
-    return [token for token in _TOKEN.findall(grammar.lstrip("\ufeff")) if not token.startswith("#")]
+    return "put" if any(_phrase("put", 0).search(each.template) for each in grammar.actions.values()) else "move"
 
 
 def translate(domain: str, grammar: str, dialect: Dialect) -> tuple[str, str]:
     """A domain and grammar in a dialect. All else that they say stays."""
-    own = guess_dialect(grammar)
+    parsed = read_grammar(grammar)
+    own = dialect_of(parsed)
     if own == dialect:
         return domain, grammar
-    for old, new in zip(_PHRASES[own], _PHRASES[dialect], strict=True):
-        grammar = grammar.replace(old, new)
-    domain, grammar = _without_help(domain), _HELP_BLOCK.sub("", grammar)
+
+    def reworded(text: str) -> str:
+        for number, phrase in enumerate(_PHRASES[dialect]):
+            text = _phrase(own, number).sub(phrase, text)
+        return text
+
+    parts: pddl.Tree = [
+        part for part in pddl.parse(pddl.tokens(domain), "pddl_domain") if part[:2] != [":action", "help"]
+    ]
+    actions = {name: Action(*map(reworded, action)) for name, action in parsed.actions.items() if name != "help"}
+    rules = {name: tuple(Alternative(when, reworded(rhs)) for when, rhs in rule) for name, rule in parsed.rules.items()}
     if dialect == "move":
-        domain = f"{domain.removesuffix(')')}{_HELP_ACTION})"
-        rule = json.dumps({"help.feedback": [{"rhs": HELP}]})
-        grammar += f'\naction help {{ template :: "help"; feedback :: "#help.feedback#"; grammar :: """{rule}"""; }}\n'
-    return domain, grammar
+        parts.append(_HELP_ACTION)
+        actions["help"], rules["help.feedback"] = Action("help", "#help.feedback#"), (Alternative("", HELP),)
+    return _written(["define", *parts]), write_grammar(Grammar(actions, rules))
 
 
-def _without_help(domain: str) -> str:
-    return " ".join(pddl.tokens(domain)).replace(" ".join(pddl.tokens(_HELP_ACTION)) + " ", "")
-
-
-@functools.lru_cache(maxsize=16)
-def _read_domain(domain: str) -> tuple[bool, bool]:
-    words = pddl.tokens(domain)
-    pddl.parse(words, "pddl_domain")
-    plain = _without_help(domain)
-    if digest(plain.replace(_SINK + _BASIN, _BASIN, 1)) != _DOMAIN:
-        raise UnsupportedError("this PDDL domain")
-    return plain != " ".join(words), _SINK in plain
+def _sentence(grammar: Grammar) -> str:
+    condition, text = (grammar.rules.get("task") or [("", "")])[0]
+    if condition or not text.lstrip().startswith(_TASK):
+        raise UnsupportedError(f'a grammar without one "{_TASK}" sentence')
+    # Upstream would expand it, or cut the task short there.
+    if sign := _MARKUP.search(text):
+        raise UnsupportedError(f"grammar markup ({sign[0]}) in the task sentence")
+    return text.lstrip().removeprefix(_TASK)
 
 
 @functools.lru_cache(maxsize=16)
-def _read_grammar(grammar: str) -> tuple[Dialect, str]:
-    dialect = _GRAMMARS.get(digest(grammar_tokens(_HELP_TEXT.sub(r'\1""', grammar))))
-    if dialect is None:
-        raise UnsupportedError("this grammar")
-    found = _HELP_TEXT.search(grammar)
-    return dialect, _plain(found[2], "help text", skip=" \t\r\n") if found else ""
+def _variant(
+    domain: str, actions: tuple[tuple[str, Action], ...], rules: tuple[tuple[str, tuple[Alternative, ...]], ...]
+) -> Variant:
+    grammar = Grammar(dict(actions), dict(rules))
+    meanings = {name: meaning[:_DIGITS] for name, meaning in read_actions(domain).items()}
+    _check_domain(meanings)
+    dialect = dialect_of(grammar)
+    for name, known in (_WORDINGS | _DIALECT_WORDINGS[dialect]).items():
+        if _wording(grammar, name) != known:
+            raise UnsupportedError(f"this grammar's wording of {name!r}")
+    help_text = _help_text(grammar) if "help" in meanings else ""
+    return Variant(dialect, help_text, sinks_clean=meanings["cleanobject"] == _CLEANING_AT_SINKS)
 
 
-def _plain(escaped: str, what: str, skip: str = "") -> str:
-    """The text of a grammar's string, which must hold nothing that upstream would expand."""
-    try:
-        text: str = json.loads(f'"{escaped}"').lstrip(skip)
-    except ValueError:
-        raise DataError(f"the grammar's {what} is not a JSON string") from None
-    if _MARKUP.search(text):
-        raise UnsupportedError(f"grammar markup in the {what}")
+def _check_domain(meanings: Mapping[str, str]) -> None:
+    if missing := sorted(_MEANINGS.keys() - meanings.keys() - {"help"}):
+        raise UnsupportedError(f"a PDDL domain without the action {missing[0]!r}")
+    for name, meaning in meanings.items():
+        if meaning != _MEANINGS.get(name) and (name, meaning) != ("cleanobject", _CLEANING_AT_SINKS):
+            raise UnsupportedError(f"this PDDL domain's action {brief(name)}")
+
+
+def _wording(grammar: Grammar, name: str) -> str:
+    """Of an action of the domain, or of a rule that upstream itself asks for."""
+    if name in _MEANINGS:
+        template, feedback = _action(grammar, name)
+        return digest(wording(grammar, template), wording(grammar, feedback))[:_DIGITS]
+    return wording(grammar, f"#{name}#")[:_DIGITS]
+
+
+def _action(grammar: Grammar, name: str) -> Action:
+    if name not in grammar.actions:
+        raise UnsupportedError(f"a domain whose {name} action the grammar does not word")
+    return grammar.actions[name]
+
+
+def _help_text(grammar: Grammar) -> str:
+    template, feedback = _action(grammar, "help")
+    if fixed_text(grammar, template, "help command") != "help":
+        raise UnsupportedError(f"a help command that is typed as {brief(template)}")
+    if not (text := fixed_text(grammar, feedback, "help text")):
+        raise UnsupportedError("a help command that prints nothing")
     return text
+
+
+@functools.cache
+def _phrase(dialect: Dialect, number: int) -> re.Pattern[str]:
+    """One of `_PHRASES`, with any spaces inside its braces."""
+    return re.compile(re.escape(_PHRASES[dialect][number]).replace(r"\{", r"\{ *").replace(r"\}", r" *\}"))
+
+
+def _written(node: str | pddl.Tree) -> str:
+    return node if isinstance(node, str) else f"({' '.join(map(_written, node))})"

@@ -28,6 +28,7 @@ SIGNATURES: dict[str, tuple[str, ...]] = {
 }
 """The predicates that `:init` may state, with the types of their arguments."""
 
+_SECTIONS = {"problem", ":domain", ":requirements", ":objects", ":init", ":goal", ":metric"}
 _DEEPEST = 64
 _NAMEABLE = re.compile(r"(?:(?!_(?:bar|minus|plus|dot|comma)_)[a-z0-9_-]){1,50}_bar_[!-~]*")
 _VARIABLES = {"agent": ("?a",), "location": ("?l",), "receptacle": ("?r",), "object": ("?o", "?p")}
@@ -37,7 +38,7 @@ def tokens(text: str) -> list[str]:
     """PDDL's tokens in lower case, without comments."""
     text = re.sub(r";[^\r\n]*", "", text.lstrip("\ufeff"))
     lower = text.lower() if text.isascii() else re.sub("[A-Z]+", lambda found: found[0].lower(), text)
-    return lower.replace("(", " ( ").replace(")", " ) ").split()
+    return lower.replace("(", " ( ").replace(")", " ) ").replace("?", " ?").split()
 
 
 def parse(words: Iterable[str], what: str) -> Tree:
@@ -58,7 +59,7 @@ def parse(words: Iterable[str], what: str) -> Tree:
             raise DataError(f"{what} has a ) that closes nothing")
     if stack:
         raise DataError(f"{what} ends inside a parenthesis")
-    if len(current) != 1 or current[0][:1] != ["define"] or not all(_has_head(part) for part in current[0][1:]):
+    if len(current) != 1 or current[0][:1] != ["define"] or not all(has_head(part) for part in current[0][1:]):
         raise DataError(f"{what} is not one PDDL (define ...)")
     return list(current[0][1:])
 
@@ -71,9 +72,9 @@ def read_problem(text: str, sentence: str) -> Problem:
         if counts[name] != 1:
             raise DataError(f"pddl_problem has {counts[name] or 'no'} {name} sections")
     sections = {part[0]: part[1:] for part in parts}
-    if unknown := sorted(set(sections) - {"problem", ":domain", ":objects", ":init", ":goal", ":metric"}):
+    if unknown := sorted(set(sections) - _SECTIONS):
         raise UnsupportedError(f"the problem's section {brief(unknown[0])}")
-    declared = set(_typed(sections[":objects"]))
+    declared = set(typed(sections[":objects"]))
     facts = _read_facts(sections[":init"], declared)
     _require_plain_room(facts, declared)
     goal = _read_goal(sections[":goal"])
@@ -86,11 +87,12 @@ def read_problem(text: str, sentence: str) -> Problem:
     return Problem(facts, goal, sentence)
 
 
-def _has_head(node: object) -> bool:
+def has_head(node: object) -> bool:
+    """Whether a node is a list that starts with a word."""
     return isinstance(node, list) and bool(node) and isinstance(node[0], str)
 
 
-def _typed(words: Tree) -> list[tuple[str, str]]:
+def typed(words: Tree) -> list[tuple[str, str]]:
     """The pairs in a list such as `a b - type c - other`."""
     if not all(isinstance(word, str) for word in words):
         raise UnsupportedError("a compound type")
@@ -108,13 +110,16 @@ def _typed(words: Tree) -> list[tuple[str, str]]:
 
 
 def _read_facts(nodes: Tree, declared: set[tuple[str, str]]) -> tuple[Fact, ...]:
-    if not all(map(_has_head, nodes)):
-        raise DataError(f":init holds {brief(next(n for n in nodes if not _has_head(n)))}, which is not a fact")
+    if not all(map(has_head, nodes)):
+        raise DataError(f":init holds {brief(next(n for n in nodes if not has_head(n)))}, which is not a fact")
     try:
-        # Costs and distances only guide upstream's planner.
-        facts = sorted({tuple(node) for node in nodes if node[0] != "="})
+        # Costs and distances only guide upstream's planner, and what is not stated is false anyway.
+        facts = sorted({tuple(node) for node in nodes if node[0] not in ("=", "not")})
+        denied = {tuple(fact) for node in nodes if node[0] == "not" for fact in node[1:]}
     except TypeError:
         raise UnsupportedError("a compound fact in :init") from None
+    if both := denied.intersection(facts):
+        raise DataError(f":init both states and denies {brief(' '.join(min(both)), 200)}")
     for fact in facts:
         signature = SIGNATURES.get(fact[0])
         if signature is None:
@@ -181,7 +186,7 @@ def _conjuncts(node: Any, bound: dict[str, str], free: dict[str, list[str]]) -> 
             return [fact for part in parts for fact in _conjuncts(part, bound, free)]
         case ["exists", list(variables), body]:
             bound = dict(bound)
-            for name, kind in _typed(variables):
+            for name, kind in typed(variables):
                 if not free.get(kind):
                     return [("unknown",)]
                 bound[name] = free[kind][0] if kind == "agent" else free[kind].pop()

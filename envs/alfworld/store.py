@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -13,37 +14,36 @@ from agentbench.core.digest import digest
 from agentbench.core.errors import DataError
 from agentbench.core.memo import Memo
 from agentbench.data.cache import cached_folder, path_digest
-from agentbench.envs.alfworld.discovery import Entry, data_files, outer_folders, read_entries
+from agentbench.envs.alfworld.discovery import Entry, Found, data_files, outer_folders, read_entries
 from agentbench.envs.alfworld.gamefile import Game
+
+_FORMAT = 1
+"""Part of each key. Raise it when the stored files change, or when any game file would be read differently."""
 
 _STORE_FROM_BYTES = 256 << 10
 _SETTLED_SECONDS = 2
 _KEPT_IN_MEMORY = 8
 
 _loaded = Memo[list[Entry]](_KEPT_IN_MEMORY)
+_log = logging.getLogger("agentbench")
 
 
 def load_entries(path: Path, *, keep_scripts: bool) -> tuple[str, Sequence[Entry]]:
-    """A key that changes whenever the files do, and their games."""
+    """A key that changes whenever the files do, and their games. Skipped games are counted once in a process."""
     files = data_files(path)
     stats = [_stat(file) for _, file in files]
     large = sum(stat.st_size for stat in stats) >= _STORE_FROM_BYTES
     content = _folder_digest(files, stats, large) if path.is_dir() else (path.name, path_digest(path))
-    key = digest(_code_digest(), content, outer_folders(path), keep_scripts)
+    key = digest(_FORMAT, content, outer_folders(path), keep_scripts)
     read = functools.partial(read_entries, path, files, keep_scripts=keep_scripts)
 
     def load() -> list[Entry]:
-        return _read(cached_folder("alfworld", key, lambda to: _write(read(), to))) if large else read()
+        entries, skipped = _read(cached_folder("alfworld", key, lambda to: _write(read(), to))) if large else read()
+        if skipped:
+            _log.info(f"{path}: read {len(entries):,} of its games, and skipped as upstream does: {skipped}.")
+        return entries
 
-    return key, _loaded.get(key, load)
-
-
-@functools.cache
-def _code_digest() -> str:
-    """Part of each key, so that an upgrade never meets games that older code parsed."""
-    here = Path(__file__)
-    readers = ("dialects", "discovery", "gamefile", "logic", "pddl", "problem", "store")
-    return digest([path_digest(here.with_stem(name)) for name in readers])
+    return key, _loaded.get((key, path), load)
 
 
 def _stat(file: str) -> os.stat_result:
@@ -73,16 +73,18 @@ def _folder_digest(files: Sequence[tuple[str, str]], stats: Sequence[os.stat_res
     return content()
 
 
-def _write(entries: Sequence[Entry], folder: Path) -> None:
+def _write(found: Found, folder: Path) -> None:
+    entries = found.entries
     rows = [[*entry[:3], *entry.game[:4], len(entry.game.packed), len(entry.game.script)] for entry in entries]
-    (folder / "index.json").write_text(json.dumps(rows), "ascii")
+    (folder / "index.json").write_text(json.dumps([rows, found.skipped]), "ascii")
     (folder / "games.bin").write_bytes(b"".join(entry.game.packed + entry.game.script for entry in entries))
 
 
-def _read(folder: Path) -> list[Entry]:
-    rows = json.loads((folder / "index.json").read_bytes())
+def _read(folder: Path) -> Found:
+    rows, skipped = json.loads((folder / "index.json").read_bytes())
     with (folder / "games.bin").open("rb") as games:
-        return [
+        entries = [
             Entry(split, task, name, Game(kind, dialect, unsupported, content, games.read(packed), games.read(script)))
             for split, task, name, kind, dialect, unsupported, content, packed, script in rows
         ]
+    return Found(entries, skipped)

@@ -54,6 +54,10 @@ class Tasks(ABC):
         """What keeps the native engine from playing a game, or ""."""
         return ""
 
+    def known_by_text(self, task: int) -> bool:
+        """Whether the fingerprint holds a game's text and not its meaning. Its refusals then give no details."""
+        return False
+
     def house(self, task: int) -> House:
         """A game compiled for play. Threads that race here build equal houses."""
         house = self._houses[task]
@@ -98,6 +102,9 @@ class _Loaded(Tasks):
 
     def unsupported(self, task: int) -> str:
         return self._games[task].unsupported
+
+    def known_by_text(self, task: int) -> bool:
+        return not self._games[task].kind
 
 
 _shared = Memo[Tasks](_KEPT_IN_MEMORY)

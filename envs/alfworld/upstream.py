@@ -82,7 +82,7 @@ class Upstream:
         state, reason, dialect = frame.state, "", self._tasks.dialects[task]
         if state is not None and valid:
             state, _ = apply(self._tasks.house(task), state, command)
-        elif state is not None:
+        elif state is not None and not self._tasks.known_by_text(task):
             reason = why_not(self._tasks.house(task), state, command)
         elif not valid:
             reason = WRONG_DIALECT[dialect] if in_other_dialect(command, dialect) else NOT_ADMISSIBLE

@@ -3,16 +3,19 @@
 import json
 import lzma
 import shutil
+import zipfile
 
 import pytest
 
 from agentbench import DataError, UsageError, evaluate, export
 from agentbench.cli import main
+from agentbench.envs.alfworld.logic import translate
 from agentbench.envs.searchqa.sources import BENCHMARKS
 from agentbench.evaluation.runs import unweighted_mean
 from agentbench.evaluation.statistics import rate
 from agentbench.evaluation.stored import Estimate
 from agentbench.evaluation.suites import load_suite, make_panel
+from tests.envs.alfworld.support import archived
 from tests.servers import serve
 
 
@@ -98,12 +101,31 @@ def test_the_mean_weighs_sets_equally_and_pools_their_intervals():
 
 
 @pytest.mark.slow
-def test_alfworlds_real_games(real_data):
-    run = evaluate("alfworld-official", "oracle", env_options={"data": real_data / "alfworld"})
+@pytest.mark.parametrize("agent", ["oracle", "heuristic"])
+def test_alfworlds_released_games(real_data, agent):
+    run = evaluate("alfworld-official", agent, env_options={"data": real_data / "alfworld/released_form.tar.xz"})
     assert {name: (each.tasks, each.score.mean) for name, each in run.summaries.items()} == {
         "valid_seen": (140, 1),
         "valid_unseen": (134, 1),
     }
+
+
+@pytest.mark.slow
+def test_alfworlds_pins_take_any_copy_of_the_games_and_no_other_games(real_data, tmp_path):
+    panel = load_suite("alfworld-official").panel("valid_unseen")
+    with zipfile.ZipFile(tmp_path / "release.zip", "w") as release:
+        for task, game in archived(real_data / "alfworld/valid_unseen.tar.xz").items():
+            domain, grammar = translate(game["pddl_domain"], game["grammar"], "move")
+            edited = {
+                "pddl_domain": f"{domain} ; new",
+                "grammar": grammar.replace("Available", "All"),
+                "walkthrough": [],
+            }
+            release.writestr(f"json_2.1.3/valid_unseen/{task}/game.tw-pddl", json.dumps(game | edited))
+            release.writestr(f"json_2.1.3/valid_unseen/{task}/game.tw-pddl.bak", "old")
+            release.writestr(f"json_2.1.3/valid_unseen/{task}_unchecked/game.tw-pddl", '{"solvable": null}')
+    for copy in (tmp_path / "release.zip", real_data / "alfworld/valid_unseen.tar.xz"):
+        assert len(make_panel(panel, {"data": copy})[1]) == 134
     renamed = load_suite("alfworld-official").panels[0].model_copy(update={"split_size": 134, "arguments": {}})
     with pytest.raises(DataError, match="other tasks than the published ones"):
         make_panel(renamed, {"data": real_data / "alfworld" / "valid_unseen.tar.xz"})
