@@ -56,7 +56,7 @@ def _normal(node: Any, bound: tuple[str, ...]) -> Any:
         case [] | ["increase", ["total-cost"], _]:  # Costs only guide upstream's planner.
             return ["and"]
         case [("and" | "or") as connective, *parts]:
-            operands = {}
+            operands: dict[str, Any] = {}
             for part in (_normal(part, bound) for part in parts):
                 operands |= {repr(each): each for each in (part[1:] if part[:1] == [connective] else [part])}
             ordered = [operands[key] for key in sorted(operands)]

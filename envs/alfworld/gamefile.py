@@ -13,7 +13,6 @@ from agentbench.data.archives import Member
 from agentbench.data.text import read_text
 from agentbench.envs.alfworld import logic, pddl
 from agentbench.envs.alfworld.dialects import Dialect, Variant
-from agentbench.envs.alfworld.grammar import read_grammar
 from agentbench.envs.alfworld.problem import Goal, Problem, UnsupportedError
 
 MAX_CHARACTERS = 16 << 20
@@ -113,7 +112,7 @@ def _script(text: str) -> Script | Skipped:
 
 def _game(script: Script, keep_script: bool) -> Game:
     kept = zlib.compress(json.dumps(script).encode(), 1) if keep_script else b""
-    grammar = read_grammar(script.grammar)
+    grammar = logic.game_grammar(script.grammar)
     try:
         variant, sentence = logic.recognise(script.pddl_domain, grammar)
         problem = pddl.read_problem(script.pddl_problem, sentence)

@@ -10,7 +10,7 @@ from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, brief
 from agentbench.envs.alfworld.problem import UnsupportedError
 
-_TOKEN = re.compile(r'\s*+(?:#.*\s*+)*+("""(?s:.*?)"""|"[^"]*"|[\w/-]+|::|\S|\Z)')
+_TOKEN = re.compile(r'\s*+(?:#.*\s*+)*+("""(?:[^"]++|"(?!""))*+"""|"[^"]*"|[\w/-]+|::|\S|\Z)')
 _COMMENT_LINE = re.compile(r"^[^\S\n]*#.*", re.MULTILINE)
 _QUOTES = {"template": '"', "feedback": '"', "grammar": '"""', "pddl": '"""'}
 

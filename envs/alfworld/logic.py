@@ -64,12 +64,23 @@ _DIALECT_WORDINGS: dict[Dialect, dict[str, str]] = {
 }
 
 _TASK = "Your task is to: "
+_PLAIN_TASK = re.compile(rf'"({_TASK}[\w ,.]*)"')
+_BLANK_TASK = f"{_TASK}..."
 _MARKUP = re.compile(r'[;|"<>\[\]#{}]')
 _HELP_ACTION = "(:action help :parameters (?a - agent) :precondition () :effect (and (checked ?a)))"
 _PHRASES: dict[Dialect, tuple[str, ...]] = {
     "put": ("put {o} in/on {r}", "You put the {o.name} in/on the {r.name}.", "You arrive at {lend.name}."),
     "move": ("move {o} to {r}", "You move the {o.name} to the {r.name}.", "You arrive at {r.name}."),
 }
+
+
+def game_grammar(text: str) -> Grammar:
+    """As `read_grammar`, but all that games share, which is everything but the task sentence, is read once."""
+    if text.count(_TASK) == 1 and (task := _PLAIN_TASK.search(text)):
+        shared = _shared_grammar(text.replace(task[1], _BLANK_TASK))
+        if shared.rules.get("task") == (Alternative("", _BLANK_TASK),):
+            return Grammar(shared.actions, {**shared.rules, "task": (Alternative("", task[1]),)})
+    return read_grammar(text)
 
 
 def recognise(domain: str, grammar: Grammar) -> tuple[Variant, str]:
@@ -106,6 +117,9 @@ def translate(domain: str, grammar: str, dialect: Dialect) -> tuple[str, str]:
         parts.append(_HELP_ACTION)
         actions["help"], rules["help.feedback"] = Action("help", "#help.feedback#"), (Alternative("", HELP),)
     return _written(["define", *parts]), write_grammar(Grammar(actions, rules))
+
+
+_shared_grammar = functools.lru_cache(maxsize=16)(read_grammar)
 
 
 def _sentence(grammar: Grammar) -> str:
