@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from agentbench.core.errors import DataError, brief, suggest
+from agentbench.data.text import decode
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.submission import FORMAT, LINE, LINK, TRIMMED, Facts, Submission
 
@@ -84,9 +85,9 @@ def _gunzip(data: bytes) -> bytes:
 
 
 def _decode(data: bytes) -> str:
-    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Text in UTF-8, or in UTF-16 with a byte order mark."""
     try:
-        return data.decode(json.detect_encoding(data))
+        return decode(data)
     except UnicodeDecodeError as error:
         raise RejectedError(
             f"it is not valid {error.encoding.upper()} at byte {error.start}; save it as UTF-8"

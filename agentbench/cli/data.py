@@ -54,6 +54,10 @@ def pull(
 def index(
     corpus: Annotated[str, typer.Argument(metavar="CORPUS", help="A known name, or a file or folder of passages.")],
     retriever: Annotated[str, typer.Option(metavar="NAME", help="bm25 or dense:MODEL.")] = "bm25",
+    columns: Annotated[
+        str | None, typer.Option(metavar="ROLE=NAME,...", help="The file's text, title and id columns.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="The file's encoding.")] = "utf-8",
     as_json: AsJson = False,
 ) -> None:
     """Build a corpus's index into the cache."""
@@ -61,7 +65,7 @@ def index(
 
     if retriever != "bm25" and not retriever.startswith("dense:"):
         raise UsageError(f"{retriever!r} keeps no index on disk; {suggest(retriever, ('bm25', 'dense:MODEL'))}")
-    built = Retriever(corpus, backend=retriever)
+    built = Retriever(corpus, backend=retriever, columns=columns, encoding=encoding)
     if as_json:
         print_json({"passages": len(built), "fingerprint": built.fingerprint})
     else:

@@ -2,13 +2,13 @@
 
 import ipaddress
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from agentbench.cli.arguments import parse_pairs
 
-_SETTINGS = "retriever, retriever_seed, noise, top_k, or a limit such as max_queries; repeatable."
+_SETTINGS = "retriever, retriever_seed, noise, top_k, columns, encoding, or a limit such as max_queries; repeatable."
 
 
 def command(
@@ -31,11 +31,20 @@ def command(
         retriever_seed: int = 0
         noise: float = option(0.0, ge=0, le=1)
         world_seed: int = option(0, ge=0)
+        columns: Any = None
+        encoding: str = "utf-8"
 
     chosen = Settings.parse("serve", parse_pairs("--set", settings))
     with retrieve_server.bind(host, port) as listener:
         passages = builtin_corpus(chosen.world_seed) if corpus == "builtin" else corpus
-        retriever = Retriever(passages, backend=chosen.retriever, seed=chosen.retriever_seed, noise=chosen.noise)
+        retriever = Retriever(
+            passages,
+            backend=chosen.retriever,
+            seed=chosen.retriever_seed,
+            noise=chosen.noise,
+            columns=chosen.columns,
+            encoding=chosen.encoding,
+        )
         if chosen.retriever == "bm25":
             acceleration.expect_many_searches()
         app = retrieve_server.make_app(retriever, chosen)

@@ -1,3 +1,3 @@
 """The release. It stands here so that any layer can read it without importing the whole package."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

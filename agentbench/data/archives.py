@@ -29,6 +29,8 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
 }
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 _HEAD_BYTES = 512
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_HIDDEN, _LINK = "hidden file(s)", "link(s)"
 
 
 class DamageError(DataError):
@@ -53,6 +55,15 @@ class Member(NamedTuple):
     head: bytes
     """Its first bytes, which the stream still holds."""
     stream: IO[bytes]
+
+    @property
+    def is_workbook(self) -> bool:
+        """Whether it is an office file. Any other zip file is an archive, and gives its members instead."""
+        return self.head.startswith((*_ZIP, b"\xd0\xcf\x11\xe0"))
+
+
+Skip = Callable[[str, str], None]
+"""Is told the kind and the name of each entry of a folder or archive that is left out."""
 
 
 @dataclass
@@ -97,27 +108,39 @@ class _Source(io.RawIOBase):
         return block
 
 
-def list_files(path: Path) -> list[Path]:
+def list_files(path: Path, skip: Skip = lambda *_: None) -> list[Path]:
     """A file by itself, or the files under a folder in the order of their names, without hidden ones."""
-    if path.is_dir():
-        names = sorted(found.relative_to(path).as_posix() for found in path.rglob("*") if not found.is_dir())
-        return [path / name for name in names if not _is_hidden(name)]
     if not path.exists():
         raise DataError(f"{path}: no such file or folder")
-    if not path.is_file():
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
         raise DataError(f"{path}: is a pipe or a device; save its content to a file first")
-    return [path]
+    files = []
+    for name in sorted(found.relative_to(path).as_posix() for found in path.rglob("*")):
+        if (path / name).is_dir():
+            if (path / name).is_symlink():
+                skip(_LINK, name)
+        elif _is_hidden(name):
+            skip(_HIDDEN, name)
+        else:
+            files.append(path / name)
+    return files
 
 
 def read_members(
-    path: Path, *, wanted: Callable[[str], bool] | None = None, on_read: Callable[[int], object] | None = None
+    path: Path,
+    *,
+    wanted: Callable[[str], bool] | None = None,
+    on_read: Callable[[int], object] | None = None,
+    skip: Skip = lambda *_: None,
 ) -> Iterator[Member]:
     """Every plain file in `path`. Those of a tar come in its own order, all others in the order of their names.
 
     `wanted` chooses by name among the plain files of a folder or archive; a file given by itself is always read.
     `on_read` is told how many bytes each read took from the disk, for a progress bar.
     """
-    for file in list_files(path):
+    for file in list_files(path, skip):
         inside = file != path
         name = file.relative_to(path).as_posix() if inside else file.name
         with _reporting(str(file)):
@@ -125,9 +148,11 @@ def read_members(
         with stream:
             allowed = max(limits.FREE_EXPANSION_BYTES, limits.MAX_EXPANSION * file.stat().st_size)
             budgets = [_Budget(allowed) for _ in range(limits.MAX_LAYERS + 1)]
-            for member in _unpack(stream, name, str(file), budgets, on_read, prefix=name + "/" if inside else ""):
+            for member in _unpack(stream, name, str(file), budgets, skip, on_read, prefix=name + "/" if inside else ""):
                 if wanted is None or (not inside and member.label == str(file)) or wanted(member.name):
                     yield member
+                else:
+                    skip("file(s) of another kind", member.name)
 
 
 @contextmanager
@@ -148,43 +173,56 @@ def _unpack(
     name: str,
     label: str,
     budgets: list[_Budget],
+    skip: Skip,
     on_read: Callable[[int], object] | None = None,
     *,
     prefix: str,
 ) -> Iterator[Member]:
     if not budgets:
         raise DataError(f"{label}: has over {limits.MAX_LAYERS} layers of archives and compression; unpack it first")
+
+    def members(files: Iterator[tuple[str, IO[bytes] | None]]) -> Iterator[Member]:
+        for inner, content in files:
+            path = prefix + inner.removeprefix("./")
+            if _is_hidden(inner) or content is None:
+                skip(_HIDDEN if _is_hidden(inner) else _LINK, path)
+            else:
+                yield from _unpack(content, path, f"{label}: {inner}", budgets[1:], skip, prefix=path + "/")
+
     source = _Source(raw, label, budgets[0], on_read)
     head = source.head
     stream: IO[bytes] = io.BufferedReader(source, 1 << 16)
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06", b"PAR1")) and len(budgets) > limits.MAX_LAYERS:
+    if head.startswith((*_ZIP, b"PAR1")) and len(budgets) > limits.MAX_LAYERS:
         raw.seek(0)
         stream = raw
     if decompress := next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), None):
-        yield from _unpack(decompress(stream), name, label, budgets[1:], prefix=prefix)
-    elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")) or head[257:263] in (b"ustar\x00", b"ustar "):
-        for inner, content in (_zip_files if head.startswith(b"PK") and head[2] < 9 else _tar_files)(stream, label):
-            if not _is_hidden(inner):
-                inner_name = prefix + inner.removeprefix("./")
-                yield from _unpack(content, inner_name, f"{label}: {inner}", budgets[1:], prefix=inner_name + "/")
+        yield from _unpack(decompress(stream), name, label, budgets[1:], skip, prefix=prefix)
+    elif head.startswith(_ZIP):
+        with _reporting(label), seekable(stream) as file, zipfile.ZipFile(file) as archive:
+            if {"[Content_Types].xml", "META-INF/manifest.xml"}.isdisjoint(archive.namelist()):
+                yield from members(_zip_files(archive, label))
+            elif sum(entry.file_size for entry in archive.infolist()) > budgets[-1].left:
+                raise DamageError(label, f"unpacks to over {limits.MAX_EXPANSION} times its size; save it as CSV")
+            else:
+                file.seek(0)
+                yield Member(name, label, head, file)
+    elif head[257:263] in (b"ustar\x00", b"ustar "):
+        yield from members(_tar_files(stream, label))
     else:
         yield Member(name, label, head, stream)
 
 
-def _zip_files(stream: IO[bytes], label: str) -> Iterator[tuple[str, IO[bytes]]]:
-    with _reporting(label), seekable(stream) as file, zipfile.ZipFile(file) as archive:
-        if {"[Content_Types].xml", "META-INF/manifest.xml"}.intersection(archive.namelist()):
-            raise DataError(f"{label}: is a spreadsheet or other office file; save it as CSV")
-        for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
-            if entry.is_dir():
-                continue
-            try:
-                content = archive.open(entry)
-            except RuntimeError as error:
-                cause = "is encrypted" if entry.flag_bits & 1 else "uses an unknown kind of compression"
-                raise DataError(f"{label}: {entry.filename}: {cause}; unpack it first") from error
-            with content:
-                yield entry.filename, content
+def _zip_files(archive: zipfile.ZipFile, label: str) -> Iterator[tuple[str, IO[bytes] | None]]:
+    for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
+        if entry.is_dir():
+            continue
+        try:
+            content = archive.open(entry)
+        except RuntimeError as error:
+            cause = "is encrypted" if entry.flag_bits & 1 else "uses an unknown kind of compression"
+            raise DataError(f"{label}: {entry.filename}: {cause}; unpack it first") from error
+        with content:
+            yield entry.filename, content
 
 
 class _WholeTarInfo(tarfile.TarInfo):
@@ -200,11 +238,12 @@ class _WholeTarInfo(tarfile.TarInfo):
             raise EOFError("the archive ends before its end marker") from error
 
 
-def _tar_files(stream: IO[bytes], label: str) -> Iterator[tuple[str, IO[bytes]]]:
+def _tar_files(stream: IO[bytes], label: str) -> Iterator[tuple[str, IO[bytes] | None]]:
+    """The name and content of each entry but the folders. A link has no content."""
     with _reporting(label), tarfile.open(fileobj=stream, mode="r|", tarinfo=_WholeTarInfo) as archive:
         for entry in archive:
-            if entry.isfile() and (content := archive.extractfile(entry)):
-                yield entry.name, content
+            if not entry.isdir():
+                yield entry.name, archive.extractfile(entry) if entry.isfile() else None
     # The checksum of the compression around a tar is only met at the very end.
     while stream.read(1 << 16):
         pass

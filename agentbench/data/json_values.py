@@ -1,149 +1,183 @@
-"""Streaming the values of a JSON array, of JSON Lines, or of any JSON values one after another."""
+"""The values in JSON text: JSON Lines, an array, or several values one after another.
 
+The standard library parses each line of JSON Lines, and any other document that is within the limit of a row. A larger
+document is streamed through ijson, which takes only strict JSON.
+"""
+
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from agentbench.core.errors import DataError
 from agentbench.data import limits
 from agentbench.data.archives import DamageError
+from agentbench.data.report import place
+from agentbench.data.text import split_lines
 
+# Files that were joined keep their byte order marks, and DOS ends a file with Ctrl-Z.
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 _DECODER = json.JSONDecoder(strict=False)
-_LONGEST_TOKEN = 16
 
 
-class JsonValues:
-    """Iterates over (row, line, value), holding about one value's text at a time. Top-level arrays are flattened."""
+def json_values(pieces: Iterator[str], label: str) -> Iterator[tuple[int, int, Any]]:
+    """The (row, line, value) of each value, with top-level arrays flattened. The line is 0 where it is not known."""
+    row = 1
+    try:
+        for line, value in _values(pieces, label):
+            if _nests_too_deep(value):
+                raise DataError(f"{place(label, row, line)}: {_too_deep()}")
+            yield row, line, value
+            row += 1
+    except DamageError as damage:
+        raise DataError(f"{label}, row {row}: {damage.cause}") from None
 
-    def __init__(self, pieces: Iterator[str], label: str) -> None:
-        self._pieces, self._label = pieces, label
-        self._text, self._at = "", 0
-        self._row = self._line = 1
-        self._damage: DamageError | None = None
 
-    def __iter__(self) -> Iterator[tuple[int, int, Any]]:
-        while first := self._peek():
-            if first != "[":
-                yield self._value()
-                continue
-            self._at += 1
-            while self._peek() != "]":
-                yield self._value()
-                if (after := self._peek()) == ",":
-                    self._at += 1
-                elif after != "]":
-                    raise self._error("a comma is missing before this row" if after else "the file is cut short")
-            self._at += 1
+def json_entries(pieces: Iterator[str], label: str) -> Iterator[tuple[str, Any]]:
+    """The keys and values of a file that is one JSON object, of any size."""
+    start = deque[str]()
+    if _read_ahead(start, pieces):
+        values = [value for _, value in _parse("".join(start), label, 1)]
+        if len(values) != 1 or not isinstance(values[0], dict):
+            raise DataError(f"{label}, line 1: {'must be one JSON object' if values else 'the file is empty'}")
+        entries: Iterable[tuple[str, Any]] = values[0].items()
+    elif _first_character(start) != "{":
+        raise DataError(f"{label}, line 1: must be one JSON object")
+    else:
+        import ijson
 
-    def entries(self) -> Iterator[tuple[int, int, str, Any]]:
-        """Instead of iterating: (row, line, key, value) for each entry of a file that is one object, of any size."""
-        if self._peek() != "{":
-            start = self._text[self._at : self._at + 30].partition("\n")[0]
-            raise self._error(f"expected one JSON object, not {start!r}" if start else "the file is empty")
-        self._at += 1
-        while (first := self._peek()) != "}":
-            if first != '"':
-                raise self._error("a key must be in double quotes" if first else "the file is cut short")
-            row, line, key = self._value()
-            self._row = row
-            if (after := self._peek()) != ":":
-                raise self._error("a colon is missing after the key" if after else "the file is cut short")
-            self._at += 1
-            self._peek()
-            yield row, line, key, self._value()[2]
-            if (after := self._peek()) == ",":
-                self._at += 1
-            elif after != "}":
-                raise self._error("a comma is missing before this row" if after else "the file is cut short")
-        self._at += 1
-        if self._peek():
-            raise self._error("more follows the object's end; the file must be one JSON object")
+        entries = _stream(_drain(start, pieces), label, lambda found: ijson.kvitems_coro(found, "", use_float=True))
+    for row, (key, value) in enumerate(entries, 1):
+        if _nests_too_deep(value):
+            raise DataError(f"{label}, row {row}: {_too_deep()}")
+        yield key, value
 
-    def _value(self) -> tuple[int, int, Any]:
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                unfinished = error.msg.startswith("Unterminated") or error.pos >= len(self._text) - _LONGEST_TOKEN
-                if unfinished and self._read_more():
-                    continue
-                if error.msg.startswith("Unterminated") or not self._text[error.pos :].strip():
-                    raise self._error("the file is cut short, or a quote or bracket is not closed") from None
-                near = self._text[error.pos : error.pos + 20].partition("\n")[0]
-                raise self._error(f"not valid JSON: {error.msg.removesuffix(' at').lower()} near {near!r}") from None
-            except RecursionError:
-                raise self._too_deep() from None
-            except ValueError:
-                raise self._error("a number has too many digits") from None
-            # A bare number may go on in the next piece.
-            if end < len(self._text) - _LONGEST_TOKEN or isinstance(value, dict) or not self._read_more():
-                break
-        text, start = self._text, self._at
-        if end - start > limits.MAX_ROW_CHARACTERS:
-            raise self._too_long()
-        if text.count("[", start, end) + text.count("{", start, end) > limits.MAX_NESTING and _nests_too_deep(value):
-            raise self._too_deep()
-        found = (self._row, self._line, value)
-        self._row += 1
-        self._move(end)
-        return found
 
-    def _peek(self) -> str:
-        """Skip white space, and return the next character, or "" at the end."""
-        while True:
-            if space := _SPACE.match(self._text, self._at):
-                self._move(space.end())
-            if self._at < len(self._text):
-                return self._text[self._at]
-            if not self._read_more():
-                return ""
+def _values(pieces: Iterator[str], label: str) -> Iterator[tuple[int, Any]]:
+    start = deque[str]()
+    _read_ahead(start, pieces, until=lambda piece: "\n" in piece.lstrip())
+    if _starts_with_a_whole_line(start):
+        for number, line in enumerate(split_lines(_drain(start, pieces), label), 1):
+            yield from _flatten(_parse(line, label, number))
+    elif _read_ahead(start, pieces):
+        yield from _flatten(_parse("".join(_drain(start, pieces)), label, 1))
+    else:
+        import ijson
 
-    def _move(self, end: int) -> None:
-        self._line += self._text.count("\n", self._at, end)
-        self._at = end
+        prefix = "item" if _first_character(start) == "[" else ""
+        rows = _stream(
+            _drain(start, pieces),
+            label,
+            lambda found: ijson.items_coro(found, prefix, use_float=True, multiple_values=not prefix),
+        )
+        yield from zip(itertools.repeat(0), rows)
 
-    def _read_more(self) -> bool:
-        """At least double the text in hand, so that parsing a long value again and again takes linear time."""
-        held = len(self._text) - self._at
-        if held > limits.MAX_ROW_CHARACTERS:
-            raise self._too_long()
-        more, size = [], 0
+
+def _read_ahead(start: deque[str], pieces: Iterator[str], until: Callable[[str], bool] = lambda _: False) -> bool:
+    """Add pieces to `start` up to the limit of a row, and tell whether the text ended before that."""
+    size = sum(map(len, start))
+    while size <= limits.MAX_ROW_CHARACTERS and not (start and until(start[-1])):
+        if (piece := next(pieces, None)) is None:
+            return True
+        start.append(piece)
+        size += len(piece)
+    return False
+
+
+def _drain(start: deque[str], pieces: Iterator[str]) -> Iterator[str]:
+    """All the text. What was read ahead is freed as it is used."""
+    while start:
+        yield start.popleft()
+    yield from pieces
+
+
+def _first_character(start: Iterable[str]) -> str:
+    return next((text[0] for piece in start if (text := piece.lstrip())), "")
+
+
+def _starts_with_a_whole_line(start: deque[str]) -> bool:
+    """Whether the first line is an object by itself, as in JSON Lines."""
+    if _first_character(start) != "{" or "\n" not in start[-1]:
+        return False
+    try:
+        _DECODER.raw_decode("".join(start).lstrip().partition("\n")[0])
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _parse(text: str, label: str, line: int) -> Iterator[tuple[int, Any]]:
+    """The (line, value) of each value in a text that starts on the line `line` of its file."""
+    start = end = 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        line += text.count("\n", start, space.end())
+        start = space.end()
         try:
-            for piece in self._pieces:
-                more.append(piece)
-                size += len(piece)
-                if size >= held or held + size > limits.MAX_ROW_CHARACTERS:
-                    break
-        except DamageError as damage:
-            self._damage = damage
-        if more:
-            self._text, self._at = "".join([self._text[self._at :], *more]), 0
-        elif self._damage:
-            raise self._error(self._damage.cause)
-        return bool(more)
-
-    def _too_long(self) -> DataError:
-        return self._error(f"the row is over the limit of {limits.MAX_ROW_CHARACTERS:,} characters; use JSON Lines")
-
-    def _too_deep(self) -> DataError:
-        return self._error(f"lists and objects are nested over the limit of {limits.MAX_NESTING} deep")
-
-    def _error(self, cause: str) -> DataError:
-        return DataError(f"{place(self._label, self._row, self._line)}: {cause}")
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            line += text.count("\n", start, min(error.pos, len(text.rstrip())))
+            if error.msg.startswith("Unterminated") or not text[error.pos :].strip():
+                cause = "the file is cut short, or a quote or bracket is not closed"
+            else:
+                near = text[error.pos : error.pos + 20].partition("\n")[0]
+                problem = error.msg.removesuffix(" at").lower()
+                cause = f"not valid JSON: {problem} at column {error.colno}, near {near!r}"
+            raise DataError(f"{label}, line {line}: {cause}") from None
+        except RecursionError:
+            raise DataError(f"{label}, line {line}: {_too_deep()}") from None
+        except ValueError:
+            raise DataError(f"{label}, line {line}: a number has too many digits") from None
+        yield line, value
 
 
-def place(label: str, row: int, line: int) -> str:
-    """How a message names a row: by its number, and by its line where that tells more."""
-    return f"{label}, row {row}" if line in (row, 0, 1) else f"{label}, row {row} (line {line})"
+def _flatten(values: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    for line, value in values:
+        if isinstance(value, list):
+            yield from zip(itertools.repeat(0), value)
+        else:
+            yield line, value
+
+
+def _stream(pieces: Iterator[str], label: str, make_parser: Callable[[Any], Any]) -> Iterator[Any]:
+    """What an ijson parser finds in the text. `make_parser` gets the list that the parser is to fill."""
+    import ijson
+
+    found = ijson.sendable_list()
+    parser, row, held = make_parser(found), 1, 0
+    try:
+        for piece in filter(None, pieces):
+            parser.send(piece.encode())
+            held = 0 if found else held + len(piece)
+            if held > limits.MAX_ROW_CHARACTERS:
+                cause = f"the row is over the limit of {limits.MAX_ROW_CHARACTERS:,} characters; use JSON Lines"
+                raise DataError(f"{label}, row {row}: {cause}")
+            yield from found
+            row += len(found)
+            found.clear()
+        parser.close()
+    except (ijson.JSONError, UnicodeError) as error:
+        problem = " ".join(str(error).split("\n")[0].split())
+        cause = "the file is cut short" if "EOF" in problem else f"not valid JSON ({problem})"
+        hint = "" if "EOF" in problem else "; a document of this size cannot hold NaN, but JSON Lines can"
+        raise DataError(f"{label}, row {row + len(found)}: {cause}{hint}") from None
+    yield from found
+
+
+def _too_deep() -> str:
+    return f"lists and objects are nested over the limit of {limits.MAX_NESTING} deep"
 
 
 def _nests_too_deep(value: Any) -> bool:
-    level = [value]
+    level = [value] if type(value) in (dict, list) else []
     for _ in range(limits.MAX_NESTING):
-        inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
-        level = [item for item in inner if isinstance(item, dict | list)] if isinstance(value, dict | list) else []
+        level = [
+            item
+            for outer in level
+            for item in (outer.values() if type(outer) is dict else outer)
+            if type(item) is dict or type(item) is list
+        ]
         if not level:
             return False
     return True

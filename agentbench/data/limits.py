@@ -1,7 +1,10 @@
 """The limits on what is read, so that a wrong file is refused quickly instead of filling memory."""
 
 MAX_ROW_CHARACTERS = 64 << 20
-"""One row of a table, or one JSON value outside the top-level array."""
+"""One row of a table or of JSON. A JSON document up to this size is parsed at once, and a larger one is streamed."""
+
+MAX_ROW_LINES = 100_000
+"""The lines that one row of a table may span through quoted cells."""
 
 MAX_NESTING = 32
 """Lists and objects inside one another, within a row."""

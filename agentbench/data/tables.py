@@ -1,132 +1,238 @@
-"""Reading delimited text, with the delimiter and the header found by the names of its columns."""
+"""Tables: finding the header of a sheet or of delimited text, and splitting such text into cells."""
 
 import csv
-import io
+import itertools
 import re
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from agentbench.core.errors import DataError, brief
 from agentbench.data import limits
 from agentbench.data.archives import DamageError
-from agentbench.data.json_values import place
+from agentbench.data.columns import column_name
+from agentbench.data.report import Report, place
 
 _DELIMITERS = "\t,;|"
 _LONGEST_HEADER = 1 << 16
 
-
-def column_name(name: str) -> str:
-    """The form in which names are compared: `Golden Answers` is `golden_answers`."""
-    return "_".join(name.replace("-", " ").replace("\ufeff", "").lower().split())
+Records = Iterator[tuple[int, int, dict[str, Any]]]
+"""The (row, line, fields) of each row of a file."""
 
 
-class Table:
-    """Iterates over (row, line, fields). The header is the first line that has one of the `columns`."""
+class Schema(NamedTuple):
+    """What a reader expects of a file's columns."""
 
-    def __init__(self, pieces: Iterator[str], label: str, columns: Collection[str]) -> None:
-        self._label, self._columns = label, columns
-        self._source = self._split(pieces)
-        self._again: deque[str] = deque()
-        self._taken: list[str] = []
-        self._row = self._line = 1
-        self._held = 0
-        csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
+    keys: Collection[str]
+    """Names of which a record has at least one. They tell the header from any titles above it."""
+    name_columns: Callable[[Sequence[str]], Sequence[str] | None] = lambda cells: None
+    """Given the first row of a table without a header, the names of its columns if their content shows them."""
+    by_position: bool = False
+    """Whether the user has said that tables have no header. Their columns are then called `0`, `1` and so on."""
+    line_column: str = ""
+    """If set, each line of a `.txt` file that is no table is a row with this one column."""
+    hint: str = ""
+    """How the user can name other columns."""
 
-    def __iter__(self) -> Iterator[tuple[int, int, dict[str, str]]]:
-        delimiter, header = self._header()
-        names = [column_name(cell) for cell in header]
-        if twice := [name for name in names if name and names.count(name) > 1]:
-            raise DataError(f"{self._label}, line {self._line}: the header has the column {twice[0]!r} twice")
-        needed = max(number for number, name in enumerate(names, 1) if name)
-        for cells in self._records(delimiter):
-            if not "".join(cells).strip() or cells == header:
-                continue
-            # Editors that trim trailing white space take the tabs of empty last cells with it.
-            trimmed = delimiter == "\t" and self._taken[-1].endswith("\n")
-            if (len(cells) < needed and not trimmed) or "".join(cells[len(names) :]).strip():
-                shown = brief(self._taken[0].strip(), 40)
-                cure = "it may be cut short" if len(cells) < needed else f"quote any text that holds {delimiter!r}"
-                raise self._error(f"has {len(cells)} fields, but the header has {needed}: {shown}; {cure}")
-            cells += [""] * (len(names) - len(cells))
-            yield self._row, self._line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
-            self._row += 1
+    def is_header(self, cells: Iterable[Any]) -> bool:
+        """Whether a row of cells, or the keys of an object, hold one of the expected names."""
+        return any(isinstance(cell, str) and len(cell) < 200 and column_name(cell) in self.keys for cell in cells)
 
-    def _header(self) -> tuple[str, list[str]]:
-        first, tried = "", 0
-        for line in self._lines():
-            if line.strip():
-                first, tried = first or line.strip(), tried + 1
-                if re.match(r'\s*(\[\s*)?\{\s*"|\s*[\[{]\s*$', line):
-                    cause = f"JSON starts here, after {brief(first)}; remove all that is not JSON"
-                    raise DataError(f"{self._label}, line {self._line}: {cause}")
-                if found := self._as_header(line):
-                    return found
-            if tried >= limits.MAX_HEADER_LINE:
-                break
-            self._next_record()
-        if not first:
-            raise DataError(f"{self._label}, row 1: the file is empty")
-        wanted = " or ".join(map(repr, self._columns))
-        cause = f"is neither JSON nor a table whose header has {wanted}; it starts with {brief(first)}"
-        raise DataError(f"{self._label}, row 1: {cause}")
+    def names_without_header(self, cells: Sequence[str]) -> Sequence[str] | None:
+        """The names of the columns of a table that starts with this row of data, or `None` if they are not known."""
+        return list(map(str, range(len(cells)))) if self.by_position else self.name_columns(cells)
 
-    def _as_header(self, line: str) -> tuple[str, list[str]] | None:
-        if len(line) > _LONGEST_HEADER:
+    def no_header(self, first: object) -> str:
+        """Why a table that starts with `first` cannot be read."""
+        wanted = " or ".join(map(repr, self.keys))
+        return f"has no header with {wanted}; it starts with {brief(first)}" + (f"; {self.hint}" if self.hint else "")
+
+
+class Header:
+    """The names of a table's columns. It turns rows of cells into records."""
+
+    def __init__(self, cells: Sequence[Any], where: str) -> None:
+        self.cells = list(cells)
+        self.names = [column_name(str(cell)) for cell in cells]
+        self.width = max(number for number, name in enumerate(self.names, 1) if name)
+        """How many cells a row has, up to the last column with a name."""
+        seen: set[str] = set()
+        for name in filter(None, self.names):
+            if name in seen:
+                raise DataError(f"{where}: the header has the column {name!r} twice")
+            seen.add(name)
+
+    def fields(self, cells: Sequence[Any], report: Report) -> dict[str, Any] | None:
+        """The record of a row, or `None` if the row is blank or repeats the header."""
+        if all(isinstance(cell, str) and not cell.strip() for cell in cells):
             return None
-        readings = [(mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True))) for mark in _DELIMITERS]
-        fitting = [(mark, cells) for mark, cells in readings if any(column_name(c) in self._columns for c in cells)]
-        return max(fitting, key=lambda reading: len(reading[1]), default=None)
+        if cells == self.cells:
+            report.skip("repeated header(s)")
+            return None
+        fields = dict(zip(self.names, itertools.chain(cells, itertools.repeat("")), strict=False))
+        fields.pop("", None)
+        return fields
 
-    def _records(self, delimiter: str) -> Iterator[list[str]]:
-        reader = csv.reader(self._lines(), delimiter=delimiter, strict=True, skipinitialspace=True)
-        while True:
-            self._next_record()
-            try:
-                yield next(reader)
-            except StopIteration:
-                return
-            except csv.Error as error:
-                if "end of data" in str(error):
-                    raise self._error("the file is cut short, or a quote is not closed") from None
-                if delimiter != "\t":
-                    raise self._error("a quote inside quotes must be doubled") from None
-                # Many TSV files use no quoting, so a quote at the start of a cell is just text.
-                self._again.extendleft(reversed(self._taken[1:]))
-                del self._taken[1:]
-                yield self._taken[0].rstrip("\n").split("\t")
-                reader = csv.reader(self._lines(), delimiter=delimiter, strict=True, skipinitialspace=True)
 
-    def _next_record(self) -> None:
-        self._line += len(self._taken)
-        self._taken.clear()
-        self._held = 0
+def delimited_records(lines: Iterator[str], label: str, schema: Schema, report: Report, *, plain: bool) -> Records:
+    """The records of CSV, TSV and the like. `plain` says that a file which is no table may have a row on each line."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
+    numbered = enumerate(lines, 1)
+    row = 1
+    try:
+        start = _opening(numbered, label)
+        found = _find_header(start, label, schema, report)
+        rest = itertools.chain(start, numbered)
+        if found:
+            table = _Delimited(rest, label, *found)
+            for line, cells in table:
+                if (fields := table.header.fields(cells, report)) is not None:
+                    yield row, line, fields
+                    row = table.row = row + 1
+        elif plain and schema.line_column and not re.match(r"\s*<|.*\t", start[0][1]):
+            for line, text in rest:
+                if text.strip():
+                    yield row, line, {schema.line_column: text.removesuffix("\n")}
+                    row += 1
+        else:
+            raise DataError(f"{label}, row 1: is not JSON, and {schema.no_header(start[0][1].strip())}")
+    except DamageError as damage:
+        raise DataError(f"{label}, row {row}: {damage.cause}") from None
 
-    def _lines(self) -> Iterator[str]:
-        while line := (self._again.popleft() if self._again else next(self._source, "")):
-            self._taken.append(line)
-            self._held += len(line)
-            self._check_length(self._held)
-            yield line
 
-    def _split(self, pieces: Iterator[str]) -> Iterator[str]:
-        begun: list[str] = []
-        size = 0
+def _opening(numbered: Iterator[tuple[int, str]], label: str) -> list[tuple[int, str]]:
+    """The lines among which the header must stand, from the first that is not blank."""
+    start, filled, size = [], 0, 0
+    for number, line in itertools.dropwhile(lambda pair: not pair[1].strip(), numbered):
+        start.append((number, line))
+        filled, size = filled + bool(line.strip()), size + len(line)
+        if filled >= limits.MAX_HEADER_LINE or size > limits.MAX_HEADER_LINE * _LONGEST_HEADER:
+            break
+    if not start:
+        raise DataError(f"{label}, row 1: the file is empty")
+    return start
+
+
+def _find_header(start: list[tuple[int, str]], label: str, schema: Schema, report: Report) -> tuple[str, Header] | None:
+    """The delimiter and the header, which is removed from `start` with the lines above it."""
+    first = start[0][1]
+    for index, (number, line) in enumerate(start[:1] if schema.by_position else start):
+        if re.match(r'\s*(\[\s*)?\{\s*"|\s*[\[{]\s*$', line):
+            cause = f"JSON starts here, after {brief(first.strip())}; remove all that is not JSON"
+            raise DataError(f"{label}, line {number}: {cause}")
+        if fitting := [reading for reading in _readings(line) if schema.is_header(reading[1])]:
+            delimiter, cells = max(fitting, key=lambda reading: len(reading[1]))
+            for _, title in start[:index]:
+                if title.strip(f'{delimiter}" \n') and not title.startswith("sep="):
+                    report.skip("line(s) above a header", title.strip(f'{delimiter}" \n'))
+            del start[: index + 1]
+            header = Header(cells, f"{label}, line {number}")
+            if schema.by_position:
+                report.skip("header(s)", line.strip())
+                header = Header(range(len(cells)), label)
+            return delimiter, header
+    # Text holds commas and semicolons, so the first delimiter that divides the line counts.
+    for delimiter, cells in _readings(first):
+        if len(cells) > 1 and (names := schema.names_without_header(cells)):
+            return delimiter, Header(names, label)
+    return None
+
+
+def _readings(line: str) -> list[tuple[str, list[str]]]:
+    """The cells that each delimiter would make of a line."""
+    if len(line) > _LONGEST_HEADER:
+        return []
+    return [(mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])) for mark in _DELIMITERS]
+
+
+class _Delimited:
+    """Iterates over the (line, cells) of the rows below a header."""
+
+    def __init__(self, lines: Iterator[tuple[int, str]], label: str, delimiter: str, header: Header) -> None:
+        self._lines, self._label, self._delimiter = lines, label, delimiter
+        self._ahead: tuple[int, str] | None = None
+        self._line = 0
+        self.header = header
+        self.row = 1
+        """The number of the row being read, for messages."""
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        width, columns = self.header.width, len(self.header.names)
+        while taken := self._take():
+            self._line, line = taken
+            cells = self._cells(line)
+            # Editors that trim trailing white space take the tabs of empty last cells with it.
+            short = len(cells) < width and not (self._delimiter == "\t" and line.endswith("\n"))
+            if (short and "".join(cells).strip()) or "".join(cells[columns:]).strip():
+                cure = "it may be cut short" if short else f"quote any text that holds {self._delimiter!r}"
+                shown = brief(line.strip(), 40)
+                raise self._error(f"has {len(cells)} fields, but the header has {width}: {shown}; {cure}")
+            yield self._line, cells
+
+    def _take(self) -> tuple[int, str] | None:
+        taken, self._ahead = self._ahead or next(self._lines, None), None
+        return taken
+
+    def _parse(self, lines: list[str]) -> list[str] | None:
+        """The cells of a row, or `None` if a quote is still open at the end of its lines."""
         try:
-            for piece in pieces:
-                for part in io.StringIO(piece, newline="\n"):
-                    begun.append(part)
-                    size += len(part)
-                    self._check_length(size)
-                    if part.endswith("\n"):
-                        yield "".join(begun)
-                        begun, size = [], 0
-        except DamageError as damage:
-            raise self._error(damage.cause) from None
-        yield "".join(begun).rstrip("\x1a")
+            return next(csv.reader(lines, delimiter=self._delimiter, strict=True, skipinitialspace=True), [])
+        except csv.Error as error:
+            if "end of data" in str(error):
+                return None
+            raise
 
-    def _check_length(self, size: int) -> None:
-        if size > limits.MAX_ROW_CHARACTERS:
-            raise self._error(f"the row is over the limit of {limits.MAX_ROW_CHARACTERS:,} characters")
+    def _cells(self, line: str) -> list[str]:
+        try:
+            cells = self._parse([line])
+        except csv.Error:
+            if self._delimiter != "\t":
+                raise self._error("a quote inside quotes must be doubled") from None
+        else:
+            if cells is not None:
+                return cells
+            if self._delimiter != "\t" or not self._is_whole_without_quoting(line):
+                return self._spanning_cells(line)
+        # Many TSV files use no quoting, so that a quote at the start of a cell is just text.
+        return line.removesuffix("\n").split("\t")
+
+    def _is_whole_without_quoting(self, line: str) -> bool:
+        """Whether a line of TSV that opens a quote has all its cells, and so has the next line if there is one."""
+        self._ahead = self._take()
+        lines = [line, self._ahead[1]] if self._ahead else [line]
+        tabs = len(self.header.names) - 1
+        return tabs > 0 and line.endswith("\n") and all(each.count("\t") == tabs for each in lines)
+
+    def _spanning_cells(self, first: str) -> list[str]:
+        """The cells of a row in which a quoted cell goes on over line ends."""
+        unclosed = f"a quote is not closed: {brief(first.strip(), 40)}; double any quote that is part of a cell's text"
+        lines, size, tries = [first], len(first), len(self.header.names)
+        while (taken := self._take()) and tries:
+            lines.append(taken[1])
+            size += len(taken[1])
+            if size > limits.MAX_ROW_CHARACTERS or len(lines) > limits.MAX_ROW_LINES:
+                most = f"{limits.MAX_ROW_CHARACTERS:,} characters or {limits.MAX_ROW_LINES:,} lines"
+                raise self._error(f"the row is over the limit of {most}, or {unclosed}")
+            if '"' not in taken[1].replace('""', ""):
+                continue
+            try:
+                cells = self._parse(lines)
+            except csv.Error:
+                break
+            if cells is not None:
+                if self._swallows_rows(lines):
+                    break
+                return cells
+            tries -= 1
+        raise self._error(unclosed if taken else f"the file is cut short, or {unclosed}")
+
+    def _swallows_rows(self, lines: list[str]) -> bool:
+        """Whether the lines inside a quoted cell look like rows, so that two stray quotes have joined them."""
+        lines = [line for line in lines if line.strip()]
+        if self.header.width < 2 or any(line.count(self._delimiter) < self.header.width - 1 for line in lines):
+            return False
+        starts = (line.partition(self._delimiter)[0].strip('" ') for line in lines)
+        shapes = {"?" if start.endswith("?") else re.sub("[0-9]+", "0", start) for start in starts}
+        return self._delimiter == "\t" or len(shapes) == 1
 
     def _error(self, cause: str) -> DataError:
-        return DataError(f"{place(self._label, self._row, self._line)}: {cause}")
+        return DataError(f"{place(self._label, self.row, self._line)}: {cause}")

@@ -13,6 +13,7 @@ from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.evaluation.runs import RUN_FILE, read_run_file
 from agentbench.evaluation.stored import Configuration, RunFile
+from agentbench.evaluation.upgrades import misreading
 
 
 @contextlib.contextmanager
@@ -44,7 +45,13 @@ def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
     with hold(folder, RUN_FILE):
         earlier = read_run_file(folder) if (folder / RUN_FILE).exists() else None
         if earlier and (difference := _difference(earlier, fresh)):
-            raise UsageError(f"{folder}: holds a run with {difference}; choose another folder, or delete this one")
+            why = {
+                misreading(env.id, env.arguments, earlier.versions)
+                for name, env in earlier.configuration.environments.items()
+                if fresh.fingerprints.get(name) not in (None, earlier.fingerprints[name])
+            }
+            cure = "choose another folder, or delete this one"
+            raise UsageError(f"{folder}: holds a run with {difference}; {cure}{max(why, default='')}")
         for draft in (*folder.glob(".run.json.*.tmp"), *folder.glob(".episodes.jsonl.*.tmp")):
             draft.unlink()
         yield earlier

@@ -18,6 +18,7 @@ from agentbench.evaluation.locations import located, stray_key
 from agentbench.evaluation.plain import OBJECT
 from agentbench.evaluation.stored import FORMAT, Configuration, Estimate, Record, RunFile, Stored, Summary
 from agentbench.evaluation.summary import Tally
+from agentbench.evaluation.upgrades import misreading
 
 RUN_FILE = "run.json"
 EPISODES_FILE = "episodes.jsonl"
@@ -135,9 +136,13 @@ class Run:
             if isinstance(value, dict) and OBJECT in value:
                 cure = "give it again as an environment option"
                 raise UsageError(f"the run's {key} was the object {value[OBJECT]}; {cure}")
-        game = registry.make(config.id, arguments)
-        if game.fingerprint != self.fingerprints[name]:
-            raise DataError(f"{name} now has other data or arguments than in the run; set those that it had")
+        try:
+            game = registry.make(config.id, arguments)
+            if game.fingerprint != self.fingerprints[name]:
+                raise DataError(f"{name} now has other data or arguments than in the run; set those that it had")
+        except (DataError, UsageError) as error:
+            explained = str(error) + misreading(config.id, config.arguments, self._file.versions)
+            raise (DataError if isinstance(error, DataError) else UsageError)(explained) from None
         if game.chat is not None:
             game.chat = game.chat.replace(**config.chat)
         return game

@@ -15,6 +15,8 @@ from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.core.history import Reply
 from agentbench.core.options import Options
 from agentbench.data.records import Row, read_rows
+from agentbench.data.report import Report
+from agentbench.data.text import UTF8, check_encoding, encoding_option
 from agentbench.evaluation.agent import Turn
 from agentbench.evaluation.plain import restored_action
 
@@ -22,17 +24,22 @@ from agentbench.evaluation.plain import restored_action
 class RecordedOptions(Options):
     panel: str | None = None
     """Take the rows of this panel of a suite. A run on a suite sets it."""
+    encoding: str = UTF8
+    """The file's encoding, unless it starts with a byte order mark."""
 
 
 class Recorded:
     """Each row has `task` and `actions`. A task's rows are its repeats in order, unless they have a `repeat`."""
 
-    def __init__(self, path: Path, game: AnyEnv, panel: str | None = None) -> None:
+    def __init__(self, path: Path, game: AnyEnv, panel: str | None = None, encoding: str = UTF8) -> None:
         self._name = path.name
         self._scripts: dict[tuple[str, int], list[Any]] = {}
         seen: Counter[str] = Counter()
-        for row in read_rows(path, ("task", "actions")):
+        report = Report()
+        for row in read_rows(path, ("task", "actions"), encoding=encoding, report=report):
             if not _belongs(row, game, panel):
+                # The other panels of a suite take their own rows.
+                report.skip("row(s) of other environments", count=int(panel is None))
                 continue
             task = _task(row, game)
             key = (task, _repeat(row, seen[task]))
@@ -43,6 +50,7 @@ class Recorded:
             seen[task] += 1
         if panel is not None and not seen:
             raise UsageError(f"{path}: has no row for the panel {panel}")
+        report.summary(seen.total(), "episode(s)" + (f" of {panel}" if panel else "")).announce(path)
         self.settings = {"content": digest(sorted(self._scripts.items()))}
 
     def act(self, turns: Sequence[Turn]) -> list[Reply]:
@@ -120,4 +128,6 @@ def _refuse_early_end(row: Row, game: AnyEnv, task: str, actions: Sequence[Any])
 
 def build(game: AnyEnv, file: str, options: Mapping[str, Any]) -> Recorded:
     """The `actions:FILE` agent."""
-    return Recorded(Path(file).expanduser(), game, RecordedOptions.parse("the actions agent", options).panel)
+    chosen = RecordedOptions.parse("the actions agent", options)
+    with encoding_option("encoding"):
+        return Recorded(Path(file).expanduser(), game, chosen.panel, check_encoding(chosen.encoding))

@@ -15,18 +15,25 @@ import numpy as np
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief, suggest
 from agentbench.data.cache import cache_dir, cached_folder, is_whole, path_digest
+from agentbench.data.columns import Columns, ColumnsLike, parse_columns
 from agentbench.data.download import fetch
-from agentbench.envs.retrieval.passages import Hit, Passage, as_passages, read_passages
+from agentbench.data.records import is_plain_text
+from agentbench.data.report import Report, Summary
+from agentbench.data.text import UTF8, check_encoding, encoding_option
+from agentbench.envs.retrieval.passages import ROLES, Hit, Passage, as_passages, read_passages
 from agentbench.envs.retrieval.records import Records, append_records, map_array
 from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.retrieval.sources import CORPORA
 
-FORMAT = 1
+FORMAT = 2
 """The version of the store's files, and of the way rows become passages."""
 
 HELD_BYTES = 24 << 20
 
 CorpusLike: TypeAlias = "Corpus | str | os.PathLike[str] | Iterable[Passage | Mapping[str, Any] | str]"
+
+_Source = tuple[str, Columns, str]
+"""A corpus's path or known name, with its columns and encoding."""
 
 _PASSAGE_OVERHEAD = 220  # Python's bytes for a tuple and three strings.
 _SEPARATOR = b"\xff"  # Occurs in no UTF-8 text.
@@ -49,18 +56,31 @@ class Corpus:
         self._folder = folder
         self._records = Records(folder / "passages")
         self._count = len(self._records)
-        self._source: str | None = None
+        self._summary = Summary(*about["summary"]) if about["summary"] else None
+        self._source: _Source | None = None
         self._held: list[tuple[str, str, str]] | None = None
 
     @classmethod
-    def open(cls, source: CorpusLike) -> "Corpus":
-        """The store of a path, a known name, or an iterable of `Passage`s, dicts or strings."""
+    def open(cls, source: CorpusLike, *, columns: ColumnsLike | None = None, encoding: str = UTF8) -> "Corpus":
+        """The store of a path, a known name, or an iterable of `Passage`s, dicts or strings.
+
+        `columns` names the `text`, `title` and `id` columns of a file, and `encoding` is that file's.
+        """
+        known = isinstance(source, str) and source in CORPORA
+        named, encoding = {} if columns is None else parse_columns(columns, ROLES), check_encoding(encoding)
+        if (named or encoding != UTF8) and (known or not isinstance(source, str | os.PathLike)):
+            raise UsageError("columns and encoding describe a file of your own passages; pass its path as the corpus")
         if isinstance(source, Corpus):
             return source
         if isinstance(source, str | os.PathLike):
-            path = _locate(source)
-            corpus = _store(("file", path_digest(path)), lambda: map(_pack, read_passages(path)))
-            corpus._source = source if isinstance(source, str) and source in CORPORA else str(path)
+            path, report = _locate(source), Report()
+            # A file's name can decide whether its lines are passages.
+            key = ("file", path_digest(path), is_plain_text(path.name), named, encoding)
+            with encoding_option("encoding"):
+                corpus = _store(key, lambda: map(_pack, read_passages(path, named, encoding, report)), report)
+            corpus._source = (str(source if known else path), named, encoding)
+            if corpus._summary and not known:
+                corpus._summary.announce(path)
             return corpus
         if not isinstance(source, Iterable) or isinstance(source, Mapping | bytes | set | frozenset):
             raise UsageError(f"a corpus is a path, a known name or a list of passages, not {brief(source)}")
@@ -135,8 +155,8 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _store(key: object, records: Callable[[], Iterable[bytes]]) -> Corpus:
-    return _map(cached_folder("corpora", digest(FORMAT, key)[:32], lambda draft: _write(draft, records())))
+def _store(key: object, records: Callable[[], Iterable[bytes]], report: Report | None = None) -> Corpus:
+    return _map(cached_folder("corpora", digest(FORMAT, key)[:32], lambda draft: _write(draft, records(), report)))
 
 
 def _map(folder: Path) -> Corpus:
@@ -158,7 +178,7 @@ def _store_once_through(records: Iterable[bytes]) -> Corpus:
         return _store(("content", sha.hexdigest()), lambda: map(spool.read, sizes))
 
 
-def _write(folder: Path, records: Iterable[bytes]) -> None:
+def _write(folder: Path, records: Iterable[bytes], report: Report | None) -> None:
     ordered, total, count = hashlib.sha256(), 0, 0
 
     def hashing() -> Iterator[bytes]:
@@ -176,19 +196,21 @@ def _write(folder: Path, records: Iterable[bytes]) -> None:
     if not count:
         raise DataError("the corpus has no passages; pass at least one")
     about = {"format": FORMAT, "passages": count, "digest": ordered.hexdigest(), "unordered_digest": digest(total)}
-    (folder / "corpus.json").write_text(json.dumps(about))
+    (folder / "corpus.json").write_text(json.dumps(about | {"summary": report and report.summary(count, "passage(s)")}))
 
 
-def _reopen(folder: str, source: str | None, expected: str) -> Corpus:
+def _reopen(folder: str, source: _Source | None, expected: str) -> Corpus:
     """Find a pickled corpus: in this process's cache, in the cache that it came from, or else at its source."""
     whole = next(filter(is_whole, (cache_dir() / "corpora" / Path(folder).name, Path(folder))), None)
     if whole:
         corpus = _map(whole)
         corpus._source = corpus._source or source
     elif source:
-        corpus = Corpus.open(source)
+        corpus = Corpus.open(source[0], columns=source[1] or None, encoding=source[2])
     else:
         raise DataError(f"{folder}: a pickled corpus is no longer in the cache; open it again from its passages")
     if corpus.digest != expected:
-        raise DataError(f"{source or folder}: has changed since it was pickled; restore it, or make a new retriever")
+        raise DataError(
+            f"{source[0] if source else folder}: has changed since it was pickled; restore it, or make a new retriever"
+        )
     return corpus

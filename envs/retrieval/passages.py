@@ -1,17 +1,35 @@
 """Passages and hits, and the forms in which files, servers and callers give them."""
 
+import datetime
 import math
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentbench.core.errors import DataError, brief
+from agentbench.core.errors import DataError, brief, suggest
 from agentbench.core.progress import progress
+from agentbench.data.columns import Columns, by_position, field_names
 from agentbench.data.records import read_rows
+from agentbench.data.report import Report
+from agentbench.data.tables import Schema
 
-_ID_COLUMNS = ("id", "_id", "docid", "doc_id", "pid")
-_TEXT_COLUMNS = ("contents", "text", "passage", "paragraph_text", "content", "page_content")
+
+class _Names(NamedTuple):
+    """The columns that may hold each part of a passage. The first that is filled counts."""
+
+    text: tuple[str, ...]
+    title: tuple[str, ...]
+    id: tuple[str, ...]
+
+
+_KNOWN = _Names(
+    text=("contents", "text", "passage", "paragraph_text", "content", "page_content"),
+    title=("title",),
+    id=("id", "_id", "docid", "doc_id", "pid"),
+)
+ROLES = _Names._fields
 
 
 class Passage(NamedTuple):
@@ -35,14 +53,37 @@ class ShapeError(Exception):
     """A value is not a passage or a hit. Whoever catches this knows where the value came from."""
 
 
-def read_passages(path: Path) -> Iterator[Passage]:
+def read_passages(path: Path, columns: Columns, encoding: str, report: Report) -> Iterator[Passage]:
     """Stream the passages of a file, folder or archive. A row without an id gets its position, from 0."""
-    with progress(f"Reading {path.name}", total=path.stat().st_size if path.is_file() else None, unit="B") as bar:
-        for position, row in enumerate(read_rows(path, _TEXT_COLUMNS, on_read=bar.update)):
+    named = _Names(*(field_names(columns, role) or default for role, default in _KNOWN._asdict().items()))
+    hint = "name the column of the text, as in columns=text=NAME, or by position from 0 if there is no header"
+    keys = _KNOWN.text if by_position(columns) else named.text
+    schema = Schema(keys, _msmarco_columns, by_position(columns), "" if columns else "text", hint)
+    size, label = path.stat().st_size if path.is_file() else None, ""
+    with progress(f"Reading {path.name}", total=size, unit="B") as bar:
+        for position, row in enumerate(read_rows(path, schema, encoding=encoding, report=report, on_read=bar.update)):
             try:
-                yield _from_fields(row.fields, str(position))
+                if row.label != label:
+                    label = row.label
+                    _note_columns(row.fields, columns, named, report)
+                yield _from_fields(row.fields, str(position), named)
             except ShapeError as error:
                 raise row.error(str(error)) from None
+
+
+def _msmarco_columns(cells: Sequence[str]) -> Sequence[str] | None:
+    """MS MARCO's collection has no header, and an id and a text on each line."""
+    return ("id", "text") if len(cells) == 2 and re.fullmatch(r"[\w.-]*[0-9]", cells[0]) else None
+
+
+def _note_columns(fields: Mapping[str, Any], columns: Columns, named: _Names, report: Report) -> None:
+    """Report which columns the first row of a file has, and refuse it if it lacks one that the user named."""
+    for role, names in named._asdict().items():
+        present = [name for name in names if name in fields][:1]
+        if role in columns and not present:
+            raise ShapeError(f"has no column {names[0]!r} for {role}; {suggest(names[0], fields)}")
+        if present or role == "id":
+            report.used(role, present)
 
 
 def as_passages(items: Iterable[object]) -> Iterator[Passage]:
@@ -90,16 +131,18 @@ def _as_passage(item: object, default_id: str) -> Passage:
     raise ShapeError(f"expected a Passage, a dict or a string, not {brief(item)}")
 
 
-def _from_fields(fields: Mapping[str, Any], default_id: str) -> Passage:
-    column, text = _first(fields, _TEXT_COLUMNS)
-    title = _text("title", fields.get("title"))
-    if not text and not (title and any(name in fields for name in _TEXT_COLUMNS)):
-        found = ", ".join(fields) or "nothing"
-        raise ShapeError(f"has no text; a passage needs 'contents', or 'title' and 'text', and this has {brief(found)}")
+def _from_fields(fields: Mapping[str, Any], default_id: str, names: _Names = _KNOWN) -> Passage:
+    column, text = _first(fields, names.text)
+    title = _text("title", fields.get(names.title[0]))
+    if not text and not (title and any(name in fields for name in names.text)):
+        if empty := next((name for name in names.text if name in fields), None):
+            raise ShapeError(f"has no text: {empty!r} is empty; fill it in or remove the row")
+        found = brief(", ".join(fields) or "nothing")
+        raise ShapeError(f"has no text among {found}; call it 'text', or name a file's column with columns=text=NAME")
     # Some corpora repeat the title at the start of `contents`, and some keep it apart.
     if column == "contents" and (not title or text.partition("\n")[0].strip('"') == title.strip('"')):
         title, _, text = text.partition("\n")
-    return Passage(_first(fields, _ID_COLUMNS)[1] or default_id, title, text)
+    return Passage(_first(fields, names.id)[1] or default_id, title, text)
 
 
 def _first(fields: Mapping[str, Any], columns: Iterable[str]) -> tuple[str, str]:
@@ -118,6 +161,6 @@ def _text(column: str, value: object) -> str:
         return ""
     if isinstance(value, float):
         return str(int(value) if value.is_integer() else value)
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    if isinstance(value, Integral | datetime.date) and not isinstance(value, bool):
         return str(value)
     raise ShapeError(f"{column!r} must be text, not {brief(value)}")

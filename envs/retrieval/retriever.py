@@ -9,6 +9,8 @@ from typing import Any, Self
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.core.imports import is_import_string, load_object
+from agentbench.data.columns import ColumnsLike
+from agentbench.data.text import UTF8
 from agentbench.envs.retrieval.backend import Backend
 from agentbench.envs.retrieval.bm25 import BM25Backend
 from agentbench.envs.retrieval.corpus import Corpus, CorpusLike
@@ -33,38 +35,48 @@ class Retriever:
             object with `search(queries, k)`, a function of that form, or the `module:object` name of either.
         seed: Keys the order of equal scores, and the noise.
         noise: The probability that a hit is replaced by a near miss.
+        columns: Names the `text`, `title` and `id` columns of a corpus's file.
+        encoding: The encoding of that file, unless it starts with a byte order mark.
     """
 
     fingerprint: str
     """A hash of the passages' content, the back end, the seed and the noise."""
+    corpus: Corpus | str | None
+    """The passages. A server or your own retriever has only their known name, or nothing."""
     verifiable: bool
     """Whether another machine with the same fingerprint gets the same hits."""
 
     def __init__(
-        self, corpus: "CorpusLike | None" = None, *, backend: object = "bm25", seed: int = 0, noise: float = 0.0
+        self,
+        corpus: "CorpusLike | None" = None,
+        *,
+        backend: object = "bm25",
+        seed: int = 0,
+        noise: float = 0.0,
+        columns: ColumnsLike | None = None,
+        encoding: str = UTF8,
     ) -> None:
         if not _is_integer(seed):
             raise UsageError(f"the retriever's seed must be an integer, not {brief(seed)}")
         if not isinstance(noise, Real | float) or isinstance(noise, bool) or not 0 <= float(noise) <= 1:
             raise UsageError(f"noise must be a probability from 0 to 1, not {brief(noise)}")
         self._choice, self._seed, self._noise = backend, int(seed), abs(float(noise))
-        self._corpus: Corpus | str | None
         self._backend: Backend
         if isinstance(backend, str) and (backend in ("bm25", "rank-bm25") or backend.startswith("dense:")):
             if corpus is None:
                 raise UsageError(
                     f"the retriever {brief(backend)} needs a corpus; pass a path, a known name or passages"
                 )
-            self._corpus = Corpus.open(corpus)
-            self._backend = _local_backend(backend, self._corpus)
+            self.corpus = Corpus.open(corpus, columns=columns, encoding=encoding)
+            self._backend = _local_backend(backend, self.corpus)
         else:
             self._backend = _outside_backend(backend)
             # These search their own copy, so a known corpus is named but not fetched.
             if corpus is None or (isinstance(corpus, str) and corpus in CORPUS_NAMES):
-                self._corpus = corpus
+                self.corpus = corpus
             else:
-                self._corpus = Corpus.open(corpus)
-        content = self._corpus.unordered_digest if isinstance(self._corpus, Corpus) else self._corpus
+                self.corpus = Corpus.open(corpus, columns=columns, encoding=encoding)
+        content = self.corpus.unordered_digest if isinstance(self.corpus, Corpus) else self.corpus
         self.fingerprint = digest("retriever", content, self._backend.identity, self._seed, self._noise)
         self.verifiable = self._backend.verifiable
 
@@ -89,9 +101,14 @@ class Retriever:
             for query, ranking in zip(queries, rankings, strict=True)
         ]
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether a server answers the searches."""
+        return self._backend.identity[0] == "url"
+
     def __len__(self) -> int:
         """The number of passages; 0 if only a server or your own retriever has them."""
-        return len(self._corpus) if isinstance(self._corpus, Corpus) else 0
+        return len(self.corpus) if isinstance(self.corpus, Corpus) else 0
 
     def __bool__(self) -> bool:
         return True
@@ -104,7 +121,7 @@ class Retriever:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(type(self), backend=self._choice, seed=self._seed, noise=self._noise), (self._corpus,)
+        return functools.partial(type(self), backend=self._choice, seed=self._seed, noise=self._noise), (self.corpus,)
 
 
 def _is_integer(value: object) -> bool:

@@ -1,13 +1,24 @@
-"""Lists and objects that a table cell holds as text: as JSON, or as Python and NumPy print them."""
+"""The values in a row's cells. A table holds lists and objects as text: as JSON, or as Python and NumPy print them."""
 
 import contextlib
+import datetime
+import decimal
 import json
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agentbench.core.errors import brief
 from agentbench.data.limits import MAX_NESTING
+
+Fields = Mapping[str, Any]
+
+MISSING = frozenset(
+    {"nan", "NaN", "NaT", "NA", "<NA>", "N/A", "n/a", "NULL", "null", "\\N"}
+    | {"#N/A", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"}
+)
+"""How data frames, databases and spreadsheets write a missing value into a table."""
 
 _TOKEN = re.compile(
     r"""[\s,]*+(?:
@@ -26,6 +37,31 @@ _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _MAY_BE_STRUCTURE = re.compile(r"""\s*(?:[\[{]|\(\s*['"]|(?:np\.)?array\()""")
 _SURELY_STRUCTURE = re.compile(r"""\s*(?:[\[{][\s\[{]*['"]|(?:np\.)?array\(\[)""")
+
+
+def lookup(fields: Fields, path: str) -> Any:
+    """The value at `name` or `name.inner`, or `None`. A flattened table may have the whole path as a column."""
+    if path in fields or "." not in path:
+        return fields.get(path)
+    outer, _, inner = path.partition(".")
+    holder = unpack(fields.get(outer))
+    return holder.get(inner) if isinstance(holder, dict) else fields.get(path.lower())
+
+
+def scalar_text(value: Any) -> str:
+    """A single value as text, and a missing one as ""."""
+    if isinstance(value, str):
+        return value.strip()
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, int | float | decimal.Decimal | datetime.date):
+        return str(value)
+    cure = '; from pandas, save with orient="records"' if isinstance(value, dict) and "0" in value else ""
+    raise ValueError(f"has {brief(value)} where text should be{cure}")
 
 
 def unpack(cell: Any) -> Any:

@@ -1,14 +1,16 @@
 """`agentbench/SearchQA-v0`."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from agentbench.core.chat import fill
 from agentbench.core.env import Outcome, Snapshot
 from agentbench.core.errors import UsageError
 from agentbench.core.text_env import TextEnv
-from agentbench.envs.retrieval import Retriever
+from agentbench.data.text import encoding_option
+from agentbench.envs.retrieval import CORPUS_NAMES, Corpus, Retriever
 from agentbench.envs.searchqa.judge import make_judge
 from agentbench.envs.searchqa.options import SearchQAOptions
 from agentbench.envs.searchqa.oracle import best_reply
@@ -17,6 +19,11 @@ from agentbench.envs.searchqa.question import Task
 from agentbench.envs.searchqa.rules import Rules, State
 from agentbench.envs.searchqa.tasks import load_tasks, own_corpus, require_own_corpus
 from agentbench.graders.qa_replies import parse_reply
+
+_FOREIGN = (
+    "the built-in questions are about invented people and places, which {} does not hold; set data to your questions, "
+    "or to a known name such as nq"
+)
 
 
 class SearchQA(TextEnv[State]):
@@ -36,11 +43,11 @@ class SearchQA(TextEnv[State]):
         judge = make_judge(("hardened" if strict else "em") if options.grader is None else options.grader)
         if _searches_own_corpus(options):
             require_own_corpus(options.data)
-        if options.data == "builtin" and options.corpus is not None:
-            warnings.warn("the generated questions ask about their own corpus; set data as well", stacklevel=1)
-        splits = load_tasks(options.data, options.split, options.world_seed)
+        splits = load_tasks(options)
         self.tasks = splits[0].tasks if len(splits) == 1 else tuple(task for split in splits for task in split.tasks)
         self.retriever = _open_retriever(options)
+        # A server is asked at the first search, so that an environment can be made before the server is up.
+        self._unchecked_server = options.data == "builtin" and self.retriever.is_remote
         self.verifiable = self.retriever.verifiable and judge.verifiable
         self._rules = Rules(
             judge=judge,
@@ -60,6 +67,9 @@ class SearchQA(TextEnv[State]):
     def _advance_many(self, moves: Sequence[tuple[Snapshot[State], str]]) -> list[Outcome[State]]:
         parsed = [(now, parse_reply(action), self._is_last(now)) for now, action in moves]
         queries = list(dict.fromkeys(move.content for _, move, last in parsed if self._rules.searches(move, last=last)))
+        if queries and self._unchecked_server:
+            _require_generated_passages(self.retriever, self.options)
+            self._unchecked_server = False
         hits = dict(zip(queries, self.retriever.search(queries, self.options.top_k), strict=True))
         return [
             self._rules.apply(self.tasks[now.task], now.state, move, hits.get(move.content, ()), last=last)
@@ -99,6 +109,29 @@ def _open_retriever(options: SearchQAOptions) -> Retriever:
     if isinstance(options.retriever, Retriever):
         if given := [name for name in ("corpus", "retriever_seed", "noise") if name in options.changed()]:
             raise UsageError(f"{given[0]} has no effect on a ready Retriever; give it to the Retriever instead")
+        _require_generated_corpus(options.retriever.corpus, options)
         return options.retriever
-    corpus = own_corpus(options.data, options.world_seed) if _searches_own_corpus(options) else options.corpus
+    corpus = own_corpus(options) if _searches_own_corpus(options) else options.corpus
+    if isinstance(corpus, str) and corpus not in CORPUS_NAMES:
+        with encoding_option("corpus_encoding"):
+            corpus = Corpus.open(corpus, columns=options.corpus_columns(), encoding=options.corpus_encoding)
+    if options.corpus is not None:
+        _require_generated_corpus(corpus, options)
     return Retriever(corpus, backend=options.retriever, seed=options.retriever_seed, noise=options.noise)
+
+
+def _require_generated_corpus(corpus: Corpus | str | None, options: SearchQAOptions) -> None:
+    """Refuse to ask the generated questions of a corpus that lacks their passages. It may have more."""
+    if options.data != "builtin" or corpus is None:
+        return
+    if isinstance(corpus, str) or not np.isin(own_corpus(options).hashes, corpus.hashes).all():
+        raise UsageError(_FOREIGN.format("this corpus"))
+
+
+def _require_generated_passages(server: Retriever, options: SearchQAOptions) -> None:
+    """Refuse to ask the generated questions of a server that does not know their passages."""
+    corpus = own_corpus(options)
+    samples = [corpus[number * len(corpus) // 4] for number in range(4)]
+    found = server.search([passage.text for passage in samples], 10)
+    if not any(hit.text.strip() == passage.text.strip() for hits in found for hit in hits for passage in samples):
+        raise UsageError(_FOREIGN.format("the retriever's server"))

@@ -1,64 +1,66 @@
-"""What a row of a question file says, in each of the upstream formats. A row that makes no sense raises ValueError."""
+"""What a row of a question file says, apart from its golds. A row that makes no sense raises `ValueError`."""
 
-import datetime
-import decimal
-import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentbench.core.errors import brief
+from agentbench.core.errors import brief, suggest
 from agentbench.core.splits import canonical_split
-from agentbench.envs.searchqa.cells import unpack
+from agentbench.data.columns import Columns, by_position, field_names
+from agentbench.data.report import Report
+from agentbench.data.tables import Schema
+from agentbench.envs.searchqa.cells import Fields, lookup, scalar_text, unpack
 from agentbench.envs.searchqa.question import Task
 
-Fields = Mapping[str, Any]
-
-COLUMNS = ("question", "questions", "query", "prompt", "paragraphs")
-"""A row has at least one of these."""
+_KEYS = ("question", "questions", "query", "problem", "prompt", "paragraphs")
+"""A row has at least one of these, unless the user names the question's column."""
 
 _QUESTIONS = ("question", "questions", "query", "extra_info.question", "env_kwargs.question")
-# The first that holds anything counts. Lists of aliases come first, and `answer`, which may be a prediction, late.
-_ANSWERS = (
-    *("golden_answers", "possible_answers", "gold_answers", "answers", "gold_answer", "ground_truth"),
-    *("reward_model.ground_truth", "env_kwargs.ground_truth", "answer", "target"),
-)
-_ANSWER_PARTS = ("target", "text", "value", "Value", "aliases", "Aliases")
 _IDS = ("id", "_id", "question_id", "questionid", "qid")
 _TYPES = ("type", "question_type", "data_source", "metadata.type", "prop", "metadata.prop")
 _DECOMPOSITIONS = ("question_decomposition", "metadata.question_decomposition")
+_TAGS = ("<search>", "<answer>")
 
 
-class NoAnswerError(ValueError):
-    """A question comes without its answer."""
+def schema(columns: Columns) -> Schema:
+    """What a file of questions looks like, given the columns that the user has named."""
+    named = () if by_position(columns) else [name.partition(".")[0] for name in field_names(columns, "question")]
+    hint = "name its columns, as in columns=question=NAME,gold=NAME, or by position from 0 if there is no header"
+    return Schema(named or _KEYS, _dpr_columns, by_position(columns), hint=hint)
 
 
-def lookup(fields: Fields, path: str) -> Any:
-    """The value at `name` or `name.inner`, or `None`. A flattened table may have the whole path as a column."""
-    if path in fields or "." not in path:
-        return fields.get(path)
-    outer, _, inner = path.partition(".")
-    holder = unpack(fields.get(outer))
-    return holder.get(inner) if isinstance(holder, dict) else None
+def _dpr_columns(cells: Sequence[str]) -> Sequence[str] | None:
+    """DPR's files have no header, and a question and a printed list of answers on each line."""
+    return ("question", "answers") if len(cells) == 2 and cells[1].startswith(("['", '["')) else None
+
+
+def require_columns(fields: Fields, columns: Columns, roles: Sequence[str]) -> None:
+    """Refuse a row that lacks a column which the user has named."""
+    for role in roles:
+        for name in field_names(columns, role):
+            if name not in fields and name.partition(".")[0] not in fields:
+                other = "; a corpus's ids are named by passage_id" if role == "id" else ""
+                raise ValueError(f"has no column {name!r} for {role}; {suggest(name, fields)}{other}")
 
 
 def questions_in(fields: Fields) -> Iterator[Fields]:
     """The row itself, or each question of a SQuAD article with its paragraph as `context`."""
     paragraphs = fields.get("paragraphs")
-    if "question" in fields or not isinstance(paragraphs, list):
+    if not (isinstance(paragraphs, list) and any(isinstance(one, dict) and "qas" in one for one in paragraphs)):
         yield fields
         return
     for paragraph in paragraphs:
         asked = paragraph.get("qas") if isinstance(paragraph, dict) else None
         if not isinstance(asked, list) or not all(isinstance(question, dict) for question in asked):
-            raise ValueError("has no question, and its paragraphs have no list of SQuAD `qas`")
+            raise ValueError("has a paragraph without a list of SQuAD `qas`")
         for question in asked:
             yield {"title": fields.get("title"), "context": paragraph.get("context"), **question}
 
 
-def is_passage(fields: Fields) -> bool:
+def is_passage(fields: Fields, columns: Columns) -> bool:
     """Whether a row belongs to a corpus."""
-    return ("contents" in fields or "text" in fields) and not any(name in fields for name in COLUMNS)
+    has_text = any(name in fields for name in ("contents", "text", *field_names(columns, "text")))
+    return has_text and not any(name in fields for name in (*_KEYS, *field_names(columns, "question")))
 
 
 def is_unanswerable(fields: Fields) -> bool:
@@ -68,74 +70,61 @@ def is_unanswerable(fields: Fields) -> bool:
 
 def split_label(fields: Fields) -> str:
     """The split that a row says it is in, or ""."""
-    return sys.intern(canonical_split(_first(fields, ("split", "extra_info.split"))))
+    return sys.intern(canonical_split(_first(fields, ("split", "extra_info.split"))[1]))
 
 
 def source_label(fields: Fields) -> str:
     """The data set that a row of a mixed file comes from, or ""."""
-    return sys.intern(_first(fields, ("data_source",)))
+    return sys.intern(_first(fields, ("data_source",))[1])
 
 
-def read_task(fields: Fields) -> Task:
-    """The task of a row. Its id is the row's own, or ""."""
+def read_task(fields: Fields, columns: Columns, report: Report) -> Task:
+    """The task of a row, still without golds. Its id is the row's own, or ""."""
+    named = field_names(columns, "question")
     messages = _messages(fields.get("prompt"))
-    asked = next((text for role, text in reversed(messages) if role == "user"), "")
-    question = _first(fields, _QUESTIONS) or asked.rpartition("Question:")[2].strip()
+    asked = next((text for role, text in reversed(messages) if role == "user"), "").strip()
+    # A prompt that teaches the tags is the first observation. Any other is a question, with whatever else it says.
+    instructs = any(tag in text for _, text in messages for tag in _TAGS)
+    column, question = _first(fields, () if named == ("prompt",) else named or _QUESTIONS)
+    if asked and (not named or named == ("prompt",)):
+        if instructs and not question:
+            column, question = "prompt", asked.rpartition("Question:")[2].strip()
+        elif not instructs and _says_more(asked, question):
+            column, question = "prompt", asked.removeprefix("Question:").strip()
+    if not question and not named:
+        column, question = _first(fields, ("problem",))
     if not question:
-        raise ValueError(_missing("question", (*_QUESTIONS[:3], "prompt"), fields))
+        raise ValueError(_no_question(fields, named))
     question = question if question.endswith(("?", "？")) else question + "?"
-    frame = _frame(messages, asked, question)
-    return Task(_first(fields, _IDS), question, _golds(fields), sys.intern(_task_type(fields)), frame)
+    id_column, task_id = _first(fields, field_names(columns, "id") or _IDS)
+    report.used("question", [column])
+    report.used("id", [id_column] if id_column else [])
+    frame = _frame(messages, question) if instructs else ()
+    return Task(task_id, question, (), sys.intern(_task_type(fields)), frame)
 
 
-def scalar_text(value: Any) -> str:
-    """A single value as text, and a missing one as ""."""
-    if isinstance(value, str):
-        return value.strip()
-    if value is None or (isinstance(value, float) and not math.isfinite(value)):
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, int | float | decimal.Decimal | datetime.date):
-        return str(value)
-    cure = '; from pandas, save with orient="records"' if isinstance(value, dict) and "0" in value else ""
-    raise ValueError(f"has {brief(value)} where text should be{cure}")
-
-
-def _first(fields: Fields, paths: tuple[str, ...]) -> str:
+def _first(fields: Fields, paths: tuple[str, ...]) -> tuple[str, str]:
+    """The first of the columns that is filled, and its text."""
     for path in paths:
         if (value := lookup(fields, path)) is not None and (text := scalar_text(value)):
-            return text
-    return ""
+            return path, text
+    return "", ""
 
 
-def _missing(what: str, names: tuple[str, ...], fields: Fields) -> str:
-    if empty := next((name for name in names if name.partition(".")[0] in fields), None):
-        return f"has no {what}: {empty!r} is empty; fill it in or remove the row"
-    return f"has no {what}; name its column {' or '.join(map(repr, names[:4]))}, not one of {brief(list(fields), 100)}"
+def _no_question(fields: Fields, named: tuple[str, ...]) -> str:
+    if empty := next((name for name in named or _KEYS if name in fields), None):
+        return f"has no question: {empty!r} is empty; fill it in or remove the row"
+    return f"has no question among its columns {brief(list(fields), 100)}; name one with columns=question=NAME"
 
 
-def _golds(fields: Fields) -> tuple[str, ...]:
-    for path in _ANSWERS:
-        if golds := _answers(unpack(lookup(fields, path))):
-            return tuple(dict.fromkeys(golds + _answers(unpack(fields.get("answer_aliases")))))
-    raise NoAnswerError(_missing("answer", _ANSWERS, fields))
-
-
-def _answers(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        if not any(part in value for part in _ANSWER_PARTS):
-            raise ValueError(f"has the answer {brief(value)}, which is neither text nor a list of texts")
-        value = [value.get(part) for part in _ANSWER_PARTS]
-    if isinstance(value, list):
-        return [answer for item in value for answer in _answers(item)]
-    return [text] if (text := scalar_text(value)) else []
+def _says_more(prompt: str, question: str) -> bool:
+    """Whether a prompt holds the question and something else, such as hints."""
+    bare = question.rstrip("?？")
+    return bare in prompt and bool(prompt.replace(bare, "").replace("Question:", "").strip("?？ \t\n"))
 
 
 def _task_type(fields: Fields) -> str:
-    if named := _first(fields, _TYPES):
+    if named := _first(fields, _TYPES)[1]:
         return named
     steps = next((found for path in _DECOMPOSITIONS if (found := unpack(lookup(fields, path)))), None)
     return f"{len(steps)}hop" if isinstance(steps, list) else "question"
@@ -155,11 +144,7 @@ def _messages(prompt: Any) -> list[tuple[str, str]]:
     raise ValueError(f"has the prompt {brief(prompt)}, which is neither text nor a list of messages")
 
 
-def _frame(messages: list[tuple[str, str]], asked: str, question: str) -> tuple[str, ...]:
-    """The prompt around the question, or nothing unless the data's prompt both asks it and gives an instruction."""
+def _frame(messages: list[tuple[str, str]], question: str) -> tuple[str, ...]:
+    """The data's prompt, split where the question stands; nothing if it does not ask the question."""
     text = "\n\n".join(content for _, content in messages if content)
-    bare = question.rstrip("?？")
-    around = asked.replace(bare, "").replace("Question:", "")
-    if bare not in text or not (around.strip("?？ \t\n") or "<answer>" in text):
-        return ()
-    return tuple(map(sys.intern, text.split(question)))
+    return tuple(map(sys.intern, text.split(question))) if question.rstrip("?？") in text else ()

@@ -9,7 +9,7 @@ from agentbench.envs.searchqa.encyclopedia import Encyclopedia
 from agentbench.envs.searchqa.names import Namer
 from agentbench.envs.searchqa.question import Split
 from agentbench.envs.searchqa.quiz import Quiz
-from agentbench.envs.searchqa.store import code_digest, stored_splits
+from agentbench.envs.searchqa.store import FORMAT, stored_splits
 from agentbench.envs.searchqa.world import World
 
 WORLDS = {"train": range(3, 11), "dev": range(2, 3), "test": range(2)}
@@ -19,14 +19,15 @@ _ROUNDS_PER_WORLD = 40
 
 def builtin_corpus(seed: int) -> Corpus:
     """The passages of all worlds."""
-    return Corpus.cached(digest("searchqa", code_digest(), seed), lambda: build_worlds(seed)[1].passages)
+    return Corpus.cached(digest("searchqa", FORMAT, seed), lambda: build_worlds(seed)[1].passages)
 
 
 @functools.lru_cache(maxsize=12)
 def builtin_split(seed: int, name: str) -> Split:
     """The tasks of a split. Each is drawn the first time that it is asked for."""
     retriever = Retriever(builtin_corpus(seed))
-    return stored_splits((seed, name, retriever.fingerprint), lambda: {name: _draw(seed, name, retriever)})[name]
+    splits, _ = stored_splits((seed, name, retriever.fingerprint), lambda: ({name: _draw(seed, name, retriever)}, None))
+    return splits[name]
 
 
 @functools.lru_cache(maxsize=1)

@@ -7,11 +7,13 @@ from typing import Any
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, brief
 from agentbench.data.cache import path_digest
+from agentbench.data.columns import Columns, field_names
 from agentbench.data.records import read_rows
 from agentbench.envs.retrieval import Corpus, Passage
-from agentbench.envs.searchqa.cells import unpack
-from agentbench.envs.searchqa.formats import COLUMNS, Fields, is_passage, lookup, questions_in, scalar_text
-from agentbench.envs.searchqa.store import code_digest
+from agentbench.envs.searchqa.cells import Fields, lookup, scalar_text, unpack
+from agentbench.envs.searchqa.formats import is_passage, questions_in, schema
+from agentbench.envs.searchqa.reading import Reading
+from agentbench.envs.searchqa.store import FORMAT
 
 _HOLDERS = (
     *("ctxs", "positive_ctxs", "hard_negative_ctxs", "paragraphs", "passages", "context", "contexts"),
@@ -20,16 +22,17 @@ _HOLDERS = (
 _BODIES = ("text", "paragraph_text", "sentences", "content")
 
 
-def pooled_corpus(path: Path) -> Corpus:
+def pooled_corpus(path: Path, reading: Reading) -> Corpus:
     """Every distinct passage in the data, whichever split its question is in."""
-    return Corpus.cached(digest("searchqa pool", code_digest(), path_digest(path)), lambda: _pool(path))
+    key = digest("searchqa pool", FORMAT, path_digest(path), reading.columns, reading.encoding)
+    return Corpus.cached(key, lambda: _pool(path, reading))
 
 
-def _pool(path: Path) -> list[Passage]:
+def _pool(path: Path, reading: Reading) -> list[Passage]:
     found: set[tuple[str, str]] = set()
-    for row in read_rows(path, COLUMNS):
+    for row in read_rows(path, schema(reading.columns), encoding=reading.encoding):
         try:
-            found.update(_carried(row.fields))
+            found.update(_carried(row.fields, reading.columns))
         except ValueError as error:
             raise row.error(f"{error}; mend it, or set corpus") from None
     distinct = sorted(pair for pair in found if pair[1])
@@ -41,15 +44,16 @@ def _pool(path: Path) -> list[Passage]:
     return [Passage(str(number), title, text) for number, (title, text) in enumerate(distinct)]
 
 
-def _carried(row: Fields) -> Iterator[tuple[str, str]]:
-    if is_passage(row):
-        yield from _passages(row)
+def _carried(row: Fields, columns: Columns) -> Iterator[tuple[str, str]]:
+    texts, (title,) = field_names(columns, "text"), field_names(columns, "title") or ("title",)
+    if is_passage(row, columns) and not texts:
+        yield from _passages({**row, "title": lookup(row, title)})
         return
     for fields in questions_in(row):
-        for holder in _HOLDERS:
+        for holder in texts or _HOLDERS:
             value = _unpacked(lookup(fields, holder))
             if isinstance(value, str):
-                yield scalar_text(fields.get("title")).replace("_", " "), value.strip()
+                yield scalar_text(lookup(fields, title)).replace("_", " "), value.strip()
             elif isinstance(value, list):
                 yield from (pair for item in value for pair in _passages(item))
             else:

@@ -7,18 +7,33 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from agentbench.core.errors import DataError
+from agentbench.core.errors import DataError, brief
 from agentbench.core.progress import progress
 from agentbench.core.splits import STANDARD, canonical_split
 from agentbench.data.archives import list_files
+from agentbench.data.columns import Columns, field_names
 from agentbench.data.records import Row, read_rows
+from agentbench.data.report import Report, Summary
+from agentbench.data.text import encoding_option
 from agentbench.envs.searchqa import formats
+from agentbench.envs.searchqa.cells import MISSING
+from agentbench.envs.searchqa.golds import GoldReader, has_gold_column
 from agentbench.envs.searchqa.question import Split, Task
 
 WHOLE = ""
 """The name of the only split of data that has none."""
 
-_SUFFIXES = re.compile(r"(?:\.(?:jsonl?|ndjson|[ct]sv|txt|parquet|tar|tgz|zip|gz|xz|bz2)){1,4}(?=/|$)", re.IGNORECASE)
+_SUFFIXES = re.compile(
+    r"(?:\.(?:jsonl?|ndjson|[ct]sv|txt|parquet|xlsx?|ods|tar|tgz|zip|gz|xz|bz2)){1,4}(?=/|$)", re.IGNORECASE
+)
+
+
+class Reading(NamedTuple):
+    """What the user has said about a file of questions."""
+
+    columns: Columns
+    encoding: str
+    separators: Sequence[str] | None
 
 
 class _Entry(NamedTuple):
@@ -30,48 +45,65 @@ class _Entry(NamedTuple):
     task: Task
 
 
-def read_splits(path: Path) -> dict[str, Split]:
+def read_splits(path: Path, reading: Reading) -> tuple[dict[str, Split], Summary]:
     """The tasks in `path` by split. Ids are given over the whole data, so they do not depend on the split chosen."""
     entries: list[_Entry] = []
+    report = Report()
     size = sum(file.stat().st_size for file in list_files(path) if file.exists())
-    with progress(f"Reading {path.name}", total=size, unit="B") as bar:
-        for label, rows in itertools.groupby(read_rows(path, formats.COLUMNS, on_read=bar.update), lambda r: r.label):
-            entries += _read_file(rows, alone=label == str(path))
+    with progress(f"Reading {path.name}", total=size, unit="B") as bar, encoding_option("encoding"):
+        schema = formats.schema(reading.columns)
+        rows = read_rows(path, schema, encoding=reading.encoding, report=report, on_read=bar.update)
+        for (label, member), of_file in itertools.groupby(rows, lambda row: (row.label, row.member)):
+            # The sheets of a workbook that is given by itself go by their own names.
+            name = member.removeprefix(f"{path.name}/") if path.is_file() else member
+            entries += _read_file(of_file, "" if label == str(path) else name, reading, report)
     if not entries:
         raise DataError(f"{path}: holds no questions with answers")
     entries.sort(key=lambda entry: entry.file)
     splits: dict[str, list[Task]] = {}
     for entry, task_id, split in zip(entries, _ids(entries), _split_names(entries), strict=True):
         splits.setdefault(split, []).append(entry.task._replace(id=task_id))
-    return {name: Split.of(tasks) for name, tasks in splits.items()}
+    return {name: Split.of(tasks) for name, tasks in splits.items()}, report.summary(len(entries), "question(s)")
 
 
-def _read_file(rows: Iterable[Row], *, alone: bool) -> list[_Entry]:
-    """The questions of one file. Among several files, a corpus and a test set with private answers give none."""
+def _read_file(rows: Iterable[Row], name: str, reading: Reading, report: Report) -> list[_Entry]:
+    """The questions of one file, whose `name` is "" if it is the only one."""
+    file, columns = _SUFFIXES.sub("", name), reading.columns
     entries: list[_Entry] = []
-    unanswered: DataError | None = None
+    named = field_names(columns, "gold")
+    reader = GoldReader(named, reading.separators)
+    # Among several files, a test set may keep its answers private.
+    may_lack_answers = _named_split(file) == "test"
     positions = itertools.count()
     for row in rows:
-        if row.number == 1:
-            file = "" if alone else _SUFFIXES.sub("", row.member)
-            if formats.is_passage(row.fields):
-                if alone:
-                    raise row.error("is a passage, not a question; pass this file as corpus")
-                return []
+        if row.number == 1 and formats.is_passage(row.fields, columns):
+            if not name:
+                raise row.error("is a passage, not a question; pass this file as corpus, or set columns=question=NAME")
+            report.skip("file(s) of passages", name)
+            return []
         try:
             for fields, position in zip(formats.questions_in(row.fields), positions, strict=False):
-                if not formats.is_unanswerable(fields):
-                    task = formats.read_task(fields)
-                    entries.append(
-                        _Entry(file, position, formats.source_label(fields), formats.split_label(fields), task)
-                    )
-        except formats.NoAnswerError as error:
-            unanswered = unanswered or row.error(str(error))
+                if formats.is_unanswerable(fields):
+                    report.skip("question(s) marked as unanswerable")
+                    continue
+                if not entries:
+                    formats.require_columns(fields, columns, ("question", "id", *["gold"] * (not may_lack_answers)))
+                task = formats.read_task(fields, columns, report)
+                if row.in_table and task.question[:-1] in MISSING:
+                    raise ValueError(f"has no question: {task.question[:-1]!r} stands for a missing value")
+                if not (named or may_lack_answers or has_gold_column(fields)):
+                    found = brief(list(fields), 100)
+                    raise ValueError(f"has no answer among its columns {found}; name one with columns=gold=NAME")
+                reader.add(row, fields, task.question)
+                entries.append(_Entry(file, position, formats.source_label(fields), formats.split_label(fields), task))
         except ValueError as error:
             raise row.error(str(error)) from None
-        if unanswered and (entries or _named_split(file) != "test"):
-            raise unanswered
-    return entries
+    if may_lack_answers and not reader.columns:
+        report.skip("test question(s) without answers", name, len(entries))
+        return []
+    golds = list(reader.golds())
+    report.used("golds, as the texts of choices that are not shown" if reader.has_choices else "golds", reader.columns)
+    return [entry._replace(task=entry.task._replace(golds=own)) for entry, own in zip(entries, golds, strict=True)]
 
 
 def _named_split(file: str) -> str:

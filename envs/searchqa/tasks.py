@@ -1,8 +1,8 @@
 """The tasks and passages that `data` and `split` select. What is loaded is shared within a process."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
+from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError
 from agentbench.core.memo import Memo
 from agentbench.core.splits import select_splits
@@ -11,27 +11,31 @@ from agentbench.data.cache import path_digest
 from agentbench.data.download import fetch
 from agentbench.envs.retrieval import Corpus
 from agentbench.envs.searchqa.generate import WORLDS, builtin_corpus, builtin_split
+from agentbench.envs.searchqa.options import SearchQAOptions
 from agentbench.envs.searchqa.pool import pooled_corpus
 from agentbench.envs.searchqa.question import Split
-from agentbench.envs.searchqa.reading import WHOLE, read_splits
+from agentbench.envs.searchqa.reading import WHOLE, Reading, read_splits
 from agentbench.envs.searchqa.sources import BENCHMARKS, benchmark_file
-from agentbench.envs.searchqa.store import stored_splits
+from agentbench.envs.searchqa.store import Loaded, stored_splits
 
 _STORE_FROM_BYTES = 2 << 20
 _KEPT_IN_MEMORY = 16
 
-_loaded = Memo[Mapping[str, Split]](_KEPT_IN_MEMORY)
+_loaded = Memo[Loaded](_KEPT_IN_MEMORY)
 
 
-def load_tasks(data: str, split: str | None, world_seed: int) -> list[Split]:
+def load_tasks(options: SearchQAOptions) -> list[Split]:
     """The selected splits, in order."""
+    data, split = options.data, options.split
     if data == "builtin":
-        return [builtin_split(world_seed, name) for name in select_splits(split, WORLDS)]
+        return [builtin_split(options.world_seed, name) for name in select_splits(split, WORLDS)]
     if data in BENCHMARKS:
         files = [fetch(benchmark_file(data, name)) for name in select_splits(split, BENCHMARKS[data][1])]
-        return [part for file in files for part in _load(file).values()]
+        return [part for file in files for part in _load(file, _reading(options))[0].values()]
     path = Path(data)
-    splits = _load(path)
+    splits, summary = _load(path, _reading(options))
+    if summary:
+        summary.announce(path)
     if WHOLE in splits:
         return [splits[WHOLE]]
     try:
@@ -49,16 +53,24 @@ def require_own_corpus(data: str) -> None:
         )
 
 
-def own_corpus(data: str, world_seed: int) -> Corpus:
+def own_corpus(options: SearchQAOptions) -> Corpus:
     """The passages that come with the data."""
-    return builtin_corpus(world_seed) if data == "builtin" else pooled_corpus(Path(data))
+    if options.data == "builtin":
+        return builtin_corpus(options.world_seed)
+    return pooled_corpus(Path(options.data), _reading(options))
 
 
-def _load(path: Path) -> Mapping[str, Split]:
-    key = (path_digest(path), path.is_dir())
+def _reading(options: SearchQAOptions) -> Reading:
+    roles = ("question", "gold", "id", *(("title", "text") if options.corpus is None else ()))
+    columns = {role: names for role, names in (options.columns or {}).items() if role in roles}
+    return Reading(columns, options.encoding, options.gold_separator)
 
-    def load() -> Mapping[str, Split]:
+
+def _load(path: Path, reading: Reading) -> Loaded:
+    key = digest(path_digest(path), path.is_dir(), *reading)
+
+    def load() -> Loaded:
         large = sum(file.stat().st_size for file in list_files(path)) >= _STORE_FROM_BYTES
-        return stored_splits(key, lambda: read_splits(path)) if large else read_splits(path)
+        return stored_splits(key, lambda: read_splits(path, reading)) if large else read_splits(path, reading)
 
     return _loaded.get(key, load)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, brief
 from agentbench.data.archives import Member, read_members
-from agentbench.data.json_values import JsonValues, place
+from agentbench.data.json_values import json_values
+from agentbench.data.report import place
 from agentbench.data.text import read_text
 
 WHEEL_DIGEST = "de2e168cd1650ee8b18e39b4b9f08e61e48d6c1a67f1992f15c29566c711a2e5"
@@ -93,7 +94,7 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
 
 
 def _read_file(member: Member) -> list[Entry]:
-    values = list(JsonValues(read_text(member), member.label))
+    values = list(json_values(read_text(member), member.label))
     if not values:
         raise DataError(f"{member.label}: is empty")
     entries = []

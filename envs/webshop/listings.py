@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from agentbench.core.errors import DataError, brief
 from agentbench.core.unicode import apply_pinned
-from agentbench.data.json_values import JsonValues, place
+from agentbench.data.json_values import json_entries
 from agentbench.data.records import member_rows
 from agentbench.data.text import read_text
 from agentbench.envs.webshop.completeness import require_all_products
@@ -74,11 +74,11 @@ def _read_entries(file: File, keep: Callable[[Any], object]) -> dict[str, str]:
     with file.open() as member:
         if member.head.startswith(b"version https://git-lfs"):
             raise DataError(f"{member.label}, row 1: is a Git LFS pointer, not the data; run git lfs pull")
-        for row, line, asin, entry in JsonValues(read_text(member), member.label).entries():
+        for row, (asin, entry) in enumerate(json_entries(read_text(member), member.label), 1):
             try:
                 entries[asin] = json.dumps(keep(entry))
             except _FieldError as error:
-                raise DataError(f"{place(member.label, row, line)}: in the entry {brief(asin)}, {error}") from None
+                raise DataError(f"{member.label}, row {row}: in the entry {brief(asin)}, {error}") from None
     return entries
 
 

@@ -16,6 +16,7 @@ from agentbench.evaluation.credited import CREDIT_FILE, read_credit
 from agentbench.evaluation.plain import OBJECT
 from agentbench.evaluation.runs import Run, read_stored
 from agentbench.evaluation.stored import Record, Stored
+from agentbench.evaluation.upgrades import misreading
 from agentbench.leaderboard.viewer.page import Section, Written, write_viewer
 
 PAGE_FILE = "view.html"
@@ -33,6 +34,7 @@ class _Training(Stored):
     env_options: dict[str, Any]
     settings: dict[str, Any]
     fingerprints: dict[str, str]
+    versions: dict[str, str]
 
 
 def view(
@@ -124,7 +126,8 @@ def _training_game(training: _Training, changes: Mapping[str, Any]) -> AnyEnv:
         raise UsageError(f"the training's {lost[0]} was an object; give it again as an environment option")
     game = registry.make(training.env, {**arguments, "split": arguments.get("split") or "train"})
     if game.fingerprint != training.fingerprints.get("train"):
-        raise DataError(f"{training.env} now has other data or arguments than in the training; set those that it had")
+        problem = f"{training.env} now has other data or arguments than in the training; set those that it had"
+        raise DataError(problem + misreading(training.env, training.env_options, training.versions))
     return game
 
 

@@ -6,7 +6,9 @@ import json
 import lzma
 import tarfile
 import zipfile
+from unittest import mock
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -15,8 +17,9 @@ from hypothesis import strategies as st
 
 from agentbench import DataError
 from agentbench.data import limits
-from agentbench.data.json_values import JsonValues
+from agentbench.data.json_values import json_entries, json_values
 from agentbench.data.records import read_rows
+from agentbench.data.report import Report
 
 ROWS = [
     {"question": 'Who said "hi, there; you"?', "answer": "Röntgen"},
@@ -58,10 +61,10 @@ def zipped(files):
 
 @pytest.fixture
 def read(tmp_path):
-    def run(content):
+    def run(content, **arguments):
         path = tmp_path / "misnamed.txt"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [row.fields for row in read_rows(path, ("question",))]
+        return [row.fields for row in read_rows(path, ("question",), **arguments)]
 
     return run
 
@@ -87,7 +90,7 @@ SAVES = {
     "old mac": lambda text: text.replace("\n", "\r").encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
+    "utf-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
 PACKS = {
     "gz": gzip.compress,
@@ -111,9 +114,113 @@ def test_packing_is_told_by_content(read, pack):
     assert read(PACKS[pack](JSONL.encode())) == read(PACKS[pack](parquet())) == read(parquet()) == ROWS
 
 
-def test_a_western_excel_file_is_read_with_a_warning(read):
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert read(table(";").encode("cp1252")) == ROWS
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1250", "mac_roman", "gb18030", "utf-16-le"])
+def test_another_encoding_is_refused_unless_it_is_named(read, encoding):
+    saved = table(";").encode(encoding)
+    with pytest.raises(DataError, match="save it as UTF-8"):
+        read(saved)
+    assert read(saved, encoding=encoding) == ROWS
+    assert read(table().encode("utf-8-sig"), encoding=encoding) == ROWS
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    sink = io.BytesIO()
+    book.save(sink)
+    return sink.getvalue()
+
+
+SHEET = [["Question", "Answer"], *(list(row.values()) for row in ROWS)]
+
+
+@pytest.mark.parametrize("pack", [bytes, *PACKS.values()], ids=["plain", *PACKS])
+def test_a_workbook_gives_the_rows_of_its_visible_tables(read, pack):
+    titled = [[], ["My questions"], *([None, *row] for row in SHEET[:2]), [], *([None, *row] for row in SHEET[2:])]
+    report = Report()
+    assert read(pack(workbook(Notes=[["Made on Monday"]], Data=titled, hidden=SHEET, Empty=[])), report=report) == ROWS
+    skipped = report.summary(3, "row(s)").skipped
+    assert "1 sheet without the header ('Notes'), 1 line above a header ('My questions'), 1 hidden sheet" in skipped
+
+
+def test_a_workbook_that_would_fill_memory_is_refused(read):
+    book, sink = openpyxl.Workbook(), io.BytesIO()
+    book.active["A1"], book.active["XFD1048576"] = "question", "x"
+    book.save(sink)
+    with pytest.raises(DataError, match="cannot be read as a workbook"):
+        read(sink.getvalue())
+
+
+def test_all_that_is_left_out_is_counted(tmp_path):
+    files = {"notice.jsonl": JSONL, "license.csv": "Title\n" + table() + table(), "LICENSE": "MIT", ".old.csv": table()}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "linked").symlink_to(tmp_path.parent)
+    (tmp_path / "packed.tar").write_bytes(tar({"guide.md": b"# Guide", "._x": b"\0"}))
+    report = Report()
+    assert len(list(read_rows(tmp_path, ("question",), report=report))) == 9
+    assert report.summary(9, "row(s)").skipped == (
+        "2 hidden files ('.old.csv', 'packed.tar/._x'), 1 link ('linked'), "
+        "2 files of another kind ('LICENSE', 'packed.tar/guide.md'), 1 line above a header ('Title'), 1 repeated header"
+    )
+
+
+cells = st.text('ab1 ",;?', min_size=1, max_size=6).filter(lambda cell: cell.strip() and not cell.startswith(" "))
+
+
+@given(st.lists(st.tuples(cells, cells), min_size=1, max_size=6))
+def test_stray_quotes_in_a_tsv_never_join_rows(tmp_path_factory, rows):
+    path = tmp_path_factory.mktemp("tsv") / "rows.tsv"
+    path.write_text("id\tquestion\tanswer\n" + "".join(f"{n}\t{a}\t{b}\n" for n, (a, b) in enumerate(rows)))
+    try:
+        ids = [row.fields["id"] for row in read_rows(path, ("question",))]
+    except DataError as error:
+        ids = str(error)
+    assert ids == list(map(str, range(len(rows))))
+
+
+@given(st.lists(st.tuples(cells, st.text('ab "\n', max_size=8)), min_size=1, max_size=4), st.sampled_from(",;\t|"))
+def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, delimiter):
+    path = tmp_path_factory.mktemp("csv") / "rows.csv"
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL).writerows([("question", "answer"), *rows])
+    assert [tuple(row.fields.values()) for row in read_rows(path, ("question",))] == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['question,answer\nWhich song?,"Heroes\nWho?,Ada\nWhich size?,12"\n', 'id,question\n1,"Open\n2,Next, one\n3,12"\n'],
+)
+def test_stray_quotes_that_would_join_the_rows_of_a_csv_are_refused(read, text):
+    with pytest.raises(DataError, match=r"row 1 \(line 2\): a quote is not closed"):
+        read(text)
+
+
+def test_an_open_quote_is_refused_without_reading_on(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ROW_LINES", 50)
+    with pytest.raises(DataError, match=r"row 1 \(line 2\): .* or 50 lines, or a quote is not closed"):
+        read(b'question,answer\n"Open,x\n' + b"Next?,y\n" * 300_000 + b"\xff")
+
+
+def test_json_as_python_writes_it_keeps_nan_and_half_surrogates(read):
+    rows = [{"question": "\ud83d", "score": float("nan")}] * 2
+    for text in (json.dumps(rows), json.dumps(rows, indent=1), "\n".join(map(json.dumps, rows))):
+        assert str(read(text)) == str(rows)
+
+
+def test_a_streamed_document_names_the_row_of_its_fault(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ROW_CHARACTERS", 1000)
+    rows = [{"question": str(number)} for number in range(100)]
+    assert read(json.dumps(rows)) == rows
+    with pytest.raises(DataError, match=r"row 100: the file is cut short"):
+        read(json.dumps(rows)[:-5])
+    with pytest.raises(DataError, match=r"row 101: not valid JSON .*cannot hold NaN, but JSON Lines can"):
+        read(json.dumps([*rows, {"question": float("nan")}]))
 
 
 def test_a_tsv_without_quoting(read):
@@ -139,28 +246,33 @@ def test_a_folder_is_read_in_the_order_of_names(tmp_path):
         ("\ufeff\r\n\r\n", "row 1: the file is empty"),
         ("[]", "row 1: the file has no rows"),
         ("question,answer\n", "row 1: the file has no rows"),
-        (JSONL[:-9], "row 3: the file is cut short"),
-        (json.dumps(ROWS)[:-1], "row 4: the file is cut short"),
-        (json.dumps(ROWS, indent=1)[:-12], r"row 3 \(line 10\): the file is cut short"),
-        (JSONL.replace('"1,000"}', '"1,000"'), "row 2: not valid JSON"),
-        ("{'question': 'x'}", "row 1: not valid JSON: expecting property name"),
-        ('[{"question": "x"} {"question": "y"}]', "row 2: a comma is missing"),
+        (JSONL[:-9], "line 3: the file is cut short"),
+        (json.dumps(ROWS)[:-1], "line 1: the file is cut short"),
+        (json.dumps(ROWS, indent=1)[:-12], "line 12: the file is cut short"),
+        (JSONL.replace('"1,000"}', '"1,000"'), "line 2: the file is cut short, or a quote or bracket is not closed"),
+        ("{'question': 'x'}", "line 1: not valid JSON: expecting property name"),
+        ('[{"question": "x"} {"question": "y"}]', "line 1: not valid JSON: expecting ',' delimiter"),
         ("[1, 2]", "row 1: expected an object with 'question', not 1"),
-        ('{"question": ' + "9" * 5000 + "}", "row 1: a number has too many digits"),
+        ('{"question": ' + "9" * 5000 + "}", "line 1: a number has too many digits"),
         (table()[:-22], r"row 2 \(line 3\): the file is cut short"),
         (table()[:-6], r"row 3 \(line 5\): has 1 fields, but the header has 2"),
         ("question,answer\nA, or B?,A\n", r"row 1 \(line 2\): has 3 fields.*quote any text"),
         ("question,Question\na,b\n", "line 1: the header has the column 'question' twice"),
-        ("<!DOCTYPE html>\n<html>", "row 1: is neither JSON nor a table whose header has 'question'.*DOCTYPE"),
+        ("<!DOCTYPE html>\n<html>", "row 1: is not JSON, and has no header with 'question'.*DOCTYPE"),
         ("version https://git-lfs.github.com/spec/v1\n", "row 1: is a Git LFS pointer"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "row 1: holds NUL bytes"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "line 1: byte 0x89 is not valid UTF-8"),
+        (table().encode("utf-16-le")[:30], "line 1: holds NUL bytes"),
+        (table().encode("utf-32"), "line 1: holds NUL bytes"),
         ("```json\n" + JSONL, "line 2: JSON starts here, after '```json'"),
         (table() + "```", r"row 4 \(line 6\): has 1 fields, but the header has 2: '```'"),
-        ("question,answer\nЧто это?,Москва\n".encode("cp1251"), "row 1.*is not valid UTF-8"),
-        (JSONL.encode() + b'{"question": "\xe9"}', "row 4: is not valid UTF-8"),
-        (JSONL.encode() + b'{"question": "\xc3', "row 4: ends within a character"),
+        (
+            "question,answer\nЧто это?,Москва\n".encode("cp1251"),
+            "line 2: byte 0xD7 is not valid UTF-8; save it as UTF-8$",
+        ),
+        (JSONL.encode() + b'{"question": "\xe9"}', "line 4: byte 0xE9 is not valid UTF-8"),
+        (JSONL.encode() + b'{"question": "\xc3', "line 4: is cut short within a character"),
         (parquet()[:-30], "row 1: the parquet file is cut short"),
-        (zipped({"[Content_Types].xml": b"<x/>"}), "is a spreadsheet"),
+        (zipped({"[Content_Types].xml": b"<x/>"}), "cannot be read as a workbook"),
         (zipped({"README.md": b"x"}), "holds no data files"),
     ],
     ids=lambda value: value if isinstance(value, str) and " " in value and len(value) < 60 else "",
@@ -196,14 +308,14 @@ def test_nesting_has_a_limit(read):
 
     assert read(nested(limits.MAX_NESTING))
     for depth in (limits.MAX_NESTING + 1, 500_000):
-        with pytest.raises(DataError, match=r"row 1: lists and objects are nested over the limit of 32"):
+        with pytest.raises(DataError, match=r"(row|line) 1: lists and objects are nested over the limit of 32"):
             read(nested(depth))
 
 
 @pytest.mark.parametrize("start", ['{"question": "', "question,answer\n", 'question,answer\n"x\n', ""])
 def test_a_row_has_a_limit(read, monkeypatch, start):
     monkeypatch.setattr(limits, "MAX_ROW_CHARACTERS", 100_000)
-    with pytest.raises(DataError, match=r"row 1.*over the limit of 100,000 characters"):
+    with pytest.raises(DataError, match=r"(row 1|line [12]).*over the limit of 100,000 characters"):
         read(start + ("x" * 999 + ("\n" if start.endswith("x\n") else "x")) * 5000)
 
 
@@ -215,15 +327,22 @@ def test_packing_has_limits(read, monkeypatch):
         read(bz2.compress(b"\n" * 3_000_000))
 
 
-json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8),
+values = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**62), 2**62) | st.floats(-1e300, 1e300) | st.text(max_size=8),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
     max_leaves=8,
 )
 
 
-@given(st.lists(json_values, max_size=5), st.integers(1, 9), st.sampled_from([None, 1]))
-def test_streamed_json_equals_the_parser_wherever_the_pieces_break(values, size, indent):
-    text = json.dumps(values, indent=indent)
-    pieces = (text[start : start + size] for start in range(0, len(text), size))
-    assert [value for _, _, value in JsonValues(pieces, "file")] == values
+@given(st.lists(values, max_size=5), st.integers(1, 99), st.sampled_from([None, 1]), st.booleans())
+def test_json_equals_the_parser_wherever_the_pieces_break_and_whether_it_is_streamed(items, size, indent, streamed):
+    items = [*[0] * 2000 * streamed, *items]
+    entries = {f"key {number}": item for number, item in enumerate(items)}
+
+    def pieces(value):
+        text = json.dumps(value, indent=indent)
+        return (text[start : start + size] for start in range(0, len(text), size))
+
+    with mock.patch.object(limits, "MAX_ROW_CHARACTERS", 4000):
+        assert [value for _, _, value in json_values(pieces(items), "file")] == items
+        assert dict(json_entries(pieces(entries), "file")) == entries

@@ -18,7 +18,7 @@ def text():
     return json.dumps(entry(), indent=1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_unpacked_entry_reads_as_editors_save_it(encoding):
     saved = (text().replace("\n", "\r\n") + "\r\n").encode(encoding)
     assert parse_submission(saved) == parse_submission(gzip.compress(text().encode()))

@@ -198,7 +198,7 @@ def test_ordinary_facts_are_not(text):
     assert make_facts("x", {"method": text}, privileged=False).method == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -206,7 +206,6 @@ def test_ordinary_facts_are_not(text):
         '\n{"method": "Café au lait", "attempts_per_task": 2.0, "links": ["https://example.org"], "model": null}\n',
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 def test_a_meta_file_reads_as_people_save_it(tmp_path, text, encoding):
     (tmp_path / "meta").write_bytes(text.encode(encoding))
     facts = make_facts(" My\tname ", tmp_path / "meta", privileged=False).model_dump(exclude_defaults=True)

@@ -51,6 +51,16 @@ def test_a_run_on_a_file_replays_where_the_file_is_now():
     assert replayed_scores(agentbench.Run.open("questions-run"), moved) == [1]
 
 
+def test_a_run_whose_golds_were_misread_opens_and_says_why_it_does_not_replay():
+    run, moved = agentbench.Run.open("misread-run"), {"data": "misread.csv", "corpus": "passages.jsonl"}
+    assert [record.score for record in run.episodes()] == [1]
+    why = r"agentbench 0\.1\.0, which misread golds such as 1969\.0"
+    with pytest.raises(agentbench.DataError, match=why):
+        replayed_scores(run, moved)
+    with pytest.raises(agentbench.UsageError, match=why):
+        agentbench.evaluate("searchqa", "oracle", env_options=moved, out="misread-run")
+
+
 def test_a_killed_run_opens_and_resumes():
     assert agentbench.Run.open("killed-run").summary.episodes == 1
     assert agentbench.evaluate("textcraft", "heuristic", limit=3, out="killed-run").complete

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentbench.core.errors import DataError, brief
-from agentbench.data.archives import DamageError, Member, read_members
+from agentbench.data.archives import Member, read_members
 from agentbench.data.text import read_text
 
 MAX_CHARACTERS = 128 << 20
@@ -101,15 +101,10 @@ def read_document(member: Member) -> Document:
     """A member's whole text."""
     pieces: list[str] = []
     length = 0
-    try:
-        for piece in read_text(member):
-            pieces.append(piece)
-            if (length := length + len(piece)) > MAX_CHARACTERS:
-                raise DamageError(member.label, f"is over {MAX_CHARACTERS >> 20} MiB; give a smaller instance")
-    except DamageError as error:
-        line = 1 + sum(piece.count("\n") for piece in pieces)
-        cause = "holds NUL bytes; save it as plain text" if "NUL" in error.cause else error.cause
-        raise DataError(f"{member.label}, line {line}: {cause}") from None
+    for piece in read_text(member):
+        pieces.append(piece)
+        if (length := length + len(piece)) > MAX_CHARACTERS:
+            raise DataError(f"{member.label}: is over {MAX_CHARACTERS >> 20} MiB; give a smaller instance")
     return Document(inner_path(member), member.label, "".join(pieces))
 
 

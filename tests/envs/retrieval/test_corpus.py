@@ -120,12 +120,12 @@ def test_an_edited_file_is_read_again(tmp_path):
     ("content", "message"),
     [
         (b"", "row 1: the file is empty"),
-        (WIKI[:-20], "row 4: the file is cut short"),
+        (WIKI[:-20], "line 4: the file is cut short"),
         (gzip.compress(WIKI)[:-30], "cut short"),
         (WIKI + b'{"id": "e"}', "row 5: has no text"),
         (b'{"question": "q", "title": "t"}', "row 1: has no text.*question"),
         (b'{"text": ["a", "b"]}', "row 1: 'text' must be text"),
-        (b"question,answer\nq,a\n", "row 1: is neither JSON nor a table"),
+        (b"question,answer\nq,a\n", "row 1: is not JSON, and has no header"),
     ],
 )
 def test_a_bad_file_gives_one_line_with_file_row_and_cause(tmp_path, content, message):

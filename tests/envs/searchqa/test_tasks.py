@@ -61,19 +61,19 @@ def test_a_copy_gives_the_same_tasks_and_fingerprint(write, load, name):
     ("content", "message"),
     [
         ("", "row 1: the file is empty"),
-        (JSONL[:-9], "row 2: the file is cut short"),
+        (JSONL[:-9], "line 2: the file is cut short"),
         (gzip.compress(JSONL.encode())[:-30], "cut short"),
         (parquet(ROWS)[:-20], "row 1: the parquet file is cut short"),
-        ("<html><body>Not found</body></html>", "row 1: is neither JSON nor a table"),
+        ("<html><body>Not found</body></html>", "row 1: is not JSON, and has no header"),
         ([{"id": 1, "contents": "T\ntext"}], "row 1: is a passage, not a question"),
-        ([row(1), {"answer": "x"}], "row 2: has no question; name its column 'question'"),
+        ([row(1), {"answer": "x"}], "row 2: has no question among its columns"),
         ([row(1), row(2, question=" ")], "row 2: has no question: 'question' is empty"),
         ([row(1, question=["a"])], r"row 1: has \['a'\] where text should be"),
         ([row(1), row(2, answer=[""])], "row 2: has no answer: 'answer' is empty"),
         ([row(1, answer=float("nan"))], "row 1: has no answer"),
         ([row(1, answer={"a": 1})], "row 1: has the answer {'a': 1}"),
         ([row(1, answer="['a', 'b")], "row 1: .* starts as a list but is cut short"),
-        ("question,reply\nQ,A\n", r"row 1 \(line 2\): has no answer; .* \['question', 'reply'\]"),
+        ("question,reply\nQ,A\n", r"row 1 \(line 2\): has no answer among its columns \['question', 'reply'\]"),
         ([row(1, answerable=False)], "holds no questions with answers"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
@@ -145,7 +145,7 @@ def test_a_prompt_column_is_used_where_it_instructs(write, load):
         row(1, prompt=[user("Q1")]),
         row(2, prompt=[{"role": "system", "content": "Be nice."}, user("Q2?")]),
         row(3, prompt=[{"role": "system", "content": "Use <answer>."}, user("Q3?")]),
-        {"prompt": [user("Be brief. Question: Q4")], "answer": "A4"},
+        {"prompt": [user("Use <search>. Question: Q4")], "answer": "A4"},
     ]
     path = write("q.jsonl", rows)
     env = load(path)
@@ -155,7 +155,7 @@ def test_a_prompt_column_is_used_where_it_instructs(write, load):
         ours.reset(seed=0)[0],
         ours.reset(seed=1)[0],
         "Use <answer>.\n\nQ3?",
-        "Be brief. Question: Q4",
+        "Use <search>. Question: Q4",
     ]
     assert env.tasks[4].question == "Q4?"
     assert load(path, prompt="> {question}").reset(seed=0)[0] == "> Q0?"

@@ -13,12 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from agentbench.core.errors import DataError, UsageError
 from agentbench.data import limits
-from agentbench.data.json_values import JsonValues
 from agentbench.envs.webshop import catalogue as module
 from agentbench.envs.webshop import store
 from agentbench.envs.webshop.catalogue import Catalogue
@@ -217,7 +214,7 @@ def test_a_file_cut_anywhere_is_refused(folder, name):
     whole = upstream_files()[name]
     ends = [at + step for at in range(len(whole) - 1) if whole[at] in b"}]" for step in (0, 1)]
     for cut in (0, 1, *ends, *range(5, len(whole), 61)):
-        assert f"{name}, row " in refusal(save(folder, {name: whole[:cut]}))
+        assert f"{name}, " in refusal(save(folder, {name: whole[:cut]}))
     assert "cut short" in refusal(save(folder, {name: gzip.compress(whole)[:-30]}))
 
 
@@ -238,13 +235,13 @@ def second(**fields):
         (PRODUCTS, second(pricing="$1.2.3"), "row 2: 'pricing' must be like"),
         (PRODUCTS, second(pricing="$" + "9" * 400), "row 2: 'pricing' must be like"),
         (PRODUCTS, second(customization_options={"Size": ["S"]}), "row 2: 'customization_options' must be like"),
-        (PRODUCTS, b"<!DOCTYPE html><title>Quota exceeded</title>", "row 1: is neither JSON"),
+        (PRODUCTS, b"<!DOCTYPE html><title>Quota exceeded</title>", "row 1: is not JSON"),
         (PRODUCTS, b"version https://git-lfs.github.com/spec/v1\n", "row 1: is a Git LFS pointer"),
         (ATTRIBUTES, b"version https://git-lfs.github.com/spec/v1\n", "row 1: is a Git LFS pointer"),
-        (ATTRIBUTES, [listing("B3")], "row 1: expected one JSON object"),
-        (ATTRIBUTES, b'{"B3": {} "B1": {}}', "row 2: a comma is missing"),
-        (ATTRIBUTES, b'{"B3" {}}', "row 1: a colon is missing"),
-        (ATTRIBUTES, b'{"B3": {}}{"B1": {}}', "row 2: more follows"),
+        (ATTRIBUTES, [listing("B3")], "line 1: must be one JSON object"),
+        (ATTRIBUTES, b'{"B3": {} "B1": {}}', "line 1: not valid JSON: expecting ','"),
+        (ATTRIBUTES, b'{"B3" {}}', "line 1: not valid JSON: expecting ':'"),
+        (ATTRIBUTES, b'{"B3": {}}{"B1": {}}', "line 1: must be one JSON object"),
         (ATTRIBUTES, {"B3": {}, "B1": []}, "row 2: in the entry 'B1', expected an object"),
         (ATTRIBUTES, {"B3": {"attributes": "glazed"}}, "row 1: in the entry 'B3', 'attributes' must be a list"),
         *(
@@ -285,16 +282,6 @@ def test_missing_files(folder):
 def test_what_is_no_catalogue(data, message):
     with pytest.raises(UsageError, match=message):
         Catalogue.open(data)
-
-
-VALUES = st.recursive(st.integers() | st.text() | st.none(), lambda inner: st.lists(inner, max_size=3), max_leaves=5)
-
-
-@given(st.dictionaries(st.text(), VALUES, max_size=5), st.integers(1, 40), st.sampled_from([None, 1]))
-def test_entries_are_the_same_however_the_text_arrives(value, size, indent):
-    text = json.dumps(value, indent=indent)
-    entries = JsonValues((text[at : at + size] for at in range(0, len(text), size)), "file").entries()
-    assert [(row, (key, item)) for row, _, key, item in entries] == list(enumerate(value.items(), 1))
 
 
 def test_an_object_may_be_over_the_limit_of_a_row(folder, monkeypatch):
