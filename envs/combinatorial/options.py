@@ -1,6 +1,7 @@
 """The arguments of the combinatorial environments."""
 
 from agentbench.core.options import EnvOptions, option
+from agentbench.data.text import UTF8
 from agentbench.envs.combinatorial.instances import Prizes
 
 _LARGEST = 10_000
@@ -9,10 +10,12 @@ _LARGEST = 10_000
 class CombinatorialOptions(EnvOptions):
     """What all four take. Both values of `rules` play alike."""
 
-    by_content = ("size", "scale", "prizes", "max_turns")
+    by_content = ("size", "scale", "prizes", "max_turns", "encoding")
 
     data: str = "builtin"
     """`builtin`, or for Orienteering and Knapsack a path to a file, folder or archive of instances."""
+    encoding: str = UTF8
+    """The encoding of those files, unless they start with a byte order mark."""
     world_seed: int = option(0, ge=0)
     """Fixes the train split. The test and dev sets ignore it."""
     max_turns: int | None = option(None, ge=1)  # type: ignore[assignment]

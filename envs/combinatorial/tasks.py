@@ -13,6 +13,7 @@ from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError
 from agentbench.core.memo import Memo
 from agentbench.core.splits import STANDARD, select_splits
+from agentbench.data.text import check_encoding, encoding_option
 from agentbench.envs.combinatorial import formats, generate, observations
 from agentbench.envs.combinatorial.arrays import Array, frozen, padded
 from agentbench.envs.combinatorial.formats import KnapsackRecord, OrienteeringRecord
@@ -162,7 +163,9 @@ def load_tasks(problem: Problem, options: CombinatorialOptions) -> Tasks:
     if given := [name for name in ("size", "scale", "prizes") if name in options.changed()]:
         raise UsageError(f"{given[0]} shapes built-in instances only, and {options.data} has its own; leave it out")
     select_splits(options.split, ())
-    records = formats.read_knapsacks(options.data) if problem == "knapsack" else formats.read_orienteering(options.data)
+    read = formats.read_knapsacks if problem == "knapsack" else formats.read_orienteering
+    with encoding_option("encoding"):
+        records = read(options.data, check_encoding(options.encoding))
     content = digest([digest(_identity(record)) for record in records])
     # Stored solutions and pictures decide no episode, so they stay out of the fingerprint.
     extras = digest([_extras(record) for record in records])

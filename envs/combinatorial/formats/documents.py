@@ -97,23 +97,24 @@ def opening(member: Member) -> str:
     return member.head.replace(b"\0", b"").decode("ascii", "ignore").lstrip().replace("\r", "\n")
 
 
-def read_document(member: Member) -> Document:
+def read_document(member: Member, encoding: str) -> Document:
     """A member's whole text."""
     pieces: list[str] = []
     length = 0
-    for piece in read_text(member):
+    for piece in read_text(member, encoding):
         pieces.append(piece)
         if (length := length + len(piece)) > MAX_CHARACTERS:
             raise DataError(f"{member.label}: is over {MAX_CHARACTERS >> 20} MiB; give a smaller instance")
     return Document(inner_path(member), member.label, "".join(pieces))
 
 
-def read_beside(path: Path, name: str) -> list[Document]:
+def read_beside(path: Path, name: str, encoding: str) -> list[Document]:
     """The file of this name in the folder of `path`, if there is one. Failing that, the name's case does not matter."""
     other = path.with_name(name)
     if not other.is_file():
         other = min((file for file in path.parent.glob("*") if file.name.lower() == name.lower()), default=other)
-    return [read_document(member) for member in read_members(other)] if other != path and other.is_file() else []
+    members = read_members(other) if other != path and other.is_file() else ()
+    return [read_document(member, encoding) for member in members]
 
 
 def report_passed_over(path: Path, instances: int, names: Sequence[str]) -> None:

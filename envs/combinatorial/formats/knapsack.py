@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from agentbench.core.errors import DataError, brief
 from agentbench.data.archives import read_members
+from agentbench.data.text import UTF8
 from agentbench.envs.combinatorial.formats import documents
 from agentbench.envs.combinatorial.formats.documents import Document, Line
 
@@ -45,7 +46,7 @@ class KnapsackRecord:
     """The optimum that the data states, in the file's units."""
 
 
-def read_knapsacks(path: str | os.PathLike[str]) -> tuple[KnapsackRecord, ...]:
+def read_knapsacks(path: str | os.PathLike[str], encoding: str = UTF8) -> tuple[KnapsackRecord, ...]:
     """The instances in a file, folder or archive, in the order of their names. Other files in it are passed over."""
     path = Path(path)
     found: list[tuple[KnapsackRecord, Document]] = []
@@ -54,12 +55,14 @@ def read_knapsacks(path: str | os.PathLike[str]) -> tuple[KnapsackRecord, ...]:
     for member in read_members(path):
         inner, alone = documents.inner_path(member), member.label == str(path)
         if not alone and (instance := _answered_by(inner)):
-            answers[instance] = documents.read_document(member)
+            answers[instance] = documents.read_document(member, encoding)
         elif alone or _NAMES.fullmatch(inner.name) or _looks_like_instance(inner, documents.opening(member)):
-            document = documents.read_document(member)
+            document = documents.read_document(member, encoding)
             found.append((_instance(document), replace(document, text="")))
             if alone and inner.name.lower() == _JOOKEN_INSTANCE:
-                answers.update((_answer_key(inner), one) for one in documents.read_beside(path, _JOOKEN_SOLUTION))
+                answers.update(
+                    (_answer_key(inner), one) for one in documents.read_beside(path, _JOOKEN_SOLUTION, encoding)
+                )
         elif inner.name.lower() != _JOOKEN_TIME:
             passed_over.append(member.name)
     if not found:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from agentbench.core.errors import DataError, brief, suggest
 from agentbench.data.archives import read_members
+from agentbench.data.text import UTF8
 from agentbench.envs.combinatorial.formats import documents
 from agentbench.envs.combinatorial.formats.documents import Document, frozen
 from agentbench.envs.combinatorial.formats.metric import AXES, Metric, degrees
@@ -41,7 +42,7 @@ class OrienteeringRecord:
     """The nodes after the depot in the `.sol` file of the same name. It is feasible, but need not be optimal."""
 
 
-def read_orienteering(path: str | os.PathLike[str]) -> tuple[OrienteeringRecord, ...]:
+def read_orienteering(path: str | os.PathLike[str], encoding: str = UTF8) -> tuple[OrienteeringRecord, ...]:
     """The instances in a file, folder or archive, in the order of their names. Other files in it are passed over."""
     path = Path(path)
     found: list[tuple[OrienteeringRecord, Document]] = []
@@ -50,12 +51,12 @@ def read_orienteering(path: str | os.PathLike[str]) -> tuple[OrienteeringRecord,
     for member in read_members(path):
         inner, alone = documents.inner_path(member), member.label == str(path)
         if inner.suffix.lower() == ".sol" and not alone:
-            solutions.append(documents.read_document(member))
+            solutions.append(documents.read_document(member, encoding))
         elif alone or inner.suffix.lower() in _SUFFIXES or _TYPE.search(documents.opening(member)):
-            document = documents.read_document(member)
+            document = documents.read_document(member, encoding)
             found.append((_instance(document), replace(document, text="")))
             if alone:
-                solutions += documents.read_beside(path, f"{inner.stem}.sol")
+                solutions += documents.read_beside(path, f"{inner.stem}.sol", encoding)
         else:
             passed_over.append(member.name)
     if not found:

@@ -318,3 +318,11 @@ def test_every_real_tour_has_its_length_and_recomputed_score(real_data):
 )
 def test_the_real_collections_keep_the_fingerprints_that_stored_runs_hold(real_data, name, folder, fingerprint):
     assert make(name, data=real_data / "co" / folder).fingerprint == fingerprint
+
+
+def test_a_comment_in_another_code_page_needs_its_encoding(tmp_path):
+    write(tmp_path, {"old/a.oplib": f"COMMENT : Grötschel\n{OPLIB}".encode("cp1252"), "new/a.oplib": OPLIB})
+    with pytest.raises(DataError, match=r"line 1: byte 0xF6 is not valid UTF-8; .* encoding="):
+        make("Orienteering", data=tmp_path / "old")
+    old = make("Orienteering", data=tmp_path / "old", encoding="cp1252")
+    assert old.fingerprint == make("Orienteering", data=tmp_path / "new/a.oplib").fingerprint
