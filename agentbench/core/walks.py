@@ -10,8 +10,8 @@ from agentbench.core.splits import canonical_split
 
 
 def first_seed(split: str | None) -> int:
-    """What stands in for the seed if the first reset has none: entropy in the train split, and 0 elsewhere."""
-    return secrets.randbits(63) if canonical_split(split or "train") == "train" else 0
+    """What stands in for the seed if the first reset has none: entropy in a split for training, and 0 elsewhere."""
+    return secrets.randbits(63) if canonical_split(split or "train") in ("train", "agentgym_train") else 0
 
 
 def walked(seed: int, taken: int, count: int) -> int:

@@ -13,6 +13,9 @@ from agentbench.core.errors import DataError, UsageError
 from agentbench.core.rng import permuted
 from agentbench.core.splits import canonical_split
 
+_AGENTGYM = ("agentgym_train", "agentgym_heldout")
+"""TextCraft's second way to split its goals. Each of these has goals of `train`, `dev` and `test`."""
+
 
 class Splits:
     """Splits go by many names, and one may stand in for another, so they are told apart by their fingerprints."""
@@ -29,8 +32,10 @@ class Splits:
         split = canonical_split(self.arguments["split"])
         if split in ("all", "agentgym_heldout") or (split != "train" and self.train.fingerprint == tested):
             raise UsageError(f"the split {split} holds test tasks, which are never trained on; leave split out")
-        if dev and named and (canonical_split(dev_split) == "all" or dev.fingerprint == tested):
+        if dev and named and (canonical_split(dev_split) in ("all", *_AGENTGYM) or dev.fingerprint == tested):
             raise UsageError("checkpoints are never chosen on test tasks; name another dev_split")
+        if named and split == "agentgym_train":
+            raise UsageError("checkpoints are never chosen on the goals of agentgym_heldout; leave dev_split out")
         if self.train.fingerprint == tested:
             warnings.warn("the data has no splits, so only other data can test what is trained on it", stacklevel=2)
 
