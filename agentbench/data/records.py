@@ -88,16 +88,16 @@ def _rows(member: Member, schema: Schema, encoding: str, report: Report) -> Iter
         return _object_rows(member, _parquet_values(member), schema)
     if member.is_workbook:
         return _sheet_rows(member, schema, report)
-    first, pieces = _first_character(read_text(member, encoding), member.label)
-    if first in ("{", "["):
+    start, pieces = _opening(read_text(member, encoding), member.label)
+    plain = is_plain_text(member.name) and bool(schema.line_column)
+    if re.match(r"[\[\s]*\{" if plain else r"[\[{]", start):
         return _object_rows(member, _unwrapped(json_values(pieces, member.label), schema), schema)
-    plain = is_plain_text(member.name)
     records = delimited_records(split_lines(pieces, member.label), member.label, schema, report, plain=plain)
     return (Row(fields, member.name, member.label, number, line, True) for number, line, fields in records)
 
 
-def _first_character(pieces: Iterator[str], label: str) -> tuple[str, Iterator[str]]:
-    """The first character that is not white space, and the whole text again."""
+def _opening(pieces: Iterator[str], label: str) -> tuple[str, Iterator[str]]:
+    """The first few characters after any white space, and the whole text again."""
     start, size = [""], 0
     try:
         while not start[-1].strip() and size <= limits.MAX_ROW_CHARACTERS and (piece := next(pieces, None)) is not None:
@@ -105,7 +105,7 @@ def _first_character(pieces: Iterator[str], label: str) -> tuple[str, Iterator[s
             size += len(piece)
     except DamageError as damage:
         raise DataError(f"{label}, row 1: {damage.cause}") from None
-    return start[-1].lstrip()[:1], itertools.chain(start, pieces)
+    return start[-1].lstrip()[:200], itertools.chain(start, pieces)
 
 
 def _sheet_rows(member: Member, schema: Schema, report: Report) -> Iterator[Row]:

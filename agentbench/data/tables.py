@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from agentbench.core.errors import DataError, brief
 from agentbench.data import limits
@@ -14,7 +14,9 @@ from agentbench.data.report import Report, place
 
 _DELIMITERS = "\t,;|"
 _LONGEST_HEADER = 1 << 16
+_ESCAPED_QUOTE = re.compile(r'(?:^|[\t,;|])"[^"]*\\"')  # As R's write.table writes a quote inside quotes.
 
+T = TypeVar("T")
 Records = Iterator[tuple[int, int, dict[str, Any]]]
 """The (row, line, fields) of each row of a file."""
 
@@ -25,21 +27,25 @@ class Schema(NamedTuple):
     keys: Collection[str]
     """Names of which a record has at least one. They tell the header from any titles above it."""
     name_columns: Callable[[Sequence[str]], Sequence[str] | None] = lambda cells: None
-    """Given the first row of a table without a header, the names of its columns if their content shows them."""
+    """Given the first row of a sheet or TSV without a header, the names of its columns if their content shows them."""
     by_position: bool = False
     """Whether the user has said that tables have no header. Their columns are then called `0`, `1` and so on."""
     line_column: str = ""
     """If set, each line of a `.txt` file that is no table is a row with this one column."""
     hint: str = ""
     """How the user can name other columns."""
+    least_columns: int = 1
+    """A line with fewer cells is taken for a title, if a header with enough follows."""
 
     def is_header(self, cells: Iterable[Any]) -> bool:
         """Whether a row of cells, or the keys of an object, hold one of the expected names."""
         return any(isinstance(cell, str) and len(cell) < 200 and column_name(cell) in self.keys for cell in cells)
 
-    def names_without_header(self, cells: Sequence[str]) -> Sequence[str] | None:
-        """The names of the columns of a table that starts with this row of data, or `None` if they are not known."""
-        return list(map(str, range(len(cells)))) if self.by_position else self.name_columns(cells)
+    def choose_header(self, candidates: Iterable[tuple[T, Sequence[Any]]]) -> tuple[T, Sequence[Any]] | None:
+        """The header among these rows of cells, each of which comes with a value of the caller's."""
+        fitting = [each for each in candidates if self.is_header(each[1])]
+        wide = (each for each in fitting if sum(cell != "" for cell in each[1]) >= self.least_columns)
+        return next(wide, fitting[0] if fitting else None)
 
     def no_header(self, first: object) -> str:
         """Why a table that starts with `first` cannot be read."""
@@ -69,7 +75,11 @@ class Header:
             report.skip("repeated header(s)")
             return None
         fields = dict(zip(self.names, itertools.chain(cells, itertools.repeat("")), strict=False))
-        fields.pop("", None)
+        if fields.pop("", None) is not None:
+            # An unnamed first column is a data frame's index.
+            unnamed = (cell for name, cell in zip(self.names[1:], cells[1:], strict=False) if not name)
+            for cell in filter(lambda cell: str(cell).strip(), unnamed):
+                report.skip("cell(s) in a column without a name", str(cell))
         return fields
 
 
@@ -80,7 +90,7 @@ def delimited_records(lines: Iterator[str], label: str, schema: Schema, report: 
     row = 1
     try:
         start = _opening(numbered, label)
-        found = _find_header(start, label, schema, report)
+        found = _find_header(start, label, schema, report, plain=plain)
         rest = itertools.chain(start, numbered)
         if found:
             table = _Delimited(rest, label, *found)
@@ -88,7 +98,8 @@ def delimited_records(lines: Iterator[str], label: str, schema: Schema, report: 
                 if (fields := table.header.fields(cells, report)) is not None:
                     yield row, line, fields
                     row = table.row = row + 1
-        elif plain and schema.line_column and not re.match(r"\s*<|.*\t", start[0][1]):
+        elif plain and not re.match(r"\s*<|.*\t", start[0][1]):
+            report.used("the lines of", [label.rpartition("/")[2]])
             for line, text in rest:
                 if text.strip():
                     yield row, line, {schema.line_column: text.removesuffix("\n")}
@@ -112,28 +123,36 @@ def _opening(numbered: Iterator[tuple[int, str]], label: str) -> list[tuple[int,
     return start
 
 
-def _find_header(start: list[tuple[int, str]], label: str, schema: Schema, report: Report) -> tuple[str, Header] | None:
+def _find_header(
+    start: list[tuple[int, str]], label: str, schema: Schema, report: Report, *, plain: bool
+) -> tuple[str, Header] | None:
     """The delimiter and the header, which is removed from `start` with the lines above it."""
     first = start[0][1]
+    tabbed = next(csv.reader([first[:_LONGEST_HEADER]], delimiter="\t", quoting=csv.QUOTE_NONE))
+    if not (schema.by_position or schema.is_header(tabbed)) and (names := schema.name_columns(tabbed)):
+        return "\t", Header(names, label)
+    candidates: list[tuple[tuple[int, str], list[str]]] = []
     for index, (number, line) in enumerate(start[:1] if schema.by_position else start):
-        if re.match(r'\s*(\[\s*)?\{\s*"|\s*[\[{]\s*$', line):
+        if not candidates and re.match(r'\s*(\[\s*)?\{\s*"|\s*[\[{]\s*$', line):
             cause = f"JSON starts here, after {brief(first.strip())}; remove all that is not JSON"
             raise DataError(f"{label}, line {number}: {cause}")
         if fitting := [reading for reading in _readings(line) if schema.is_header(reading[1])]:
             delimiter, cells = max(fitting, key=lambda reading: len(reading[1]))
-            for _, title in start[:index]:
-                if title.strip(f'{delimiter}" \n') and not title.startswith("sep="):
-                    report.skip("line(s) above a header", title.strip(f'{delimiter}" \n'))
-            del start[: index + 1]
-            header = Header(cells, f"{label}, line {number}")
-            if schema.by_position:
-                report.skip("header(s)", line.strip())
-                header = Header(range(len(cells)), label)
-            return delimiter, header
+            # In plain text, a heading or a sentence may well have the word "text" or "contents".
+            if not plain or (all(len(cell.split()) <= 2 for cell in cells) and (index == 0 or len(cells) > 1)):
+                candidates.append(((index, delimiter), cells))
+    if chosen := schema.choose_header(candidates):
+        (index, delimiter), header = chosen
+        for _, line in start[: index + schema.by_position]:
+            if (title := line.strip(f'{delimiter}" \n')) and not title.startswith("sep="):
+                report.skip("header(s)" if schema.by_position else "line(s) above a header", title)
+        where = f"{label}, line {start[index][0]}"
+        del start[: index + 1]
+        return delimiter, Header(range(len(header)) if schema.by_position else header, where)
     # Text holds commas and semicolons, so the first delimiter that divides the line counts.
-    for delimiter, cells in _readings(first):
-        if len(cells) > 1 and (names := schema.names_without_header(cells)):
-            return delimiter, Header(names, label)
+    divided = (reading for reading in _readings(first) if len(reading[1]) > 1)
+    if schema.by_position and (reading := next(divided, None)):
+        return reading[0], Header(range(len(reading[1])), label)
     return None
 
 
@@ -156,14 +175,18 @@ class _Delimited:
         """The number of the row being read, for messages."""
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        width, columns = self.header.width, len(self.header.names)
+        width = self.header.width
         while taken := self._take():
             self._line, line = taken
             cells = self._cells(line)
             # Editors that trim trailing white space take the tabs of empty last cells with it.
             short = len(cells) < width and not (self._delimiter == "\t" and line.endswith("\n"))
-            if (short and "".join(cells).strip()) or "".join(cells[columns:]).strip():
-                cure = "it may be cut short" if short else f"quote any text that holds {self._delimiter!r}"
+            if (short and "".join(cells).strip()) or "".join(cells[width:]).strip():
+                cure = (
+                    "it may be cut short"
+                    if short
+                    else f"quote any text that holds {self._delimiter!r}, or name the column"
+                )
                 shown = brief(line.strip(), 40)
                 raise self._error(f"has {len(cells)} fields, but the header has {width}: {shown}; {cure}")
             yield self._line, cells
@@ -185,6 +208,8 @@ class _Delimited:
         try:
             cells = self._parse([line])
         except csv.Error:
+            if _ESCAPED_QUOTE.search(line):
+                return next(csv.reader([line], delimiter=self._delimiter, escapechar="\\", doublequote=False))
             if self._delimiter != "\t":
                 raise self._error("a quote inside quotes must be doubled") from None
         else:

@@ -49,14 +49,17 @@ def _sheets(member: Member, report: Report) -> Iterator[tuple[str, _Rows]]:
 
 def _find_header(rows: _Rows, where: str, schema: Schema, report: Report) -> Header | None:
     """The header, which is removed from `rows` with the titles above it."""
-    for index, (_, cells) in enumerate(rows[: 1 if schema.by_position else limits.MAX_HEADER_LINE]):
-        if schema.is_header(cells):
-            for _, title in rows[: index + schema.by_position]:
-                what = "header(s)" if schema.by_position else "line(s) above a header"
-                report.skip(what, " ".join(map(str, title)).strip())
-            del rows[: index + 1]
-            return Header(range(len(cells)) if schema.by_position else cells, where)
-    names = schema.names_without_header(list(map(str, rows[0][1])))
+    opening = rows[: 1 if schema.by_position else limits.MAX_HEADER_LINE]
+    chosen = schema.choose_header(enumerate(cells for _, cells in opening))
+    if chosen:
+        for _, title in rows[: chosen[0] + schema.by_position]:
+            report.skip(
+                "header(s)" if schema.by_position else "line(s) above a header", " ".join(map(str, title)).strip()
+            )
+        del rows[: chosen[0] + 1]
+    if schema.by_position:
+        return Header(range(len(opening[0][1])), where)
+    names = chosen[1] if chosen else schema.name_columns(list(map(str, rows[0][1])))
     return Header(names, where) if names else None
 
 

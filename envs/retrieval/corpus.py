@@ -79,17 +79,22 @@ class Corpus:
             with encoding_option("encoding"):
                 corpus = _store(key, lambda: map(_pack, read_passages(path, named, encoding, report)), report)
             corpus._source = (str(source if known else path), named, encoding)
-            if corpus._summary and not known:
-                corpus._summary.announce(path)
+            if not known:
+                corpus.announce(path)
             return corpus
         if not isinstance(source, Iterable) or isinstance(source, Mapping | bytes | set | frozenset):
             raise UsageError(f"a corpus is a path, a known name or a list of passages, not {brief(source)}")
         return _store_once_through(map(_pack, as_passages(source)))
 
     @classmethod
-    def cached(cls, key: str, passages: Callable[[], Iterable[Passage]]) -> "Corpus":
+    def cached(cls, key: str, passages: Callable[[], Iterable[Passage]], report: Report | None = None) -> "Corpus":
         """The store for a key that stands for its content. `passages` is called only if the cache lacks it."""
-        return _store(("key", key), lambda: map(_pack, as_passages(passages())))
+        return _store(("key", key), lambda: map(_pack, as_passages(passages())), report)
+
+    def announce(self, source: Path) -> None:
+        """Log what was read from the file that this corpus was made of."""
+        if self._summary:
+            self._summary.announce(source)
 
     def __len__(self) -> int:
         return self._count

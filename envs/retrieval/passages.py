@@ -57,11 +57,16 @@ def read_passages(path: Path, columns: Columns, encoding: str, report: Report) -
     """Stream the passages of a file, folder or archive. A row without an id gets its position, from 0."""
     named = _Names(*(field_names(columns, role) or default for role, default in _KNOWN._asdict().items()))
     hint = "name the column of the text, as in columns=text=NAME, or by position from 0 if there is no header"
-    keys = _KNOWN.text if by_position(columns) else named.text
+    keys = _KNOWN.text if by_position(columns) else [name.partition(".")[0] for name in named.text]
+    nested = [name for names in named for name in names if "." in name]
     schema = Schema(keys, _msmarco_columns, by_position(columns), "" if columns else "text", hint)
     size, label = path.stat().st_size if path.is_file() else None, ""
     with progress(f"Reading {path.name}", total=size, unit="B") as bar:
         for position, row in enumerate(read_rows(path, schema, encoding=encoding, report=report, on_read=bar.update)):
+            for name in nested:
+                outer, _, inner = name.partition(".")
+                if isinstance(holder := row.fields.get(outer), dict) and inner in holder:
+                    row.fields[name] = holder[inner]
             try:
                 if row.label != label:
                     label = row.label

@@ -1,4 +1,4 @@
-"""The values in a row's cells. A table holds lists and objects as text: as JSON, or as Python and NumPy print them."""
+"""The values in a row's cells. A table holds lists as text: as JSON, or as Python, NumPy and R print them."""
 
 import contextlib
 import datetime
@@ -8,6 +8,8 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from agentbench.core.errors import brief
 from agentbench.data.limits import MAX_NESTING
@@ -20,6 +22,7 @@ MISSING = frozenset(
 )
 """How data frames, databases and spreadsheets write a missing value into a table."""
 
+_MIDNIGHT = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})[T ]00:00:00(?:\.0+)?(?:Z|[+-]00:?00)?")
 _TOKEN = re.compile(
     r"""[\s,]*+(?:
       (?P<text>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")
@@ -27,6 +30,7 @@ _TOKEN = re.compile(
     | (?P<number>[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)(?=[\s,\])}])
     | (?P<word>True|False|None|nan|true|false|null)
     | (?P<call>(?:np\.|numpy\.)?(?:array|str_|int64|float64)\()
+    | (?P<vector>c\()
     | (?P<dtype>dtype=[^)]*+)
     )""",
     re.VERBOSE | re.DOTALL,
@@ -35,7 +39,7 @@ _WORDS = {"true": True, "false": False}
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[nrt'\"\\])")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
-_MAY_BE_STRUCTURE = re.compile(r"""\s*(?:[\[{]|\(\s*['"]|(?:np\.)?array\()""")
+_MAY_BE_STRUCTURE = re.compile(r"""\s*(?:[\[{]|\(\s*['"]|(?:np\.)?array\(|c\(")""")
 _SURELY_STRUCTURE = re.compile(r"""\s*(?:[\[{][\s\[{]*['"]|(?:np\.)?array\(\[)""")
 
 
@@ -62,6 +66,19 @@ def scalar_text(value: Any) -> str:
         return str(value)
     cure = '; from pandas, save with orient="records"' if isinstance(value, dict) and "0" in value else ""
     raise ValueError(f"has {brief(value)} where text should be{cure}")
+
+
+def answer_text(value: Any) -> str:
+    """A single answer as a person would write it."""
+    if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
+        # 3.14 as a 32-bit float comes back as 3.140000104904175, or from pandas' JSON as 3.1400001049.
+        short = float(f"{value:.6g}")
+        widened = abs(short) < 1e38 and abs(float(np.float32(short)) - value) <= min(1e-10, 1e-9 * abs(value))
+        return np.format_float_positional(short if widened else value)
+    if isinstance(value, decimal.Decimal):
+        return format(value.normalize(), "f")
+    text = str(value) if isinstance(value, datetime.time | datetime.timedelta) else scalar_text(value)
+    return midnight[1] if (midnight := _MIDNIGHT.fullmatch(text)) else text
 
 
 def unpack(cell: Any) -> Any:
@@ -105,6 +122,8 @@ def _items(tokens: Iterator[tuple[str, str]], closer: str, depth: int) -> list[A
         elif kind == "call":
             (argument,) = _items(tokens, ")", depth + 1)
             items.append(argument)
+        elif kind == "vector":
+            items.append(_items(tokens, ")", depth + 1))
         elif kind == "text":
             items.append(_unquote(token))
         elif kind == "number":

@@ -26,7 +26,7 @@ def schema(columns: Columns) -> Schema:
     """What a file of questions looks like, given the columns that the user has named."""
     named = () if by_position(columns) else [name.partition(".")[0] for name in field_names(columns, "question")]
     hint = "name its columns, as in columns=question=NAME,gold=NAME, or by position from 0 if there is no header"
-    return Schema(named or _KEYS, _dpr_columns, by_position(columns), hint=hint)
+    return Schema(named or _KEYS, _dpr_columns, by_position(columns), hint=hint, least_columns=2)
 
 
 def _dpr_columns(cells: Sequence[str]) -> Sequence[str] | None:
@@ -59,12 +59,14 @@ def questions_in(fields: Fields) -> Iterator[Fields]:
 
 def is_passage(fields: Fields, columns: Columns) -> bool:
     """Whether a row belongs to a corpus."""
-    has_text = any(name in fields for name in ("contents", "text", *field_names(columns, "text")))
+    has_text = any(name in fields for name in ("contents", "text", "content", *field_names(columns, "text")))
     return has_text and not any(name in fields for name in (*_KEYS, *field_names(columns, "question")))
 
 
 def is_unanswerable(fields: Fields) -> bool:
-    """Whether SQuAD 2 or MuSiQue-Full marks a question as having no answer."""
+    """Whether SQuAD 2, MuSiQue-Full or MS MARCO marks a question as having no answer."""
+    if "No Answer Present." in str(fields.get("answers")):
+        return True
     return str(fields.get("is_impossible")).lower() == "true" or str(fields.get("answerable")).lower() == "false"
 
 
@@ -83,14 +85,14 @@ def read_task(fields: Fields, columns: Columns, report: Report) -> Task:
     named = field_names(columns, "question")
     messages = _messages(fields.get("prompt"))
     asked = next((text for role, text in reversed(messages) if role == "user"), "").strip()
-    # A prompt that teaches the tags is the first observation. Any other is a question, with whatever else it says.
+    # A prompt that teaches the tags is the first observation. Any other is a question, if the row has none.
     instructs = any(tag in text for _, text in messages for tag in _TAGS)
     column, question = _first(fields, () if named == ("prompt",) else named or _QUESTIONS)
-    if asked and (not named or named == ("prompt",)):
-        if instructs and not question:
-            column, question = "prompt", asked.rpartition("Question:")[2].strip()
-        elif not instructs and _says_more(asked, question):
-            column, question = "prompt", asked.removeprefix("Question:").strip()
+    if not question and (not named or named == ("prompt",)):
+        whole = asked.removeprefix("Question:")
+        column, question = "prompt", (asked.rpartition("Question:")[2] if instructs else whole).strip()
+    elif not instructs and _says_more(asked, question):
+        report.skip("prompt(s) without <search> or <answer>")
     if not question and not named:
         column, question = _first(fields, ("problem",))
     if not question:

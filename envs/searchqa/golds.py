@@ -5,27 +5,23 @@ the whole column is like that, and `1` is the position of a choice only if every
 first takes all rows of a file, and then gives their golds.
 """
 
-import datetime
-import decimal
 import functools
 import json
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from agentbench.core.errors import brief
 from agentbench.data.records import Row
-from agentbench.envs.searchqa.cells import MISSING, Fields, lookup, scalar_text, unpack
+from agentbench.envs.searchqa.cells import MISSING, Fields, answer_text, lookup, scalar_text, unpack
+from agentbench.envs.searchqa.choices import Answered, golds_of_labels, read_choices
 from agentbench.graders.qa import qa_normalize
 
 GOLD_COLUMNS = (
     *("golden_answers", "possible_answers", "gold_answers", "answers", "gold_answer", "ground_truth"),
     *("reward_model.ground_truth", "env_kwargs.ground_truth", "answer", "target"),
     *("final_answer", "true_answer", "correct_answer", "reference_answer", "expected_answer", "answerkey"),
-    *("golden_answer", "ground_truths", "correct_answers", "gold", "golds"),
+    *("golden_answer", "ground_truths", "correct_answers"),
 )
 """The columns that may hold the golds. Where a row has several, they must agree, and the first leads."""
 
@@ -34,25 +30,28 @@ _ALIAS_COLUMNS = (
     *("acceptable_answers", "accepted_answers", "other_answers", "human_answers"),
 )
 _NUMBERED = re.compile(r"(answer|gold|alias)_?[0-9]{1,3}")
-_CHOICE_KEYS = ("label", "correct", "answer_key", "answer_idx", "answer_index", "correct_option", "correct_choice")
-_CHOICE_COLUMN = re.compile(r"(?:(?:option|choice)_?)?([a-j])|(?:option|choice)_?([0-9])")
+_CHOICE_KEYS = ("label", "correct", "solution", "answer_key", "answer_idx", "answer_index", "correct_option")
+_PLACEHOLDERS = ("?", "<unk>")  # What GAIA and TriviaQA give for the answers that they keep private.
+_DAY_IN_MILLISECONDS = 86_400_000
 _PARTS = ("target", "text", "value", "Value", "aliases", "Aliases", "HumanAnswers", "human_answers")
 _JOINED = "<|answer_split|>"  # DeepResearcher's data joins golds with this.
 
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
-_MIDNIGHT = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})[T ]00:00:00(?:\.0+)?(?:Z|[+-]00:?00)?")
 _THOUSANDS = re.compile(r"\[[0-9]{1,3}(,[0-9]{3})+\]")
 _BRACKETED = re.compile(r"\[[^\[\]]*,[^\[\]]*\]")
 
-# For each mark, the share of a column's cells that must hold it for the column to look like lists.
-_PLURAL_MARKS = {"|": 0.0, ";": 0.0, "\n": 0.0, ",": 0.5}
-_SINGULAR_MARKS = {"|": 0.1, ";": 0.5}
-_MARK = {
-    "|": re.compile(r"^[^|$\\(]*\w[^|$\\(]*\|+\s*\w"),  # But not in |x| or P(A|B).
-    ";": re.compile(r"^[^&]*\w[^&]*;\s*\w"),  # But not in &amp;
-    "\n": re.compile("\n"),
-    ",": re.compile(r",(?![0-9]{3}\b| ?[0-9]{4}\b)"),  # But not in 1,000 or July 20, 1969.
+# For each mark, the share of a column's cells that must hold it for the column to look like lists, and what
+# such a cell must match.
+_PLURAL_MARKS = {
+    "|": (0.0, r"."),
+    ";": (0.0, r"^(?!.*&#?\w+;)"),  # But not in &amp;
+    "\n": (0.0, r"."),
+    ",": (0.5, r",(?![0-9]{3}\b| ?[0-9]{4}\b)"),  # But not in 1,000 or July 20, 1969.
+}
+_SINGULAR_MARKS = {
+    "|": (0.1, r"^[^|\\]+(?<!\(.)\|+\s*[^|\s]"),  # But not in |x| or P(A|B).
+    ";": (0.5, r"^(?!.*&#?\w+;)"),
 }
 
 
@@ -99,14 +98,19 @@ class GoldReader:
         cells: dict[str, str | list[str]] = {}
         for column in (*(column for group in layout.rivals for column in group), *layout.aliases):
             if (value := lookup(fields, column)) is not None:
-                cells[column] = _cell(value, plural=_is_plural(column), question=question)
-        self.columns.update((column, None) for column, cell in cells.items() if cell)
+                try:
+                    cells[column] = _cell(value, plural=_is_plural(column), question=question)
+                except ValueError as error:
+                    raise ValueError(f"{error}; mend {column!r}, or name another with columns=gold=NAME") from None
+        self.columns.update((column, None) for column, cell in cells.items() if not _is_placeholder(cell))
         # The row's other fields, which may hold passages, must not stay in memory.
-        self._entries.append(_Entry(row._replace(fields={}), question, cells, _choices(fields)))
+        self._entries.append(_Entry(row._replace(fields={}), question, cells, read_choices(fields)))
         self._layouts.append(layout)
 
     def golds(self) -> Iterator[tuple[str, ...]]:
         """The golds of each question that was added. Raises `DataError` for one that has none, or ambiguous ones."""
+        if self._entries and not self.columns and any(self._entries[0].cells.values()):
+            raise self._entries[0].row.error("has no answer: every row has the same placeholder; give the real answers")
         self._resolve_choices()
         for column in self.columns:
             texts = [entry for entry in self._entries if isinstance(entry.cells.get(column), str)]
@@ -122,24 +126,11 @@ class GoldReader:
             entries = [
                 e for e in self._entries if e.choices and isinstance(e.cells.get(column), str) and e.cells[column]
             ]
-            answers = [str(entry.cells[column]) for entry in entries]
-            if not entries or not all(re.fullmatch(r"\(?([A-Za-z]|[0-9]{1,2})(\.0)?\)?", text) for text in answers):
-                continue
-            labels = (text.strip("()").removesuffix(".0").lower() for text in answers)
-            named = [entry.choices.get(label) for entry, label in zip(entries, labels, strict=True)]
-            are_texts = all(text in entry.choices.values() for entry, text in zip(entries, answers, strict=True))
-            cure = f"write the choice's text as a list, as in {json.dumps([next(iter(entries[0].choices.values()))])}"
-            for entry, answer, choice in zip(entries, answers, named, strict=True):
-                if choice is None and not are_texts:
-                    raise entry.row.error(f"{column!r} is {answer}, which names no choice (they count from 0); {cure}")
-                if are_texts and all(named) and choice != answer:
-                    raise entry.row.error(
-                        f"{column!r} is {answer}, which is both a choice and a choice's label; {cure}"
-                    )
-            if not are_texts:
+            asked = [Answered(entry.row, entry.question, entry.choices, str(entry.cells[column])) for entry in entries]
+            if golds := golds_of_labels(column, asked):
                 self.has_choices = True
-                for entry, choice in zip(entries, named, strict=True):
-                    entry.cells[column] = [str(choice)]
+                for entry, own in zip(entries, golds, strict=True):
+                    entry.cells[column] = own
 
     def _refuse_lists(self, column: str, entries: Sequence[_Entry]) -> None:
         """Refuse a column whose cells seem to hold several answers, with nothing to say where each ends."""
@@ -148,8 +139,8 @@ class GoldReader:
         # A file that writes lists as lists elsewhere means these cells as they stand.
         has_lists = any(len(cell) > 1 for entry in self._entries if isinstance(cell := entry.cells.get(column), list))
         found: dict[str, tuple[Row, str]] = {}
-        for mark, share in () if has_lists else (_PLURAL_MARKS if plural else _SINGULAR_MARKS).items():
-            marked = [(row, text) for row, text in texts if mark in text and _MARK[mark].search(text)]
+        for mark, (share, pattern) in () if has_lists else (_PLURAL_MARKS if plural else _SINGULAR_MARKS).items():
+            marked = [(row, text) for row, text in texts if mark in text and re.search(pattern, text)]
             if marked and len(marked) >= share * len(texts):
                 found[mark] = marked[0]
         for row, text in texts if plural else ():
@@ -197,12 +188,20 @@ class GoldReader:
 def _layout(names: tuple[str, ...]) -> _Layout:
     numbered = [(found[1], name) for name in names if (found := _NUMBERED.fullmatch(name))]
     rivals = {name: [name] for name in GOLD_COLUMNS if name in names or name.partition(".")[0] in names}
+    # These names also serve for gold passages and for flags.
+    rivals = rivals or {name: [name] for name in ("gold", "golds") if name in names}
     aliases = [name for name in _ALIAS_COLUMNS if name in names]
+    # `answer2` goes on from `answer`, but a series with a first of its own stands beside it.
+    own_series = {stem for stem, name in numbered if int(name.removeprefix(stem).strip("_")) <= 1}
     for stem, name in numbered:
-        (aliases if stem == "alias" else rivals.setdefault(stem, [])).append(name)
+        (aliases if stem == "alias" else rivals.setdefault(f"{stem}#" if stem in own_series else stem, [])).append(name)
         if key := next((key for key in _CHOICE_KEYS if key in names), None):
             raise ValueError(f"{name!r} may be a gold, or a choice that {key!r} picks from; set columns=gold=NAME")
     return _Layout(tuple(map(tuple, rivals.values())), tuple(aliases))
+
+
+def _is_placeholder(cell: str | list[str]) -> bool:
+    return all(text in ("", *_PLACEHOLDERS) for text in ([cell] if isinstance(cell, str) else cell))
 
 
 def _is_plural(column: str) -> bool:
@@ -218,9 +217,11 @@ def _cell(value: Any, *, plural: bool, question: str) -> str | list[str]:
         # Without quotes inside, brackets may be an interval, a matrix or a set, which is one answer.
         is_list = isinstance(listed, list) and (plural or "," not in text) and not _THOUSANDS.fullmatch(text)
         if listed is text or not (is_list or "'" in text or '"' in text):
-            return _texts(text) if _JOINED in text else _scalar(text)
+            return _texts(text) if _JOINED in text else answer_text(text)
         value = listed
-    return _texts(value) if isinstance(value, list | dict) else _scalar(value)
+    if isinstance(value, list) and len(value) == 1 and type(value[0]) is int:
+        return str(value[0])  # It may be the position of a choice.
+    return _texts(value) if isinstance(value, list | dict) else answer_text(value)
 
 
 def _texts(value: Any) -> list[str]:
@@ -231,20 +232,7 @@ def _texts(value: Any) -> list[str]:
         value = [value.get(part) for part in _PARTS]
     if isinstance(value, list):
         return [answer for item in value for answer in _texts(item)]
-    return [text for part in _scalar(value).split(_JOINED) if (text := part.strip())]
-
-
-def _scalar(value: Any) -> str:
-    """A single answer as a person would write it."""
-    if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
-        # 3.14 as a 32-bit float comes back as 3.140000104904175, or from pandas' JSON as 3.1400001049.
-        short = float(f"{value:.6g}")
-        widened = abs(short) < 1e38 and abs(float(np.float32(short)) - value) <= min(1e-10, 1e-9 * abs(value))
-        return np.format_float_positional(short if widened else value)
-    if isinstance(value, decimal.Decimal):
-        return format(value.normalize(), "f")
-    text = value.isoformat() if isinstance(value, datetime.time) else scalar_text(value)
-    return midnight[1] if (midnight := _MIDNIGHT.fullmatch(text)) else text
+    return [text for part in answer_text(value).split(_JOINED) if (text := part.strip())]
 
 
 def _truth(value: bool, question: str) -> list[str]:
@@ -257,31 +245,18 @@ def _restore_types(column: str, entries: Sequence[_Entry]) -> None:
     cells = [(e, text) for e in entries if (text := str(e.cells[column])) and not (e.row.in_table and text in MISSING)]
     all_numbers = all(_NUMBER.fullmatch(text) for _, text in cells)
     all_booleans = all(text.lower() in ("true", "false") for _, text in cells)
+    if cells and all(
+        re.fullmatch("-?[0-9]{10,14}", text) and not int(text) % _DAY_IN_MILLISECONDS for _, text in cells
+    ):
+        cure = 'save them with date_format="iso", or write a number as a list of texts'
+        raise cells[0][0].row.error(f"{column!r} is {cells[0][1]}, which looks like pandas' form of a date; {cure}")
     for entry, text in cells:
-        if _WHOLE_FLOAT.fullmatch(text) and (all_numbers or entry.row.in_table):
-            entry.cells[column] = [text[:-2]] if all_numbers else [text[:-2], text]
+        if entry.row.in_table and _WHOLE_FLOAT.fullmatch(text):
+            # A small number may be a version or a rating, which is written so.
+            entry.cells[column] = [text[:-2]] if all_numbers and abs(float(text)) >= 100 else [text[:-2], text]
         elif entry.row.in_table and text.lower() in ("true", "false"):
             truth = _truth(text.lower() == "true", entry.question)
             entry.cells[column] = truth if all_booleans else [text, *truth]
-
-
-def _choices(fields: Fields) -> dict[str, str]:
-    """A row's choices under each label that may name one: a letter, and a position from 0 or the data's own label."""
-    listed = unpack(fields.get("choices") or fields.get("options"))
-    if isinstance(listed, dict) and isinstance(listed.get("text"), list) and isinstance(listed.get("label"), list):
-        listed = dict(zip(listed["label"], listed["text"], strict=False))
-    if listed is None:
-        listed = {label: fields[name] for name, label in _choice_columns(tuple(fields))}
-    if isinstance(listed, list):
-        listed = {label: text for at, text in enumerate(listed[:26]) for label in (at, chr(ord("a") + at))}
-    if not isinstance(listed, dict) or len(listed) < 2:
-        return {}
-    return {str(label).lower(): _scalar(text) for label, text in listed.items() if not isinstance(text, list | dict)}
-
-
-@functools.lru_cache(maxsize=256)
-def _choice_columns(names: tuple[str, ...]) -> list[tuple[str, str]]:
-    return [(name, found[1] or found[2]) for name in names if (found := _CHOICE_COLUMN.fullmatch(name))]
 
 
 def _why_none(entry: _Entry, layout: _Layout) -> str:

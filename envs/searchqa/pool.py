@@ -9,6 +9,7 @@ from agentbench.core.errors import UsageError, brief
 from agentbench.data.cache import path_digest
 from agentbench.data.columns import Columns, field_names
 from agentbench.data.records import read_rows
+from agentbench.data.report import Report
 from agentbench.envs.retrieval import Corpus, Passage
 from agentbench.envs.searchqa.cells import Fields, lookup, scalar_text, unpack
 from agentbench.envs.searchqa.formats import is_passage, questions_in, schema
@@ -25,17 +26,23 @@ _BODIES = ("text", "paragraph_text", "sentences", "content")
 def pooled_corpus(path: Path, reading: Reading) -> Corpus:
     """Every distinct passage in the data, whichever split its question is in."""
     key = digest("searchqa pool", FORMAT, path_digest(path), reading.columns, reading.encoding)
-    return Corpus.cached(key, lambda: _pool(path, reading))
+    report = Report()
+    corpus = Corpus.cached(key, lambda: _pool(path, reading, report), report)
+    corpus.announce(path)
+    return corpus
 
 
-def _pool(path: Path, reading: Reading) -> list[Passage]:
+def _pool(path: Path, reading: Reading, report: Report) -> list[Passage]:
     found: set[tuple[str, str]] = set()
+    of_corpus = False
     for row in read_rows(path, schema(reading.columns), encoding=reading.encoding):
+        of_corpus = is_passage(row.fields, reading.columns) if row.number == 1 else of_corpus
         try:
-            found.update(_carried(row.fields, reading.columns))
+            found.update(_carried(row.fields, reading.columns, of_corpus))
         except ValueError as error:
             raise row.error(f"{error}; mend it, or set corpus") from None
     distinct = sorted(pair for pair in found if pair[1])
+    report.skip("title(s) without a text", count=sum(bool(title and not text) for title, text in found))
     if not distinct:
         raise UsageError(
             f'{path}: carries no passages to search; set corpus to a file of passages or to "wiki-18" (a 5 GB '
@@ -44,9 +51,9 @@ def _pool(path: Path, reading: Reading) -> list[Passage]:
     return [Passage(str(number), title, text) for number, (title, text) in enumerate(distinct)]
 
 
-def _carried(row: Fields, columns: Columns) -> Iterator[tuple[str, str]]:
+def _carried(row: Fields, columns: Columns, of_corpus: bool) -> Iterator[tuple[str, str]]:
     texts, (title,) = field_names(columns, "text"), field_names(columns, "title") or ("title",)
-    if is_passage(row, columns) and not texts:
+    if of_corpus and not texts:
         yield from _passages({**row, "title": lookup(row, title)})
         return
     for fields in questions_in(row):

@@ -79,7 +79,7 @@ def _read_file(rows: Iterable[Row], name: str, reading: Reading, report: Report)
         if row.number == 1 and formats.is_passage(row.fields, columns):
             if not name:
                 raise row.error("is a passage, not a question; pass this file as corpus, or set columns=question=NAME")
-            report.skip("file(s) of passages", name)
+            report.skip("file(s) with passages in place of questions", name)
             return []
         try:
             for fields, position in zip(formats.questions_in(row.fields), positions, strict=False):
@@ -99,10 +99,10 @@ def _read_file(rows: Iterable[Row], name: str, reading: Reading, report: Report)
         except ValueError as error:
             raise row.error(str(error)) from None
     if may_lack_answers and not reader.columns:
-        report.skip("test question(s) without answers", name, len(entries))
+        report.skip("test question(s) without a known column of answers", name, len(entries))
         return []
     golds = list(reader.golds())
-    report.used("golds, as the texts of choices that are not shown" if reader.has_choices else "golds", reader.columns)
+    report.used("golds, as the texts of the choices" if reader.has_choices else "golds", reader.columns)
     return [entry._replace(task=entry.task._replace(golds=own)) for entry, own in zip(entries, golds, strict=True)]
 
 

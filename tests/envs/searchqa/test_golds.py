@@ -57,6 +57,11 @@ def test_only_the_whole_interval_scores(write, load):
         ([{"answer": "The Osk", "answers": ["osk", "Oska"]}], [("osk", "Oska")]),
         ([{"ground_truth": "a", "answer": ["a", "b"]}], [("a", "b")]),
         (column("Final answer", "a"), [("a",)]),
+        (column("answers", 'c("a", "b")'), [("a", "b")]),
+        ('"question"\t"answer"\n"Q"\t"Jane \\"J\\" Roe"\n', [('Jane "J" Roe',)]),
+        ([{"answer": "a", "gold": [{"title": "T"}]}], [("a",)]),
+        (table(["a", "b", "answer"], ["1", "2", "3"]), [("3",)]),
+        ([{"answers": ["No Answer Present."]}, {"answers": ["a"]}], [("a",)]),
     ],
 )
 def test_every_listed_answer_is_a_gold(golds, content, expected):
@@ -67,6 +72,8 @@ def test_every_listed_answer_is_a_gold(golds, content, expected):
     ("content", "expected"),
     [
         (column("answer", "1911.0", "2.5"), [("1911",), ("2.5",)]),
+        (column("answer", "2.0", "7.5"), [("2", "2.0"), ("7.5",)]),
+        ([{"answer": "2.0"}, {"answer": "7"}], [("2.0",), ("7",)]),
         (column("answer", "2.0", "Osk"), [("2", "2.0"), ("Osk",)]),
         ([{"answer": "2.0"}, {"answer": "Osk"}], [("2.0",), ("Osk",)]),
         ([{"answer": 0.00001}, {"answer": 0.0009765625}], [("0.00001",), ("0.0009765625",)]),
@@ -149,12 +156,35 @@ def test_commas_in_names_dates_and_numbers_are_no_lists(golds):
         [{"options": {"A": "Dun", "B": "Osk"}, "answer": "(B)"}],
         [{"choices": {"text": ["Dun", "Osk"], "label": ["1", "2"]}, "answerKey": "2"}],
         table(["choices", "answer"], ["['Dun' 'Osk']", "1"]),
+        [{"choices": ["Dun", "Osk"], "golden_answers": [1]}],
+        [{"options": ["A. Dun", "B. Osk"], "answer": "B"}],
+        table(["A", "B", "C", "answer"], ["Dun", "Osk", "Vel", "1"]),
         table(["A", "B", "answer"], ["Dun", "Osk", "b"]),
         table(["option_1", "option_2", "answer"], ["Dun", "Osk", "2"]),
     ],
 )
 def test_the_gold_of_a_multiple_choice_question_is_the_choices_text(golds, content):
     assert golds(content) == [("Osk",)]
+
+
+def test_the_label_counts_too_where_the_question_shows_the_choices(golds):
+    assert golds([{"question": "A. Dun B. Osk", "choices": ["Dun", "Osk"], "answer": "B"}]) == [("Osk", "B")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ([{"choices": [*"wxyz"], "answer": n} for n in (1, 2, 3, 1)], "from 0 or from 1"),
+        ([{"choices": ["Dun", "Osk"], "answer": text} for text in ("A", "B", "A,B")], "row 3: .* names no choice"),
+        ([{"answer": "?"}] * 2, "the same placeholder"),
+        ([{"answer": -14256000000}], "date_format"),
+        ("question,answer,\nHow many?,1,000\n", "quote any text that holds ','"),
+        *((column("answers", text), "several answers") for text in ("Osk (river)|Osk", "$5|five", "AT&T Inc; ATT")),
+    ],
+)
+def test_other_doubtful_answers_are_refused(golds, content, message):
+    with pytest.raises(DataError, match=message):
+        golds(content)
 
 
 def test_numbers_are_labels_or_texts_as_the_whole_column_shows(golds):
@@ -173,6 +203,7 @@ def test_numbers_are_labels_or_texts_as_the_whole_column_shows(golds):
         ([{"answers": ["Osk"], "answer": "Osk"}, {"answers": ["Osk"], "answer": "Dun"}], "row 2: 'answers'.*'answer'"),
         (table(["answer", "true_answer"], ["Dun", "Osk"]), "'answer'.*'true_answer'"),
         (table(["answer1", "answer2", "correct_answer"], ["Dun", "Osk", "Osk"]), "'correct_answer'.*'answer1'"),
+        (table(["answer1", "answer2", "answer"], ["Dun", "Osk", "Osk"]), "'answer'.*'answer1'"),
         (table(["answer1", "answer2", "label"], ["Dun", "Osk", "2"]), "'answer1'.*'label'"),
     ],
 )

@@ -53,6 +53,7 @@ def test_positions_name_the_columns_of_a_table_without_a_header(write, load):
         "which river\t['Osk']\n",
         "metadata,problem,answer\n{},which river,Osk\n",
         "Prompt\tAnswer\nwhich river\tOsk\n",
+        "Questions,\n,\nquestion,answer\nwhich river,Osk\n",
         "question,true_answer\nwhich river,Osk\n",
     ],
 )
@@ -60,12 +61,15 @@ def test_published_layouts_load_as_they_are(write, load, content):
     assert [task[1:3] for task in load(write("q", content)).tasks] == [("which river?", ("Osk",))]
 
 
-def test_a_prompt_that_does_not_teach_the_tags_is_the_question(write, load):
+def test_a_prompt_that_does_not_teach_the_tags_is_the_question(write, load, caplog):
     cell = "A hint: it is short. Question: Which river?"
-    for row in ({"Prompt": cell}, {"prompt": [{"role": "user", "content": cell}], "question": "Which river?"}):
-        observation = load(write("q.jsonl", [{**row, "answer": "Osk"}])).reset(seed=0)[0]
+    both = {"prompt": [{"role": "user", "content": cell}], "question": "Which river?"}
+    for row, arguments in (({"Prompt": cell}, {}), (both, {"columns": "question=prompt"})):
+        observation = load(write("q.jsonl", [{**row, "answer": "Osk"}]), **arguments).reset(seed=0)[0]
         assert "<search>" in observation
         assert cell in observation
+    assert load(write("both.jsonl", [{**both, "answer": "Osk"}])).tasks[0].question == "Which river?"
+    assert "skipped 1 prompt without <search> or <answer>" in caplog.text
 
 
 def test_sheets_are_splits_by_their_names(write, load):
@@ -127,6 +131,27 @@ def test_corpora_without_a_header(write, name, content, ids):
     assert list(Retriever(write(name, content)).corpus) == [(ids[0], "", "One, here."), (ids[1], "", "Two.")]
 
 
+@pytest.mark.parametrize("first", ["Paris is a city.", "1969, a year of landings", "[1] Paris"])
+def test_prose_is_never_taken_for_a_header(write, first):
+    lines = [first, "Contents", "The web holds images, text, and video."]
+    assert [passage.text for passage in Retriever(write("c.txt", "\n".join(lines))).corpus] == lines
+    numbered = "".join(f"{number}\t{line}\n" for number, line in enumerate(lines))
+    assert [passage.text for passage in Retriever(write("c.tsv", numbered)).corpus] == lines
+
+
+def test_a_column_may_be_inside_another(write):
+    path = write("c.jsonl", [{"page_content": "A town.", "metadata": {"Name": "Velmar"}}])
+    assert list(Retriever(path, columns="title=metadata.Name").corpus) == [("0", "Velmar", "A town.")]
+
+
+def test_a_corpus_beside_the_questions_loses_no_row_without_a_word(write, load, caplog):
+    write("set/corpus.jsonl", [{"text": "One."}, {"content": "Two."}, {"title": "Three", "text": ""}])
+    env = load(write("set/dev.jsonl", [{"question": "Q", "answer": "A"}]).parent, corpus=None)
+    assert [passage.text for passage in env.retriever.corpus] == ["One.", "Two."]
+    assert "Read 2 passages" in caplog.text
+    assert "skipped 1 title without a text" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("name", "content"), [("c.csv", ODD_CORPUS), ("c.txt", "docno\tbody\nd1\tA town.\n"), ("c.txt", "<html>\n")]
 )
@@ -148,7 +173,7 @@ def test_loading_says_what_was_read_and_skipped_also_from_the_cache(write, load,
         assert caplog.messages == [
             f"Read 1 question (question: 'question'; id: by position; golds: 'answer', 'aliases') from '{data}'; "
             "skipped 1 question marked as unanswerable, 1 file of another kind ('notes.md'), "
-            "1 test question without answers ('test.jsonl').",
+            "1 test question without a known column of answers ('test.jsonl').",
             f"Read 1 passage (text: 'text'; id: 'id') from '{passages}'; skipped 1 line above a header ('Title line').",
         ]
 
