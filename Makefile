@@ -18,7 +18,8 @@ test: $(VENV)/.test
 test-slow: $(VENV)/.slow
 	OMP_NUM_THREADS=1 $(PYTEST) -q -n auto --maxprocesses 4 --dist loadfile -p no:benchmark -m "slow and not bench"
 
-lint: $(VENV)/.lint
+# mypy reads the types of torch and the other extras.
+lint: $(VENV)/.lint $(VENV)/.slow
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

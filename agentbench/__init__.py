@@ -9,7 +9,7 @@ from agentbench.core.imports import lazy_exports as _lazy_exports
 from agentbench.core.registry import list_envs, register_env
 
 if TYPE_CHECKING:
-    from agentbench.baselines.diagnosis.runner import measure_credit
+    from agentbench.baselines.credit_benchmark.runner import measure_credit
     from agentbench.baselines.training.runs import Training
     from agentbench.baselines.training.trainer import train
     from agentbench.core.batch import Batch
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from agentbench.core.rng import Rng
     from agentbench.core.text_env import TextEnv
     from agentbench.envs.retrieval import Hit, Retriever
-    from agentbench.evaluation.agent import Turn
     from agentbench.evaluation.comparison import Comparison, compare
     from agentbench.evaluation.determinism import check
     from agentbench.evaluation.runner import evaluate
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from agentbench.leaderboard.site.builder import build_board
     from agentbench.leaderboard.verifier import verify
     from agentbench.leaderboard.viewer.folders import view
+    from agentbench.rollout.agent import Turn
 
 __version__ = _version.VERSION
 
@@ -105,13 +105,13 @@ _LAZY = {
     "Snapshot": "core.env",
     "TextEnv": "core.text_env",
     "Training": "baselines.training.runs",
-    "Turn": "evaluation.agent",
+    "Turn": "rollout.agent",
     "build_board": "leaderboard.site.builder",
     "check": "evaluation.determinism",
     "compare": "evaluation.comparison",
     "evaluate": "evaluation.runner",
     "export": "evaluation.transcripts",
-    "measure_credit": "baselines.diagnosis.runner",
+    "measure_credit": "baselines.credit_benchmark.runner",
     "submit": "leaderboard.packer",
     "train": "baselines.training.trainer",
     "verify": "leaderboard.verifier",

@@ -71,9 +71,9 @@ class Study:
         """The last policy on test instances. This is the solver behind `eval`, without the turn-by-turn replay."""
         import gymnasium
 
+        from agentbench.baselines.devices import choose_device
         from agentbench.baselines.rwpo.solver import solve
         from agentbench.baselines.rwpo.stored import load_network
-        from agentbench.baselines.training.hardware import choose_device
 
         full_id = next(entry.id for entry in agentbench.list_envs() if entry.name == env)
         game: Any = gymnasium.make(full_id, size=size, split="test").unwrapped

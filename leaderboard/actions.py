@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from agentbench.core.digest import encode
-from agentbench.evaluation.plain import restored_action
+from agentbench.core.jsonable import action_from_json
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.reader import RejectedError
 from agentbench.leaderboard.submission import PackedEpisode
@@ -19,7 +19,7 @@ _FLOAT32 = np.dtype("<f4")
 
 def pack_actions(stored: Sequence[Any]) -> list[str | int | None] | str:
     """A record's actions in the shortest form that every environment takes to mean the same."""
-    actions = [restored_action(action) for action in stored]
+    actions = [action_from_json(action) for action in stored]
     if not any(isinstance(action, list) for action in actions):
         return [_pack_scalar(action) for action in actions]
     # Environments cast to float32 themselves. Casting commutes with their clipping, even where it overflows.

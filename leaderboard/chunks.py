@@ -8,12 +8,12 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import brief
 from agentbench.core.history import Reply
-from agentbench.evaluation.plain import storable_action
-from agentbench.evaluation.replay import Claim, replay_claims
+from agentbench.core.jsonable import action_to_json
 from agentbench.evaluation.stored import Record, Tokens
 from agentbench.leaderboard.actions import check_marks, unpack_actions
 from agentbench.leaderboard.reader import RejectedError
 from agentbench.leaderboard.submission import PackedEpisode
+from agentbench.rollout.replay import Claim, replay_claims
 
 CHUNK_EPISODES = 100
 
@@ -75,7 +75,7 @@ def _record(panel: str, packed: PackedEpisode, claim: Claim, episode: Episode | 
         task=packed.task,
         task_type=packed.task_type,
         repeat=packed.repeat,
-        actions=[storable_action(reply.action) for reply in claim.replies],
+        actions=[action_to_json(reply.action) for reply in claim.replies],
         rewards=[],
         valid=list(claim.valid),
         score=packed.score,

@@ -19,9 +19,9 @@ from hypothesis import strategies as st
 
 import agentbench
 from agentbench.core.digest import digest, encode
+from agentbench.core.jsonable import action_from_json, action_to_json
 from agentbench.core.registry import lookup
 from agentbench.core.spaces import TextSpace
-from agentbench.evaluation.plain import restored_action, storable_action
 from agentbench.evaluation.replay import replay
 from tests.conftest import ROOT
 from tests.golden import GOLDEN, golden_digests
@@ -277,8 +277,8 @@ def test_any_numbers_are_a_safe_action_and_replay_as_stored(game):
             assert np.isfinite(reward)
             assert (info["turn"], info["valid"]) == (turn, all(number == number for number in action))
             game.restore(saved)
-            stored = json.loads(json.dumps(storable_action(action), allow_nan=False))
-            assert encode(game.step(restored_action(stored))) == encode(result)
+            stored = json.loads(json.dumps(action_to_json(action), allow_nan=False))
+            assert encode(game.step(action_from_json(stored))) == encode(result)
             if terminated or truncated:
                 break
 

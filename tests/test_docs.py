@@ -23,8 +23,8 @@ from agentbench.baselines.credit.estimators import option_names
 from agentbench.baselines.training.methods import METHODS
 from agentbench.core import registry
 from agentbench.core.imports import is_import_string
-from agentbench.evaluation.agents import AGENT_NAMES
 from agentbench.evaluation.suites.lookup import find_builtin
+from agentbench.rollout.resolve import AGENT_NAMES
 from tests.conftest import ROOT
 
 DOCS = ROOT / "docs"

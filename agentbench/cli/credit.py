@@ -9,7 +9,7 @@ from agentbench.cli.arguments import AsJson, EnvName, Settings, parse_pairs
 from agentbench.cli.output import print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from agentbench.baselines.diagnosis.report import CreditReport
+    from agentbench.baselines.credit_benchmark.report import CreditReport
 
 _METHOD = (
     "grpo, ppo, gigpo, vineppo, hpo, agentopsd, twice or package.module:object, with any options after commas, as in "
@@ -35,8 +35,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Measure credit methods against the true advantage of each turn."""
-    from agentbench.baselines.diagnosis.options import CreditOptions
-    from agentbench.baselines.diagnosis.runner import measure_credit
+    from agentbench.baselines.credit_benchmark.options import CreditOptions
+    from agentbench.baselines.credit_benchmark.runner import measure_credit
 
     given = parse_pairs("--opt", options)
     own = {name: given.pop(name) for name in CreditOptions.defaults() if name in given}

@@ -12,6 +12,9 @@ from agentbench.core.history import Reply, Step
 Layout = Literal["turns", "rebuild", "continue"]
 Message = dict[str, str]
 
+CHAT_OPTIONS = ("layout", "window", "system", "instruction", "template", "rebuild_template")
+"""The fields of a `Chat` that users can set among an agent's options."""
+
 
 def fill(template: str, **values: object) -> str:
     """Replace each `{name}` that is given. Other braces, and braces inside the values, stay as they are."""

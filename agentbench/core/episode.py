@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
-from agentbench.core.chat import Message
+from agentbench.core.chat import Chat, Message
 from agentbench.core.digest import encode
 from agentbench.core.env import INFO_KEYS, AnyEnv, Snapshot
 from agentbench.core.errors import UsageError
@@ -17,10 +17,14 @@ _standard_info = operator.itemgetter(*INFO_KEYS)
 
 
 class Episode:
-    """One play of a task. It holds snapshots, so it never disturbs the environment that it is played on."""
+    """One play of a task. It holds snapshots, so it never disturbs the environment that it is played on.
 
-    def __init__(self, game: AnyEnv, task: str, repeat: int = 0) -> None:
+    `chat` is the chat layer through which a language model sees this episode. By default it is the environment's.
+    """
+
+    def __init__(self, game: AnyEnv, task: str, repeat: int = 0, *, chat: Chat | None = None) -> None:
         self.game = game
+        self._chat = chat
         self.task = task
         self.repeat = repeat
         self.steps: list[Step] = []
@@ -46,11 +50,16 @@ class Episode:
         """A SHA-256 over every turn's observation, reward, flags and standard `info` keys."""
         return hashlib.sha256(b"".join(self._turn_digests)).hexdigest()
 
-    def messages(self, *, skill: bool = False) -> list[Message]:
-        """The prompt for the next reply, in the environment's chat layout."""
-        if self.game.chat is None:
+    @property
+    def chat(self) -> Chat:
+        """The chat layer in force."""
+        if (chat := self._chat or self.game.chat) is None:
             raise UsageError(f"{self.game.id} is not a text environment, so it has no chat messages")
-        return self.game.chat.messages(self.steps, self.observation, self.info, skill=skill)
+        return chat
+
+    def messages(self, *, skill: bool = False) -> list[Message]:
+        """The prompt for the next reply."""
+        return self.chat.messages(self.steps, self.observation, self.info, skill=skill)
 
     def step(self, action: Any) -> float:
         """Take one turn with an action or a `Reply`, and return its reward."""

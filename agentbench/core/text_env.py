@@ -14,7 +14,7 @@ _SURELY_SHORT = MAX_ACTION_BYTES // 4
 class TextEnv(Env[State, str, str]):
     """Any string is a safe action. The rules must treat the empty one as invalid: it stands in for one too long."""
 
-    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 (Gymnasium declares it so)
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}
     chat: Chat
 
     def __init__(self, options: EnvOptions, *, task_ids: Sequence[str], content: object, chat: Chat) -> None:

@@ -8,10 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from agentbench.core.errors import UsageError
+from agentbench.data.stored import Stored
 from agentbench.evaluation.paired import LEVEL, Floats, Paired, holm, subtract
 from agentbench.evaluation.runs import Run
 from agentbench.evaluation.sides import Results, RunLike, Sides, label, line_up, open_side
-from agentbench.evaluation.stored import Estimate, Stored
+from agentbench.evaluation.stored import Estimate
 
 FEW_TASKS = 20
 _LARGEST = 10

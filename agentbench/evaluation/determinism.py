@@ -21,8 +21,8 @@ from agentbench.core.digest import encode
 from agentbench.core.errors import UsageError, brief, describe, require_count, suggest
 from agentbench.core.imports import import_own, is_import_string, load_object, qualified_name
 from agentbench.core.rng import keyed
-from agentbench.evaluation.agents import AgentLike
 from agentbench.evaluation.probe import EXCEPTION, Conditions, Fields, Subject
+from agentbench.rollout.resolve import AgentLike
 
 _DAY = 86400
 _VARIANTS = (

@@ -2,47 +2,21 @@
 
 import contextlib
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from agentbench.core.digest import digest
-from agentbench.core.errors import DataError, UsageError, brief
+from agentbench.core.errors import DataError, UsageError
+from agentbench.data.folders import first_changed_key, first_difference, folder_name, lock_folder
 from agentbench.evaluation.runs import RUN_FILE, read_run_file
 from agentbench.evaluation.stored import Configuration, RunFile
 from agentbench.evaluation.upgrades import misreading
 
 
 @contextlib.contextmanager
-def hold(folder: Path, marker: str) -> Iterator[None]:
-    """Lock a folder that is new, empty, or ours because it has the file `marker`."""
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder}: is a file; a run needs a folder")
-    if not (folder / marker).exists() and any(not path.name.startswith(".") for path in folder.glob("*")):
-        raise UsageError(f"{folder}: holds other files and no {marker}; choose a new or empty folder")
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise UsageError(
-            f"{folder}: another process is writing this run; wait for it, or choose another folder"
-        ) from None
-    except OSError as error:
-        raise DataError(f"{folder}: cannot be written: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextlib.contextmanager
 def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
     """Lock a folder for this run, and give the earlier `run.json` if it is a resumed one."""
-    with hold(folder, RUN_FILE):
+    with lock_folder(folder, RUN_FILE):
         earlier = read_run_file(folder) if (folder / RUN_FILE).exists() else None
         if earlier and (difference := _difference(earlier, fresh)):
             why = {
@@ -57,12 +31,6 @@ def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
         yield earlier
 
 
-def folder_name(names: Iterable[str], *identity: object) -> str:
-    """A readable name made of the last part of each name, which only runs of equal identity share."""
-    parts = (re.sub(r"[^\w.]+", "-", name.rpartition("/")[2].lower()).strip("-")[:40] for name in names)
-    return "-".join((*parts, digest(*identity)[:6]))
-
-
 def default_folder(root: Path, fresh: RunFile) -> Path:
     """A folder named after the run: that of an unfinished run with equal configuration and code, or else a new one."""
     config = fresh.configuration
@@ -71,12 +39,6 @@ def default_folder(root: Path, fresh: RunFile) -> Path:
     stem = folder_name(names, _identity(config, fresh.fingerprints), config.agent.code)
     candidates = (root / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
     return next(filter(_is_free, candidates))
-
-
-def first_difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    """The first value that differs, as in `seed 0, not 1`."""
-    changed = _first_change(old, new)
-    return changed and f"{changed} {brief(old.get(changed, 'left out'))}, not {brief(new.get(changed, 'left out'))}"
 
 
 def _is_free(folder: Path) -> bool:
@@ -110,14 +72,10 @@ def _difference(earlier: RunFile, fresh: RunFile) -> str | None:
     configs = earlier.configuration, fresh.configuration
     suites = [{"suite": config.suite.id} if config.suite else {} for config in configs]
     old, new = (_identity(file.configuration, file.fingerprints) for file in (earlier, fresh))
-    changed = _first_change(old, new)
+    changed = first_changed_key(old, new)
     for name in fresh.configuration.environments if suites[0] == suites[1] else ():
         if changed == _label(fresh.configuration, name, "fingerprint"):
             # Say which argument it is, where one is.
             cause = first_difference(*(config.environments[name].arguments for config in configs))
             return (cause or "other data under the same path") + (f", in its panel {name}" if suites[0] else "")
     return first_difference(*suites) or first_difference(old, new)
-
-
-def _first_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    return next((name for name in {**old, **new} if name not in old or name not in new or old[name] != new[name]), None)

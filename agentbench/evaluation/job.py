@@ -1,28 +1,21 @@
 """The share of an evaluation that falls to one environment: its tasks, its player, and the episodes to play."""
 
-import copy
+import contextlib
 import traceback
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple
 
-import gymnasium
-
-from agentbench.core import registry
+from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
-from agentbench.core.errors import AgentBenchError, ServerError, UsageError, require_count
-from agentbench.evaluation.agents import Player
-from agentbench.evaluation.plain import storable
-from agentbench.evaluation.rollout import rollout
+from agentbench.core.errors import AgentBenchError, ServerError
+from agentbench.core.jsonable import to_jsonable
 from agentbench.evaluation.stored import EnvConfig, Record
-from agentbench.evaluation.tasklists import TaskRange, tasks_digest
+from agentbench.rollout.driver import play
+from agentbench.rollout.resolve import ResolvedAgent
+from agentbench.rollout.tasks import tasks_digest
 
-CHAT_OPTIONS = ("layout", "window", "system", "instruction", "template", "rebuild_template")
 _STORED_CHAT = (*CHAT_OPTIONS, "stop", "tag")
-_ENDLESS = 50_000_000
-
-EnvLike = str | gymnasium.Env[Any, Any]
 
 
 class Played(NamedTuple):
@@ -33,32 +26,6 @@ class Played(NamedTuple):
     server_failed: bool
     trace: str | None
     """The traceback of an error that nobody raised on purpose."""
-
-
-def make_game(env: EnvLike, arguments: Mapping[str, Any] | None) -> AnyEnv:
-    """A private environment: a name's test split unless the arguments choose another, or a copy of a given one."""
-    if isinstance(env, str):
-        return registry.make(env, {"split": "test", **(arguments or {})})
-    if arguments:
-        raise UsageError("env_options go with an environment's name; this one is already made")
-    return copy.deepcopy(registry.unwrap(env))
-
-
-def choose_tasks(game: AnyEnv, tasks: Iterable[str] | None, limit: int | None) -> Sequence[str]:
-    """The given tasks, or all; the first `limit` of them."""
-    if limit is not None:
-        require_count("limit", limit)
-    if tasks is None:
-        if limit is None and len(game.task_ids) > _ENDLESS:
-            raise UsageError(f"this split has {len(game.task_ids):,} tasks, too many to play; set a limit (--limit N)")
-        return TaskRange(game, range(len(game.task_ids))[:limit])
-    if isinstance(tasks, str) or not (chosen := list(tasks)[:limit]):
-        raise UsageError("tasks must be a list of at least one task id")
-    for task, count in Counter(chosen).items():
-        game.begin(task)
-        if count > 1:
-            raise UsageError(f"the task {task!r} is listed twice; use repeats to play it again")
-    return chosen
 
 
 class Part(NamedTuple):
@@ -78,18 +45,25 @@ class Part(NamedTuple):
 class Job:
     """A part with its player. Slot `first + n` is repeat `n % repeats` of task `n // repeats`."""
 
-    def __init__(self, part: Part, player: Player, seed: int, *, first: int) -> None:
+    def __init__(self, part: Part, player: ResolvedAgent, seed: int, *, first: int) -> None:
         self.name, self.game, self.tasks, self.repeats = part.name, part.game, part.tasks, part.repeats
         self.player, self.seed, self.first = player, seed, first
-        if self.game.chat is not None:
-            self.game.chat = self.game.chat.replace(**{**player.chat, **player.spare, **part.chat})
+        chat = player.chat_for(self.game)
+        self.chat = chat and chat.replace(**part.chat)
 
-    def play(self, slots: Sequence[int]) -> list[Played]:
-        """Play these episodes."""
-        places = (divmod(slot - self.first, self.repeats) for slot in slots)
-        episodes = [Episode(self.game, self.tasks[task], repeat) for task, repeat in places]
-        rollout(self.player, episodes, seed=self.seed)
-        return list(map(self._outcome, slots, episodes))
+    def play(self, slots: Iterable[int]) -> Generator[list[Played], None, None]:
+        """Play these episodes, and yield their outcomes as they finish."""
+        started: dict[Episode, int] = {}
+
+        def start(slot: int) -> Episode:
+            task, repeat = divmod(slot - self.first, self.repeats)
+            episode = Episode(self.game, self.tasks[task], repeat, chat=self.chat)
+            started[episode] = slot
+            return episode
+
+        with contextlib.closing(play(self.player, map(start, slots), seed=self.seed)) as finished:
+            for episodes in finished:
+                yield [self._outcome(started.pop(episode), episode) for episode in episodes]
 
     def _outcome(self, slot: int, episode: Episode) -> Played:
         error = episode.failure.error if episode.failure else None
@@ -102,8 +76,8 @@ class Job:
         game = self.game
         return EnvConfig(
             id=game.id,
-            arguments=storable(game.options.changed()),
-            chat={} if game.chat is None else storable({name: getattr(game.chat, name) for name in _STORED_CHAT}),
+            arguments=to_jsonable(game.options.changed()),
+            chat={} if self.chat is None else to_jsonable({name: getattr(self.chat, name) for name in _STORED_CHAT}),
             tasks=len(self.tasks),
             tasks_digest=tasks_digest(self.tasks),
             higher_is_better=game.higher_is_better,

@@ -12,7 +12,7 @@ from agentbench.core.errors import DataError
 from agentbench.evaluation.job import Played
 from agentbench.evaluation.plan import Plan
 from agentbench.evaluation.stored import Record
-from agentbench.evaluation.tasklists import finder
+from agentbench.rollout.tasks import finder
 
 
 def parse_record(line: bytes) -> Record | None:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from agentbench.core.errors import UsageError, require_count
-from agentbench.evaluation.agents import AgentLike
-from agentbench.evaluation.job import CHAT_OPTIONS, Job, Part
+from agentbench.evaluation.job import Job, Part
 from agentbench.evaluation.players import Players
 from agentbench.evaluation.stored import AgentConfig, Configuration, SuiteConfig
+from agentbench.rollout.resolve import AgentLike
 
 
 class UnsuitedError(UsageError):
@@ -38,7 +38,7 @@ class Plan:
         self.seed, self.suite = seed, suite
         self.jobs: list[Job] = []
         self.slots = 0
-        players = Players(agent, options, CHAT_OPTIONS if any(part.game.chat for part in parts) else ())
+        players = Players(agent, options, any(part.game.chat for part in parts))
         refusals = []
         for part in parts:
             try:

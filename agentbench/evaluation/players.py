@@ -2,16 +2,16 @@
 
 import contextlib
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, brief
 from agentbench.core.imports import load_object
-from agentbench.evaluation.agents import AgentLike, Player, kind_of, make_player
+from agentbench.core.jsonable import to_jsonable
 from agentbench.evaluation.job import Part
-from agentbench.evaluation.plain import storable
+from agentbench.rollout.resolve import AgentLike, ResolvedAgent, parse_agent, resolve_agent
 
 _CURE = "leave it out, or evaluate the environment by itself"
 
@@ -19,45 +19,45 @@ _CURE = "leave it out, or evaluate the environment by itself"
 class Players:
     """Makes each part's player. A user's agent and a language model serve all parts with equal decoding."""
 
-    def __init__(self, agent: AgentLike, options: Mapping[str, Any], optional: Collection[str]) -> None:
-        self._agent, self._options, self._optional = agent, options, optional
-        self._kind = kind_of(agent)
-        self._shared: dict[str, Player | UsageError] = {}
+    def __init__(self, agent: AgentLike, options: Mapping[str, Any], with_chat: bool) -> None:
+        self._agent, self._options, self._with_chat = agent, options, with_chat
+        self._kind = parse_agent(agent).kind
+        self._shared: dict[str, ResolvedAgent | UsageError] = {}
 
-    def make(self, part: Part) -> Player:
+    def make(self, part: Part) -> ResolvedAgent:
         """Raises `UsageError` if the agent cannot play the part, or not as its protocol says."""
         extra = self._options.get("extra_body")
         _refuse_contradiction(self._options, part.chat | part.decoding)
         _refuse_contradiction(extra if isinstance(extra, Mapping) else {}, part.decoding)
         player = self._build(part)
         _refuse_contradiction(player.settings, part.decoding)
-        for name, value in player.chat.items():
-            if value != (fixed := part.chat.get(name, value)) and name not in player.spare:
+        for name, value in player.chat_fields.items():
+            if value != (fixed := part.chat.get(name, value)) and name not in player.chat_options:
                 cause = f"the suite fixes the chat {name} at {brief(fixed)}, and this agent's is {brief(value)}"
                 raise UsageError(f"{cause}; if it can do both, give it the option {name}={fixed}")
         return player
 
-    def _build(self, part: Part) -> Player:
-        language = self._kind in ("model", "trained") and part.game.chat is not None
+    def _build(self, part: Part) -> ResolvedAgent:
+        language = self._kind in ("hf", "openai", "trained") and part.game.chat is not None
         if not language and self._kind != "own":
             own_rows = {"panel": part.name} if self._kind == "actions" and part.name != part.game.id else {}
             return self._make(part, own_rows)
         decoding = part.decoding if language else self._taken(part.decoding)
-        key = digest(storable(decoding))
+        key = digest(to_jsonable(decoding))
         if key not in self._shared:
             try:
                 self._shared[key] = self._make(part, decoding)
             except UsageError as error:
                 self._shared[key] = error
-        elif self._kind == "trained" and isinstance(first := self._shared[key], Player):
+        elif self._kind == "trained" and isinstance(first := self._shared[key], ResolvedAgent):
             # Its chat depends on the environment. Weights load at an agent's first turn, which this one never takes.
-            return replace(first, chat=self._make(part, decoding).chat)
+            return replace(first, chat_fields=self._make(part, decoding).chat_fields)
         if isinstance(found := self._shared[key], UsageError):
             raise found
         return found
 
-    def _make(self, part: Part, more: Mapping[str, Any]) -> Player:
-        return make_player(self._agent, part.game, {**more, **self._options}, self._optional)
+    def _make(self, part: Part, more: Mapping[str, Any]) -> ResolvedAgent:
+        return resolve_agent(self._agent, part.game, {**more, **self._options}, with_chat=self._with_chat)
 
     def _taken(self, decoding: Mapping[str, Any]) -> dict[str, Any]:
         """Those decoding options for which a user's class or function has a parameter."""

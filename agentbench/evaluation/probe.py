@@ -20,7 +20,7 @@ from agentbench.core.rng import Rng, keyed
 
 if TYPE_CHECKING:
     from agentbench.core.env import AnyEnv
-    from agentbench.evaluation.agents import AgentLike
+    from agentbench.rollout.resolve import AgentLike
 
 EXCEPTION = "exception"
 _LARGE_ARRAY = 256
@@ -82,13 +82,13 @@ def _plan(env: gymnasium.Env[Any, Any], subject: Subject, number: int) -> list[A
     seed = subject.seeds[number]
     if _is_ours(env) and (subject.agent is not None or env.spec is not None):
         from agentbench.core.episode import Episode
-        from agentbench.evaluation.agents import make_player
-        from agentbench.evaluation.rollout import rollout
+        from agentbench.rollout.driver import rollout
+        from agentbench.rollout.resolve import resolve_agent
 
         game = copy.deepcopy(env)
         episode = Episode(game, game.task_ids[seed % len(game.task_ids)])
         # The oracle reaches the end of a task, and random play the corners.
-        player = make_player(subject.agent or ("oracle", "random")[number % 2], game, {})
+        player = resolve_agent(subject.agent or ("oracle", "random")[number % 2], game, {})
         rollout(player, [episode], until=lambda played: len(played.steps) >= subject.turns)
         if episode.failure and episode.failure.error and subject.agent is not None:
             raise episode.failure.error

@@ -14,12 +14,12 @@ from typing import Any
 from agentbench.core.digest import digest
 from agentbench.core.errors import AgentBenchError, DataError, UsageError
 from agentbench.core.imports import load_object
-from agentbench.evaluation.agents import AgentLike, Player, kind_of
+from agentbench.data.folders import first_difference
 from agentbench.evaluation.copies import VARIABLE, Original
-from agentbench.evaluation.folders import first_difference
 from agentbench.evaluation.packing import pack
 from agentbench.evaluation.plan import Plan
 from agentbench.evaluation.sources import require_sources, source_digests
+from agentbench.rollout.resolve import AgentLike, ResolvedAgent, parse_agent
 
 _MARKERS = ("policy.json", "config.json", "adapter_config.json")
 """A folder of weights is sought by one of these small files, and then judged by the agent's settings."""
@@ -80,7 +80,7 @@ class Replica:
 
 def _file_of(agent: AgentLike) -> tuple[str, Path | None]:
     """An agent that is read from a file or folder, as the start of its name and the absolute path."""
-    if kind_of(agent) == "trained":
+    if parse_agent(agent).kind == "trained":
         return "", Path(str(agent)).expanduser().absolute()
     if isinstance(agent, str) and agent.startswith(("actions:", "hf:")):
         kind, _, name = agent.partition(":")
@@ -93,8 +93,8 @@ def _marker(path: Path) -> Original | None:
     return next((Original.of(file) for file in (path, *(path / name for name in _MARKERS)) if file.is_file()), None)
 
 
-def _is_shared(agent: AgentLike, player: Player) -> bool:
+def _is_shared(agent: AgentLike, player: ResolvedAgent) -> bool:
     """Whether it is an object in a module, which all threads of a process get, and which has not asked for threads."""
-    if not isinstance(agent, str) or kind_of(agent) != "own" or player.concurrency > 1:
+    if not isinstance(agent, str) or parse_agent(agent).kind != "own" or player.is_concurrent:
         return False
     return load_object(agent) is player.agent and not inspect.isroutine(player.agent)

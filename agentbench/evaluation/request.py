@@ -6,12 +6,13 @@ from typing import Any
 
 from agentbench.core import registry
 from agentbench.core.errors import UsageError, require_count, suggest
-from agentbench.evaluation.agents import AgentLike
-from agentbench.evaluation.job import EnvLike, Part, choose_tasks, make_game
+from agentbench.evaluation.job import Part
 from agentbench.evaluation.plan import Plan, UnsuitedError
 from agentbench.evaluation.stored import SuiteConfig
 from agentbench.evaluation.suites import Suite, builtin_suite, check_locations, list_suites, load_suite, make_panel
 from agentbench.evaluation.suites.lookup import find_builtin, names_a_file, refuse_disguise
+from agentbench.rollout.resolve import AgentLike
+from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
 
 Subject = EnvLike | Suite | os.PathLike[str]
 
@@ -47,7 +48,7 @@ def make_plan(
     if not isinstance(subject, Suite):
         if panels is not None:
             raise UsageError("only a suite has panels; leave them out, or name a suite")
-        game = make_game(subject, env_options)
+        game = make_env(subject, env_options)
         part = Part(game.id, game, choose_tasks(game, tasks, limit), 1 if repeats is None else repeats, {}, {})
         return Plan([part], agent, agent_options, seed)
     if tasks is not None:

@@ -4,8 +4,6 @@ import contextlib
 import io
 import logging
 import os
-import platform
-import sys
 import time
 import warnings
 from collections.abc import Iterable, Mapping
@@ -15,8 +13,7 @@ from typing import Any, BinaryIO
 
 from agentbench.core.atomic import atomic_write
 from agentbench.core.progress import progress
-from agentbench.core.version import VERSION
-from agentbench.evaluation.agents import AgentLike
+from agentbench.data.stored import versions
 from agentbench.evaluation.folders import claim
 from agentbench.evaluation.gaps import with_gaps
 from agentbench.evaluation.journal import Journal
@@ -27,6 +24,7 @@ from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
 from agentbench.evaluation.stored import RunFile
 from agentbench.evaluation.summary import Tally
 from agentbench.evaluation.workers import is_one_shipment, play
+from agentbench.rollout.resolve import AgentLike
 
 _log = logging.getLogger("agentbench")
 
@@ -179,11 +177,3 @@ def _close(plan: Plan, journal: Journal, ordered: BinaryIO, file: RunFile, secon
 def _write(folder: Path, file: RunFile) -> None:
     with atomic_write(folder / RUN_FILE) as target:
         target.write(file.text().encode())
-
-
-def versions(*more: str) -> dict[str, str]:
-    """The versions of agentbench, Python and those packages that are loaded and may bear on a result."""
-    bearing = ("gymnasium", "numpy", "torch", "transformers", "openai", "mujoco", *more)
-    used = [name for name in bearing if name in sys.modules]
-    others: dict[str, str] = {name: str(getattr(sys.modules[name], "__version__", "")) for name in used}
-    return {"agentbench": VERSION, "python": platform.python_version(), **others}

@@ -6,49 +6,21 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Self, TypeVar
-
-from pydantic import ValidationError
+from typing import Any, BinaryIO, Self
 
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
+from agentbench.core.jsonable import OBJECT
+from agentbench.data.stored import read_stored
 from agentbench.evaluation.journal import parse_record
 from agentbench.evaluation.locations import located, stray_key
-from agentbench.evaluation.plain import OBJECT
-from agentbench.evaluation.stored import FORMAT, Configuration, Estimate, Record, RunFile, Stored, Summary
+from agentbench.evaluation.stored import FORMAT, Configuration, Estimate, Record, RunFile, Summary
 from agentbench.evaluation.summary import Tally
 from agentbench.evaluation.upgrades import misreading
 
 RUN_FILE = "run.json"
 EPISODES_FILE = "episodes.jsonl"
-
-S = TypeVar("S", bound=Stored)
-
-
-def read_versioned(path: Path, newest: int) -> Any:
-    """The content of a JSON file whose `format`, if it has one, is at most `newest`."""
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{path}: is damaged: {error}") from None
-    if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > newest:
-        raise DataError(f"{path}: has format {content['format']}, which needs a newer agentbench")
-    return content
-
-
-def read_stored(path: Path, shape: type[S], newest: int, what: str) -> S:
-    """The file that makes its folder a run or a training, as `what` says."""
-    if not path.exists():
-        raise DataError(f"{path.parent}: is not a {what} folder, since it has no {path.name}")
-    try:
-        return shape.model_validate(read_versioned(path, newest))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"])) or "its top"
-        raise DataError(f"{path}: is not a {what} of agentbench; at {where}: {problem['msg'].lower()}") from None
 
 
 def read_run_file(folder: Path) -> RunFile:

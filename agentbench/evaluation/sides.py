@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, product
 
 from agentbench.core.errors import UsageError, brief
-from agentbench.evaluation.folders import first_difference
+from agentbench.data.folders import first_difference
 from agentbench.evaluation.runs import Run
 from agentbench.evaluation.stored import EnvConfig
 

@@ -3,19 +3,14 @@
 import json
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from agentbench.core.episode import Episode
 from agentbench.core.errors import describe
-from agentbench.evaluation.plain import storable_action
+from agentbench.core.jsonable import action_to_json
+from agentbench.data.stored import Stored
 
 FORMAT = 1
-
-
-class Stored(BaseModel):
-    """Frozen, and blind to keys that it does not know."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class _Extended(Stored):
@@ -72,7 +67,7 @@ class Record(_Extended):
             task=episode.task,
             task_type=info["task_type"],
             repeat=episode.repeat,
-            actions=[storable_action(reply.action) for reply in replies],
+            actions=[action_to_json(reply.action) for reply in replies],
             rewards=[step.reward for step in episode.steps],
             valid=[not snapshot.reason for snapshot in episode.snapshots[1:]],
             score=None if failure else last.score,

@@ -7,7 +7,7 @@ from itertools import compress, zip_longest
 
 from agentbench.evaluation import statistics
 from agentbench.evaluation.stored import Estimate, Record, Scores, Summary, Tokens
-from agentbench.evaluation.tasklists import finder
+from agentbench.rollout.tasks import finder
 
 _COMMON_ERRORS = 3
 

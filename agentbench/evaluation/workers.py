@@ -5,13 +5,12 @@ import functools
 import itertools
 import operator
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
-from agentbench.evaluation.job import Job, Played
+from agentbench.evaluation.job import Played
 from agentbench.evaluation.plan import Plan
 from agentbench.evaluation.pools import Pool
 from agentbench.evaluation.replicas import Replica
-from agentbench.evaluation.threads import play_side_by_side
 
 _ROUNDS = 4
 _SHIPMENT_SECONDS = 0.5
@@ -26,7 +25,7 @@ def play(plan: Plan, slots: Sequence[int], pool: Pool | None) -> Generator[list[
     """The outcomes of these slots, in groups as they finish."""
     if pool is None:
         for number, shipments in itertools.groupby(_shipments(plan, slots, lambda *_: 1), operator.itemgetter(0)):
-            yield from _play_here(plan.jobs[number], (slot for _, piece in shipments for slot in piece))
+            yield from plan.jobs[number].play(slot for _, piece in shipments for slot in piece)
     elif slots:
         yield from _play_apart(plan, slots, pool)
 
@@ -42,17 +41,11 @@ def _shipments(plan: Plan, slots: Sequence[int], wanted: Callable[[int, int], in
     while start < len(slots):
         number, _ = next(plan.by_job([slots[start]]))
         player = plan.jobs[number].player
-        unit = player.batch_size if player.concurrency == 1 else _ROUNDS * player.concurrency
+        unit = _ROUNDS * player.concurrency if player.is_concurrent else player.batch_size
         size = unit * max(1, wanted(number, len(slots) - start) // unit)
         _, piece = next(plan.by_job(slots[start : start + size]))
         start += len(piece)
         yield number, piece
-
-
-def _play_here(job: Job, slots: Iterator[int]) -> Iterable[list[Played]]:
-    if job.player.concurrency > 1:
-        return play_side_by_side(job, slots)
-    return map(job.play, iter(lambda: list(itertools.islice(slots, job.player.batch_size)), []))
 
 
 def _play_apart(plan: Plan, slots: Sequence[int], pool: Pool) -> Iterator[list[Played]]:
@@ -75,7 +68,7 @@ def _start(replica: Replica) -> Callable[[Shipment], tuple[int, list[Played], fl
         number, slots = shipment
         with turn:
             started = time.perf_counter()
-            played = [outcome for group in _play_here(plan.jobs[number], iter(slots)) for outcome in group]
+            played = [outcome for group in plan.jobs[number].play(slots) for outcome in group]
             return number, played, time.perf_counter() - started
 
     return work

@@ -6,11 +6,11 @@ from agentbench.baselines.credit.gigpo import gigpo_advantages
 from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.grpo import grpo_advantages
 from agentbench.baselines.credit.hpo import hpo_advantages, hpo_step_advantages
-from agentbench.baselines.credit.noise import keyed_gumbel
 from agentbench.baselines.credit.ppo import ppo_advantages
 from agentbench.baselines.credit.transport import hpo_potential
 from agentbench.baselines.credit.twice import twice_advantages, twice_allocation, twice_credit
 from agentbench.baselines.credit.vineppo import vineppo_advantages
+from agentbench.baselines.samplers.gumbel import keyed_gumbel
 
 __all__ = [
     "Context",

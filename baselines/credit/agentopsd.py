@@ -102,5 +102,5 @@ class AgentOPSD(Method[AgentOPSDOptions]):
 
 
 def _has_teacher(group: Group, context: Context) -> bool:
-    chat = context.game.chat
+    chat = context.player.chat_for(context.game)
     return context.teacher is not None or (chat is not None and bool(chat.skill(group.episodes[0].info["task_type"])))

@@ -11,8 +11,8 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import Rng
-from agentbench.evaluation.agents import Player
-from agentbench.evaluation.rollout import rollout
+from agentbench.rollout.driver import rollout
+from agentbench.rollout.resolve import ResolvedAgent
 
 Embedder = Callable[[Sequence[str]], Floats]
 
@@ -26,15 +26,15 @@ class Context:
     """
 
     game: AnyEnv
-    player: Player
+    player: ResolvedAgent
     embedder: Embedder
     seed: int = 0
     """Keys all noise. Each batch has its own."""
     update: int = 0
     """How many batches came before."""
-    start: Player | None = None
+    start: ResolvedAgent | None = None
     """The policy before training, where that is another."""
-    teacher: Player | None = None
+    teacher: ResolvedAgent | None = None
     """Who scores replies under the skill text, where that is not the policy."""
     patience: int | None = None
     """An episode is given up after this many invalid turns in a row."""
@@ -57,9 +57,13 @@ class Context:
         self._repeats += 1
         return self._repeats - 1
 
+    def new_episode(self, task: str) -> Episode:
+        """An unplayed episode of a task, with sampling noise of its own."""
+        return Episode(self.game, task, self.fresh(), chat=self.player.chat_for(self.game))
+
     def sample(self, tasks: Sequence[str], size: int) -> list[Group]:
         """The batch itself: a group of `size` episodes for each task."""
-        episodes = [Episode(self.game, task, self.fresh()) for task in tasks for _ in range(size)]
+        episodes = [self.new_episode(task) for task in tasks for _ in range(size)]
         self._play(self.player, episodes, None, "generated")
         return [self.group(episodes[at : at + size]) for at in range(0, len(episodes), size)]
 
@@ -104,7 +108,7 @@ class Context:
             return list(features)
         return [self.embed(_histories(episode)) for episode in episodes]
 
-    def _play(self, player: Player, episodes: Sequence[Episode], turns: int | None, meter: str) -> None:
+    def _play(self, player: ResolvedAgent, episodes: Sequence[Episode], turns: int | None, meter: str) -> None:
         begun = {episode: len(episode.steps) for episode in episodes}
 
         def rests(episode: Episode) -> bool:

@@ -15,7 +15,7 @@ from agentbench.baselines.credit.method import Method, State
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief, describe, suggest
 from agentbench.core.imports import is_import_string, load_object, qualified_name
-from agentbench.evaluation.plain import storable
+from agentbench.core.jsonable import to_jsonable
 
 METHODS = {
     "hpo": "agentbench.baselines.credit.hpo:HPO",
@@ -41,7 +41,7 @@ class Estimator:
     def settings(self) -> dict[str, Any]:
         """Every option with its value, as plain data."""
         declared = getattr(self.method, "settings", None)
-        settings: dict[str, Any] = storable({**self._options, **(declared if isinstance(declared, Mapping) else {})})
+        settings: dict[str, Any] = to_jsonable({**self._options, **(declared if isinstance(declared, Mapping) else {})})
         return settings
 
     def prepare(self, game: AnyEnv, env_name: Any, env_arguments: Mapping[str, Any]) -> None:

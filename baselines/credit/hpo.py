@@ -124,7 +124,7 @@ class HPO(Method[HPOOptions]):
         if period != self._period:
             self._period, self._stored = period, {}
         drawn = {
-            task: [Episode(context.game, task, context.fresh()) for _ in range(self.options.draws)]
+            task: [context.new_episode(task) for _ in range(self.options.draws)]
             for task in dict.fromkeys(tasks)
             if task not in self._stored
         }

@@ -10,8 +10,8 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from agentbench.baselines.language.options import LanguageOptions
-from agentbench.baselines.models.pretrained import Pretrained, quiet
-from agentbench.baselines.models.scoring import Trace, reply_logprobs
+from agentbench.baselines.samplers.pretrained import Pretrained, quiet
+from agentbench.baselines.samplers.scoring import Trace, reply_logprobs
 from agentbench.baselines.training.hardware import Hardware
 from agentbench.baselines.training.learner import Tensors
 from agentbench.baselines.training.optimizers import load_optimizer, optimizer_tensors, under, with_prefix

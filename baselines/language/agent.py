@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agentbench.baselines.models import hf
+from agentbench.baselines.agents import hf
 from agentbench.baselines.models.policy import Policy
-from agentbench.baselines.models.pretrained import Pretrained
+from agentbench.baselines.samplers.pretrained import Pretrained
+from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError
-from agentbench.evaluation.job import CHAT_OPTIONS
 
 
 def build(game: AnyEnv, folder: Path, policy: Mapping[str, Any], options: Mapping[str, Any]) -> Policy:

@@ -6,7 +6,7 @@ Its faults are habits, each more often shown than not. Mere noise would not do: 
 import re
 from collections.abc import Sequence
 
-from agentbench.baselines.scripted.general import oracle_episode
+from agentbench.baselines.agents.scripted.general import oracle_episode
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode

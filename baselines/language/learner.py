@@ -18,13 +18,13 @@ from agentbench.baselines.language.objective import Example, backward, make_exam
 from agentbench.baselines.language.plan import Plan
 from agentbench.baselines.language.warm_start import warm_started
 from agentbench.baselines.models.policy import Policy
-from agentbench.baselines.models.pretrained import Pretrained
+from agentbench.baselines.policies import write_policy
+from agentbench.baselines.samplers.pretrained import Pretrained
 from agentbench.baselines.training.learner import Metrics, Setup, Tensors
 from agentbench.baselines.training.optimizers import checked_step, under, with_prefix
-from agentbench.baselines.training.policies import write_policy
 from agentbench.core.rng import Rng, keyed
-from agentbench.evaluation.agents import Player, make_player
-from agentbench.evaluation.credited import CREDIT_FILE, Credited, add_credit
+from agentbench.data.credit_log import CREDIT_FILE, Credited, add_credit
+from agentbench.rollout.resolve import ResolvedAgent, resolve_agent
 
 _SILENT_UPDATES = 3
 
@@ -165,14 +165,14 @@ class LanguageLearner:
         options, teacher = self._options, self._plan.teacher
         self._actor = actor = Actor(source, options, self._hardware, self._setup.seed)
 
-        def player(origin: Pretrained, load: Callable[[], Any], scope: Any, **changes: Any) -> Player:
+        def player(origin: Pretrained, load: Callable[[], Any], scope: Any, **changes: Any) -> ResolvedAgent:
             policy = Policy(load, origin.encoder(options), dataclasses.replace(options.policy(), **changes), scope)
-            return make_player(policy, self._plan.splits.train, {})
+            return resolve_agent(policy, self._plan.splits.train, {})
 
         self._policy = player(source, lambda: actor.model, actor.scope)
         self._judged = player(source, lambda: actor.model, actor.scope, temperature=options.dev_temperature)
         self._start = player(source, lambda: actor.start_model, actor.start_scope)
-        self._teacher: Player | None = None
+        self._teacher: ResolvedAgent | None = None
         if teacher:
             load = functools.partial(teacher.weights, self._hardware.device, actor.frozen_dtype)
             self._teacher = player(teacher, load, actor.scope)

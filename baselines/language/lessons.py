@@ -7,8 +7,8 @@ from typing import Any
 
 from agentbench.baselines.language.demonstrator import is_crafting, without_count
 from agentbench.baselines.models.encoding import Encoder, Sampled
-from agentbench.baselines.models.prefill import Ids
-from agentbench.baselines.models.scoring import Trace, pack
+from agentbench.baselines.samplers.prefix_cache import Ids
+from agentbench.baselines.samplers.scoring import Trace, pack
 from agentbench.core.episode import Episode
 from agentbench.core.rng import Rng
 

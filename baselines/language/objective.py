@@ -10,8 +10,8 @@ import torch
 from agentbench.baselines.credit.group import Floats
 from agentbench.baselines.language.options import LanguageOptions
 from agentbench.baselines.models.policy import sampled
-from agentbench.baselines.models.prefill import changing_shapes
-from agentbench.baselines.models.scoring import Trace, micro_batches, pack
+from agentbench.baselines.samplers.prefix_cache import changing_shapes
+from agentbench.baselines.samplers.scoring import Trace, micro_batches, pack
 from agentbench.core.episode import Episode
 
 Scorer = Callable[[Sequence[Trace]], Any]

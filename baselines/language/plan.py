@@ -11,12 +11,12 @@ from agentbench.baselines.language.agent import trained_with
 from agentbench.baselines.language.options import OPERATIONAL, LanguageOptions
 from agentbench.baselines.language.presets import find_preset
 from agentbench.baselines.language.splits import Splits
-from agentbench.baselines.models.pretrained import Pretrained, make_encoder
+from agentbench.baselines.policies import POLICY_FILE, read_policy
+from agentbench.baselines.samplers.pretrained import Pretrained, make_encoder
 from agentbench.baselines.training.learner import Setup
-from agentbench.baselines.training.policies import POLICY_FILE, read_policy
 from agentbench.core import registry
+from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import UsageError, suggest
-from agentbench.evaluation.job import CHAT_OPTIONS
 
 _WARM_OPTIONS = ("warm_steps", "haste")
 

@@ -8,7 +8,7 @@ from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Floats
 from agentbench.baselines.models.policy import sampled
 from agentbench.core.episode import Episode
-from agentbench.evaluation.credited import Credited
+from agentbench.data.credit_log import Credited
 
 
 def outcome(episode: Episode) -> dict[str, float]:

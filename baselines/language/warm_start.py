@@ -15,8 +15,8 @@ from agentbench.baselines.language.demonstrator import demonstrations
 from agentbench.baselines.language.lessons import Lessons
 from agentbench.baselines.language.options import LanguageOptions
 from agentbench.baselines.language.splits import Splits
-from agentbench.baselines.models.pretrained import Pretrained, make_encoder, quiet
-from agentbench.baselines.models.scoring import reply_logprobs
+from agentbench.baselines.samplers.pretrained import Pretrained, make_encoder, quiet
+from agentbench.baselines.samplers.scoring import reply_logprobs
 from agentbench.baselines.training.hardware import Hardware
 from agentbench.baselines.training.learner import Metrics
 from agentbench.baselines.training.muon import Muon

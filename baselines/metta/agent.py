@@ -9,19 +9,19 @@ from typing import Any
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, missing_extra
 from agentbench.core.options import Options
+from agentbench.data.folders import first_difference
 from agentbench.envs.meta.trials import Array, Observation, TrialEnv, admit
-from agentbench.evaluation.agent import Turn
-from agentbench.evaluation.folders import first_difference
-from agentbench.evaluation.following import Following
+from agentbench.rollout.agent import Turn
+from agentbench.rollout.state_cache import EpisodeStateCache
 
 try:
     import torch
 
+    from agentbench.baselines.devices import choose_device
     from agentbench.baselines.metta import tokens
     from agentbench.baselines.metta.memory import State
     from agentbench.baselines.metta.policy import Policy
     from agentbench.baselines.metta.stored import load_policy, setting_of
-    from agentbench.baselines.training.hardware import choose_device
 except ImportError as error:
     raise missing_extra("a trained policy", "train") from error
 
@@ -49,7 +49,7 @@ class Adapter:
     def __init__(self, policy: Policy, *, sample: bool = False) -> None:
         self.policy, self._sample = policy.requires_grad_(False), sample
         self.settings = {"sample": sample}
-        self._minds = Following(lambda: _Mind(policy.memory.start(1)), self._note)
+        self._minds = EpisodeStateCache(lambda: _Mind(policy.memory.start(1)), self._note)
 
     def act(self, turns: Sequence[Turn]) -> list[Array]:
         with torch.inference_mode():

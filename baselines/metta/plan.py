@@ -7,9 +7,9 @@ import numpy as np
 from agentbench.baselines.metta.options import OWNERS, MettaOptions, check_heads
 from agentbench.baselines.metta.presets import preset_arguments, preset_options
 from agentbench.baselines.metta.stored import load_policy
+from agentbench.baselines.policies import fingerprint
 from agentbench.baselines.training.learner import Setup
 from agentbench.baselines.training.plans import model_folder, preset_name, require_architecture, require_train_split
-from agentbench.baselines.training.policies import fingerprint
 from agentbench.core import registry
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import permuted

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from agentbench.baselines.models.prefill import Ids
 from agentbench.baselines.models.prompts import ContextOverflowError, shrinking_chats
+from agentbench.baselines.samplers.prefix_cache import Ids
 from agentbench.core.chat import Chat, Message
 from agentbench.core.history import Reply, Step
 

@@ -12,14 +12,14 @@ import torch
 
 from agentbench.baselines.credit.group import Floats
 from agentbench.baselines.models.encoding import Encoder, Prompt, Sampled, last_prompt
-from agentbench.baselines.models.generation import Generator, Request, Written
 from agentbench.baselines.models.prompts import ContextOverflowError, Decoding
-from agentbench.baselines.models.scoring import Trace, micro_batches, pack, prompt_states, reply_logprobs
+from agentbench.baselines.samplers.scoring import Trace, micro_batches, pack, prompt_states, reply_logprobs
+from agentbench.baselines.samplers.transformers import Generator, Request, Written
 from agentbench.core.episode import Episode
 from agentbench.core.history import Reply
 from agentbench.core.options import option
 from agentbench.core.rng import keyed
-from agentbench.evaluation.agent import Turn
+from agentbench.rollout.agent import Turn
 
 
 class PolicyOptions(Decoding):
@@ -113,11 +113,10 @@ class Policy:
 
     def _traces(self, episode: Episode, skill: bool) -> list[Trace]:
         """The episode's replies, under the prompts that this model would have been given."""
-        assert episode.game.chat is not None
         turns, prompt = [], None
         for turn, (step, reply) in enumerate(zip(episode.steps, sampled(episode), strict=True)):
             seen = (episode.steps[:turn], step.observation, step.info)
-            prompt = self._encoder.prompt(episode.game.chat, *seen, prompt, skill=skill)
+            prompt = self._encoder.prompt(episode.chat, *seen, prompt, skill=skill)
             turns.append((prompt.ids, reply.ids))
         return pack(turns)
 

@@ -13,16 +13,16 @@ from agentbench.core.options import Options, option
 from agentbench.envs.combinatorial.env import Combinatorial
 from agentbench.envs.combinatorial.instances import Instances
 from agentbench.envs.combinatorial.observations import instance_of
-from agentbench.evaluation.agent import Turn
+from agentbench.rollout.agent import Turn
 
 try:
     import torch
 
+    from agentbench.baselines.devices import choose_device
     from agentbench.baselines.rwpo.network import Network
     from agentbench.baselines.rwpo.solver import on_device, solve
     from agentbench.baselines.rwpo.stored import load_network
     from agentbench.baselines.rwpo.views import Situation, view_of
-    from agentbench.baselines.training.hardware import choose_device
 except ImportError as error:
     raise missing_extra("a trained policy", "train") from error
 

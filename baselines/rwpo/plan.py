@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agentbench.baselines.policies import fingerprint
 from agentbench.baselines.rwpo.network import Network
 from agentbench.baselines.rwpo.options import OPERATIONAL, RwpoOptions
 from agentbench.baselines.rwpo.presets import Phase, preset_arguments, preset_options
 from agentbench.baselines.rwpo.stored import load_network
 from agentbench.baselines.training.learner import Setup
 from agentbench.baselines.training.plans import model_folder, preset_name, require_architecture, require_train_split
-from agentbench.baselines.training.policies import fingerprint
 from agentbench.core import registry
 from agentbench.core.errors import UsageError
 from agentbench.envs.combinatorial.env import Combinatorial

@@ -9,11 +9,11 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 
+from agentbench.baselines.policies import POLICY_FILE, RESUME_FILE
 from agentbench.baselines.training.hardware import Hardware
 from agentbench.baselines.training.learner import Tensors
 from agentbench.baselines.training.optimizers import under, with_prefix
-from agentbench.baselines.training.policies import POLICY_FILE
-from agentbench.baselines.training.stored import FORMAT, RESUME_FILE, LoopState
+from agentbench.baselines.training.stored import FORMAT, LoopState
 from agentbench.core.atomic import atomic_write
 from agentbench.core.errors import DataError, describe
 

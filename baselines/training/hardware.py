@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from agentbench.core.errors import AgentBenchError, UsageError, describe, missing_extra
+from agentbench.baselines.devices import choose_device, has_bf16
+from agentbench.core.errors import AgentBenchError, UsageError, missing_extra
 
 try:
     import torch
@@ -21,23 +22,6 @@ T = TypeVar("T")
 
 _BUCKET_ELEMENTS = 1 << 24
 """Gradients travel in flat copies of about this size: few calls, and little extra memory."""
-
-
-def choose_device(name: str) -> Any:
-    """The `torch.device` of a name, checked by using it. `auto` takes CUDA where there is one."""
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise UsageError(f"the device {name!r} cannot be used ({describe(error, 120)}); try cpu") from error
-    return device
-
-
-def has_bf16(device: Any) -> bool:
-    """Whether it is a card that computes in bfloat16 natively."""
-    return bool(device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8)
 
 
 class Hardware:

@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from agentbench.baselines.policies import RESUME_FILE, TRAIN_FILE
 from agentbench.baselines.training import budgets, checkpoints
 from agentbench.baselines.training.curve import draw_curve
 from agentbench.baselines.training.failures import TrainingError
 from agentbench.baselines.training.hardware import Hardware
 from agentbench.baselines.training.learner import Learner, Metrics
 from agentbench.baselines.training.logs import Log, plain
-from agentbench.baselines.training.stored import RESUME_FILE, TRAIN_FILE, Dev, LoopState, TrainFile
+from agentbench.baselines.training.stored import Dev, LoopState, TrainFile
 from agentbench.core.atomic import atomic_write
 from agentbench.core.progress import progress
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from agentbench.baselines.training.stored import FORMAT, LOG_FILE, TRAIN_FILE, TrainFile
+from agentbench.baselines.policies import TRAIN_FILE
+from agentbench.baselines.training.stored import FORMAT, LOG_FILE, TrainFile
 from agentbench.core.errors import DataError
-from agentbench.evaluation.runs import read_stored
+from agentbench.data.stored import read_stored
 
 Row = dict[str, Any]
 

@@ -4,12 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from agentbench.evaluation.folders import first_difference
-from agentbench.evaluation.stored import Stored
+from agentbench.data.folders import first_difference
+from agentbench.data.stored import Stored
 
 FORMAT = 1
-TRAIN_FILE = "train.json"
-RESUME_FILE = "resume.safetensors"
 LOG_FILE = "log.jsonl"
 
 _FREE = ("updates", "save_every")
@@ -55,7 +53,7 @@ class LoopState(Standing):
     """How many rows of the log belong to this checkpoint."""
     began: float = 0.0
     """The seconds that had passed when the starting policy was made and scored."""
-    durations: dict[str, list[float]] = {}  # noqa: RUF012 (pydantic copies it)
+    durations: dict[str, list[float]] = {}
     """The latest seconds that each kind of work took."""
 
 

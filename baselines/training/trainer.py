@@ -10,17 +10,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from agentbench.baselines.policies import RESUME_FILE, TRAIN_FILE
 from agentbench.baselines.training import methods
 from agentbench.baselines.training.budgets import given_budget
 from agentbench.baselines.training.failures import explained
 from agentbench.baselines.training.learner import Learner, Setup
 from agentbench.baselines.training.runs import Training
-from agentbench.baselines.training.stored import RESUME_FILE, TRAIN_FILE, Budget, Machine, TrainFile
+from agentbench.baselines.training.stored import Budget, Machine, TrainFile
 from agentbench.core import registry
 from agentbench.core.errors import DataError, UsageError, missing_extra, require_count
-from agentbench.evaluation.folders import first_difference, folder_name, hold
-from agentbench.evaluation.plain import storable
-from agentbench.evaluation.runner import versions
+from agentbench.core.jsonable import to_jsonable
+from agentbench.data.folders import first_difference, folder_name, lock_folder
+from agentbench.data.stored import versions
 
 _log = logging.getLogger("agentbench")
 
@@ -82,7 +83,7 @@ def train(
     fresh = _opening(name, setup, learner, budget or Budget(kind="updates", amount=learner.schedule.updates))
     folder = hardware.broadcast(_default_folder(fresh) if out is None else Path(out).expanduser())
     with contextlib.ExitStack() as stack:
-        hardware.on_main(lambda: stack.enter_context(hold(folder, TRAIN_FILE)))
+        hardware.on_main(lambda: stack.enter_context(lock_folder(folder, TRAIN_FILE)))
         if file := hardware.on_main(lambda: _continuation(folder, fresh)):
             from agentbench.baselines.training.loop import Loop
 
@@ -108,11 +109,11 @@ def _opening(name: str, setup: Setup, learner: Learner, budget: Budget) -> Train
         status="running",
         method=name,
         env=setup.env,
-        env_options=storable(getattr(learner, "env_options", setup.env_options)),
+        env_options=to_jsonable(getattr(learner, "env_options", setup.env_options)),
         model=setup.model,
         preset=setup.preset,
         seed=setup.seed,
-        settings=storable({**learner.settings, "validate_every": learner.schedule.validate_every}),
+        settings=to_jsonable({**learner.settings, "validate_every": learner.schedule.validate_every}),
         fingerprints=dict(learner.fingerprints),
         versions=versions("accelerate", "peft"),
         hardware=machine,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import safetensors
 import safetensors.torch
 
-from agentbench.baselines.training.policies import POLICY_FILE
+from agentbench.baselines.policies import POLICY_FILE
 from agentbench.core.errors import DataError, UsageError, describe
 from agentbench.core.options import Options
 

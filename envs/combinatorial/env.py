@@ -27,7 +27,7 @@ _FEW = 6
 class Combinatorial(Env[Position, Observation, int]):
     """Build a solution one node or item at a time. An action is its index, and `info["score"]` is the objective."""
 
-    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}
     problem: ClassVar[Problem]
     Options: ClassVar[type[CombinatorialOptions]]
     options: CombinatorialOptions

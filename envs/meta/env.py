@@ -24,7 +24,7 @@ class MetaPointMaze(TrialEnv[Ball]):
     """Push a ball to a hidden goal, several times from one start. Only arriving is rewarded."""
 
     id = "agentbench/MetaPointMaze-v0"
-    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 10}  # noqa: RUF012
+    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 10}
     Options = MazeOptions
     options: MazeOptions
 

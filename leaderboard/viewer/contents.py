@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from agentbench.core.episode import Episode
-from agentbench.evaluation.plain import restored_action
+from agentbench.core.jsonable import action_from_json
 from agentbench.leaderboard.pages import visible
 from agentbench.leaderboard.viewer.drawings import picture_of
 from agentbench.leaderboard.viewer.stories import Story
@@ -39,7 +39,7 @@ def content(story: Story, text: Callable[[str], list[int]]) -> dict[str, Any]:
         reasons = [now.reason for now in episode.snapshots[1:]]
     else:
         reasons = ["" if valid else "the reason is not stored" for valid in record.valid]
-    actions = [_spelled(restored_action(action), listed=None) for action in record.actions]
+    actions = [_spelled(action_from_json(action), listed=None) for action in record.actions]
     whole = {
         "prose": isinstance(episode.observation, str) if episode else all(isinstance(a, str) for a in record.actions),
         "seen": [text(each) for each in _observations(episode)] if episode else None,

@@ -12,10 +12,11 @@ from typing import Any
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import AgentBenchError, DataError, UsageError, require_count
-from agentbench.evaluation.credited import CREDIT_FILE, read_credit
-from agentbench.evaluation.plain import OBJECT
-from agentbench.evaluation.runs import Run, read_stored
-from agentbench.evaluation.stored import Record, Stored
+from agentbench.core.jsonable import OBJECT
+from agentbench.data.credit_log import CREDIT_FILE, read_credit
+from agentbench.data.stored import Stored, read_stored
+from agentbench.evaluation.runs import Run
+from agentbench.evaluation.stored import Record
 from agentbench.evaluation.upgrades import misreading
 from agentbench.leaderboard.viewer.page import Section, Written, write_viewer
 
@@ -34,7 +35,7 @@ class _Training(Stored):
     env_options: dict[str, Any]
     settings: dict[str, Any]
     fingerprints: dict[str, str]
-    versions: dict[str, str]
+    versions: dict[str, str] = {}
 
 
 def view(

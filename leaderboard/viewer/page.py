@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from agentbench.core.env import AnyEnv
 from agentbench.core.progress import progress
-from agentbench.evaluation.credited import Credited
+from agentbench.data.credit_log import Credited
 from agentbench.evaluation.stored import Record
 from agentbench.leaderboard.pages import visible, write_page
 from agentbench.leaderboard.viewer.blocks import Blocks, packed

@@ -8,7 +8,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import DataError, ServerError, UsageError, brief
 from agentbench.core.history import Reply
-from agentbench.evaluation.credited import Credited
+from agentbench.data.credit_log import Credited
 from agentbench.evaluation.replay import replay
 from agentbench.evaluation.stored import Record, Tokens
 

@@ -5,7 +5,7 @@ import pytest
 
 import agentbench
 from agentbench import Batch, Turn
-from agentbench.baselines.scripted.alfworld import Heuristic
+from agentbench.baselines.agents.scripted.alfworld import Heuristic
 from agentbench.core.rng import Rng
 
 

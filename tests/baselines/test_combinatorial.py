@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import agentbench
-from agentbench.baselines.scripted.combinatorial import METHODS, Heuristic
+from agentbench.baselines.agents.scripted.combinatorial import METHODS, Heuristic
 from agentbench.envs.combinatorial import solvers
 
 

@@ -42,7 +42,7 @@ def tiny(loaded, tmp_path_factory):
 
 
 def test_batched_decoding_equals_transformers_own_and_stops_row_by_row(loaded):
-    from agentbench.baselines.models.generation import Generator, Request
+    from agentbench.baselines.samplers.transformers import Generator, Request
 
     model, tokenizer = loaded
     expected = []

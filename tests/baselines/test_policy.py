@@ -9,8 +9,8 @@ import pytest
 from agentbench import Episode
 from agentbench.baselines.credit import keyed_gumbel
 from agentbench.baselines.models.prompts import ContextOverflowError, Decoding
-from agentbench.evaluation.agents import make_player
-from agentbench.evaluation.rollout import rollout
+from agentbench.rollout.driver import rollout
+from agentbench.rollout.resolve import resolve_agent
 from tests.baselines.tiny import ARCHITECTURES, tiny_model
 from tests.toy import Count
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 def make_policy(model, tokenizer, context=1024, **options):
     from agentbench.baselines.models.policy import Policy, PolicyOptions
-    from agentbench.baselines.models.pretrained import make_encoder
+    from agentbench.baselines.samplers.pretrained import make_encoder
 
     chosen = PolicyOptions(**{"temperature": 0.8, "max_tokens": 9, "batch_size": 16, **options})
     return Policy(lambda: model, make_encoder(tokenizer, context, chosen), chosen)
@@ -30,7 +30,7 @@ def play(policy, layout="turns", turns=4, episodes=None):
     # Stop strings that random text meets, so that replies have all lengths.
     game.chat = game.chat.replace(layout=layout, stop=("1!\n", "a", "e"))
     episodes = episodes or [Episode(game, task, repeat) for task in game.task_ids[:2] for repeat in range(4)]
-    rollout(make_player(policy, game, {}), episodes, seed=3)
+    rollout(resolve_agent(policy, game, {}), episodes, seed=3)
     assert not any(episode.failure for episode in episodes)
     return episodes
 
@@ -58,7 +58,7 @@ def counting_tokens(model):
 def test_noise_on_a_device_equals_numpys(device):
     import torch
 
-    from agentbench.baselines.models.noise import gumbel_on, philox_gumbel
+    from agentbench.baselines.samplers.gumbel_torch import gumbel_on, philox_gumbel
 
     keys = [(1, 2, 3, 0, 0), (1, 2, 3, 0, 1), (2**64 - 1, 2**63 + 5, 49, 7, 511)]
     expected = keyed_gumbel(keys, 1001)
@@ -72,7 +72,7 @@ def test_samples_follow_the_tempered_nucleus(device):
     import torch
     from scipy.stats import chisquare
 
-    from agentbench.baselines.models.generation import choose
+    from agentbench.baselines.samplers.transformers import choose
 
     logits = 2 * torch.tensor([[0.0, 0.05, 0.5, 0.15, 0.3]], device=device).log()
     keys = [(0, 0, 0, place % 7, place // 7) for place in range(4000)]
@@ -109,7 +109,7 @@ def test_an_episode_depends_on_its_key_and_not_on_the_batch(device):
 def test_noise_falls_back_in_step_at_the_next_line():
     import torch
 
-    from agentbench.baselines.models.generation import Generator, Request
+    from agentbench.baselines.samplers.transformers import Generator, Request
 
     model, tokenizer = tiny_model()
     with torch.no_grad():
@@ -124,7 +124,7 @@ def test_noise_falls_back_in_step_at_the_next_line():
 
 
 def test_sampled_ids_are_kept_and_read_once():
-    from agentbench.baselines.models.scoring import pack
+    from agentbench.baselines.samplers.scoring import pack
 
     model, tokenizer = tiny_model()
     with counting_tokens(model) as read:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from agentbench import Batch, Turn
-from agentbench.baselines.scripted.searchqa import Heuristic, Random
+from agentbench.baselines.agents.scripted.searchqa import Heuristic, Random
 from agentbench.envs.searchqa.env import SearchQA
 from agentbench.graders.qa_replies import parse_reply
 

@@ -5,9 +5,9 @@ import gymnasium
 import pytest
 
 import agentbench
-from agentbench.baselines.scripted.textcraft import Heuristic
+from agentbench.baselines.agents.scripted.textcraft import Heuristic
 from agentbench.core.history import Reply, Step
-from agentbench.evaluation.agent import Turn
+from agentbench.rollout.agent import Turn
 
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])

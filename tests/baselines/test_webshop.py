@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 
 import agentbench
-from agentbench.baselines.scripted.webshop_reading import choose_options, read_page, read_request, stems
+from agentbench.baselines.agents.scripted.webshop_reading import choose_options, read_page, read_request, stems
 from tests.conftest import ROOT
 from tests.envs.webshop.test_generate import WEBSHOP, FirstHit
 

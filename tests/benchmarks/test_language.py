@@ -28,7 +28,7 @@ def test_an_update_at_the_size_of_the_papers(tmp_path, report):
 
     from agentbench.baselines.language.learner import build
     from agentbench.baselines.language.small import make_tokenizer
-    from agentbench.baselines.models.noise import gumbel_on
+    from agentbench.baselines.samplers.gumbel_torch import gumbel_on
     from agentbench.baselines.training.hardware import Hardware
     from agentbench.baselines.training.learner import Setup
 

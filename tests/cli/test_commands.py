@@ -14,7 +14,7 @@ from agentbench.cli import main
 
 SLOW_AGENT = """
 import os, time
-from agentbench.baselines.scripted.searchqa import Random
+from agentbench.baselines.agents.scripted.searchqa import Random
 
 class Agent(Random):
     batch_size = 3

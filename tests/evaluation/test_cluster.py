@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 
 HANGING = """
 import os, pathlib, time
-from agentbench.baselines.scripted.searchqa import Random
+from agentbench.baselines.agents.scripted.searchqa import Random
 
 class Agent(Random):
     batch_size = 3

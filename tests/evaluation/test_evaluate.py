@@ -34,10 +34,6 @@ class Flaky(Coin):
         return [solve(turn.observation, turn.info) for turn in turns]
 
 
-async def later(observation, info):
-    return "up"
-
-
 def lines(folder):
     return (folder / "episodes.jsonl").read_bytes()
 
@@ -290,7 +286,6 @@ def test_workers_take_a_lambda_and_give_the_same_file(tmp_path):
         ({"agent": "oracle:x"}, "is a built-in agent's name"),
         ({"agent": "no_such_module:agent"}, "cannot import 'no_such_module'"),
         ({"agent": "tests.toy:nothing"}, "has no 'nothing'"),
-        ({"agent": later}, "is async"),
         ({"agent": 3}, "is no agent"),
         ({"agent": lambda observation: "up"}, r"cannot be called with \(observation, info\)"),
         ({"agent": solve, "agent_options": {"speed": 1}}, "speed"),

@@ -16,10 +16,9 @@ from agentbench import AgentBenchError, DataError, Run, UsageError, evaluate, tr
 from agentbench.cli import main
 from agentbench.core.digest import digest
 from agentbench.evaluation import parcels
-from agentbench.evaluation.job import choose_tasks
 from agentbench.evaluation.pools import Pool
 from agentbench.evaluation.summary import Tally
-from agentbench.evaluation.tasklists import tasks_digest
+from agentbench.rollout.tasks import choose_tasks, tasks_digest
 from tests.leaderboard.packing import TINY, entry, episodes
 from tests.toy import Count, solve
 

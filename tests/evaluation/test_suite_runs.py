@@ -7,7 +7,7 @@ from typing import ClassVar
 import pytest
 
 from agentbench import Run, UsageError, evaluate, export
-from agentbench.baselines.training.policies import write_policy
+from agentbench.baselines.policies import write_policy
 from agentbench.cli import main
 from agentbench.evaluation.replay import replay
 from agentbench.evaluation.suites import Panel, Suite, load_suite
@@ -193,7 +193,7 @@ def test_a_model_is_held_to_the_protocol_and_told_which_part_it_can_play(tmp_pat
 @pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["hf:", ""])
 def test_weights_load_once_and_a_trained_chat_stays_with_its_environment(prefix, tmp_path, monkeypatch):
-    from agentbench.baselines.models.pretrained import Pretrained
+    from agentbench.baselines.samplers.pretrained import Pretrained
 
     loads, weights = [], Pretrained.weights
     monkeypatch.setattr(Pretrained, "weights", lambda *given: loads.append(1) or weights(*given))

@@ -15,8 +15,8 @@ import agentbench
 from agentbench import DataError, Episode, UsageError
 from agentbench.core import registry
 from agentbench.core.text_env import TextEnv
-from agentbench.evaluation.job import make_game
 from agentbench.integrations.inspect import export_actions, make_task
+from agentbench.rollout.tasks import make_env
 from tests.conftest import ROOT
 from tests.servers import serve
 from tests.toy import Count, solve
@@ -123,7 +123,7 @@ def assert_same(log, run):
     ],
 )
 def test_inspect_and_evaluate_send_the_same_prompts_and_agree(name, arguments, chat):
-    game = make_game(name, arguments)
+    game = make_env(name, arguments)
     game.chat = game.chat.replace(**{"layout": "turns", **chat})
     with scripted(game, 3) as (url, requests):
         log = run_inspect(make_task(name, limit=3, **arguments, **chat), url)
@@ -188,7 +188,7 @@ def test_the_command_line_finds_the_task_and_stays_in_its_folder(tmp_path):
 
     arguments = {"depth": 1, "max_turns": 5, "split": "dev"}
     own = {"PYTHONDONTWRITEBYTECODE": "1", "AGENTBENCH_CACHE": str(tmp_path / "cache"), "TMPDIR": str(tmp_path)}
-    with scripted(make_game("textcraft", arguments), 3) as (url, _):
+    with scripted(make_env("textcraft", arguments), 3) as (url, _):
         words = f"eval agentbench/textcraft --model {MODEL} --model-base-url {url} --limit 3 --epochs 2".split()
         words += [word for name, value in arguments.items() for word in ("-T", f"{name}={value}")]
         command = [sys.executable, "-c", WATCHED, url.rpartition(":")[2], *words]
@@ -223,7 +223,7 @@ def test_every_text_environment_is_a_task_whose_mistakes_are_one_line():
 
 
 def test_the_example_gives_one_figure_twice(tmp_path, monkeypatch, capsys):
-    with scripted(make_game("textcraft", {}), 2) as (url, _):
+    with scripted(make_env("textcraft", {}), 2) as (url, _):
         monkeypatch.setattr(sys, "argv", ["inspect_textcraft.py", MODEL, "--base-url", url, "--tasks", "2"])
         runpy.run_path(str(ROOT / "examples" / "inspect_textcraft.py"))
     assert "success by Inspect: 1.000, by replay: 1.000" in capsys.readouterr().out

@@ -129,7 +129,7 @@ def test_any_action_that_an_environment_takes_is_stored_so_that_it_replays(enter
 
 
 class Leaky:
-    settings = {"checkpoint": "/home/ada/best.pt", "server": "https://lab.example.org", "note": KEY}  # noqa: RUF012
+    settings = {"checkpoint": "/home/ada/best.pt", "server": "https://lab.example.org", "note": KEY}
     privileged = True
 
     def act(self, turns):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import agentbench
-from agentbench.baselines.diagnosis.report import CreditReport
+from agentbench.baselines.credit_benchmark.report import CreditReport
 from tests.stored import write
 
 EXAMPLES = Path(__file__).parent / "format1"

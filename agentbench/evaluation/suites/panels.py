@@ -8,9 +8,9 @@ from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
-from agentbench.evaluation.job import choose_tasks, make_game
 from agentbench.evaluation.locations import located, stray_key
 from agentbench.evaluation.suites.shapes import Panel, Suite
+from agentbench.rollout.tasks import choose_tasks, make_env
 
 
 def check_locations(suite: Suite, locations: Mapping[str, Any]) -> None:
@@ -30,7 +30,7 @@ def make_panel(panel: Panel, locations: Mapping[str, Any] | None = None) -> tupl
     `locations` may hold those of a whole suite, as `data` or `PANEL.data`; the panel takes what applies to it.
     """
     try:
-        game = make_game(panel.env, _arguments(panel, locations or {}))
+        game = make_env(panel.env, _arguments(panel, locations or {}))
         if flaw := _flaw(panel, game):
             raise DataError(flaw)
         if panel.verifiable and not game.verifiable:

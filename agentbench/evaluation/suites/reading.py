@@ -10,11 +10,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from agentbench.core import registry
-from agentbench.core.chat import Chat
+from agentbench.core.chat import CHAT_OPTIONS, Chat
 from agentbench.core.errors import DataError, UsageError, brief, suggest
 from agentbench.data.archives import read_members
 from agentbench.data.text import read_text
-from agentbench.evaluation.job import CHAT_OPTIONS
 from agentbench.evaluation.locations import spelled
 from agentbench.evaluation.suites.shapes import Panel, Suite
 

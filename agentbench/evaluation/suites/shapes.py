@@ -1,7 +1,5 @@
 """What a suite is."""
 
-# ruff: noqa: RUF012 (pydantic copies mutable defaults)
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, brief, suggest
-from agentbench.evaluation.stored import Stored
+from agentbench.data.stored import Stored
 
 _PLAYED = {"name", "env", "arguments", "tasks", "repeats", "chat", "decoding"}
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agentbench.core.atomic import atomic_write
+from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import DataError, UsageError, describe, missing_extra
-from agentbench.evaluation.job import CHAT_OPTIONS, EnvLike, choose_tasks, make_game
+from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
 
 if TYPE_CHECKING:
     from inspect_ai import Task
@@ -28,7 +29,7 @@ def make_task(env: EnvLike, *, tasks: Iterable[str] | None = None, limit: int | 
     chat = {name: options.pop(name) for name in CHAT_OPTIONS if name in options}
     if options and not isinstance(env, str):
         raise UsageError(f"{next(iter(options))!r} is no option of the chat layer, and the environment is already made")
-    game = make_game(env, options)
+    game = make_env(env, options)
     if game.chat is None:
         raise UsageError(f"Inspect needs a text environment, which {game.id} is not")
     game.chat = game.chat.replace(**({"layout": "turns"} if game.chat.layout == "continue" else {}) | chat)

@@ -20,14 +20,13 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from agentbench.baselines.models.prompts import ContextOverflowError, Decoding, shrinking_chats
 from agentbench.core import registry
-from agentbench.core.chat import Message
+from agentbench.core.chat import CHAT_OPTIONS, Message
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import ServerError, UsageError
 from agentbench.core.history import Reply
-from agentbench.evaluation.job import CHAT_OPTIONS
-from agentbench.evaluation.tasklists import tasks_digest
+from agentbench.rollout.tasks import tasks_digest
 
 EPISODE = "agentbench:episode"
 """The key in a sample's store."""

@@ -8,7 +8,7 @@ import gymnasium
 
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, missing_extra, require_count
-from agentbench.evaluation.job import choose_tasks, make_game
+from agentbench.rollout.tasks import choose_tasks, make_env
 
 __all__ = ["grpo_arguments"]
 
@@ -52,7 +52,7 @@ def _growing(env: gymnasium.Env[Any, Any]) -> AnyEnv:
     """A private copy of an environment in which each prompt extends the last."""
     if isinstance(env, str):
         raise UsageError(f"TRL takes an environment, not the name {env!r}; make it with gymnasium.make")
-    game = make_game(env, None)
+    game = make_env(env, None)
     if game.chat is None:
         raise UsageError(f"TRL needs a text environment, which {game.id} is not")
     cause = "TRL trains on an episode as one growing sequence, which"

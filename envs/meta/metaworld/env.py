@@ -23,7 +23,7 @@ class MetaWorld(TrialEnv[Body]):
     """A Sawyer arm has several attempts at a task of a family that it is not told."""
 
     Options = MetaWorldOptions
-    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 80}  # noqa: RUF012
+    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 80}
     builtin_is_generated = False
     verifiable = False
     reward_bounds = (-np.inf, np.inf)

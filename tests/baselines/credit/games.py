@@ -7,7 +7,7 @@ from agentbench.baselines.credit.embedding import hashed_embeddings
 from agentbench.core.env import Outcome
 from agentbench.core.episode import Episode
 from agentbench.core.rng import keyed
-from agentbench.evaluation.agents import make_player
+from agentbench.rollout.resolve import resolve_agent
 from tests.toy import Count, solve
 
 
@@ -67,7 +67,7 @@ class Sloppy:
 
 
 def player(agent):
-    return make_player(agent, Count(), {})
+    return resolve_agent(agent, Count(), {})
 
 
 def context(agent=None, game=None, **fields):

@@ -22,7 +22,7 @@ def test_the_loss_and_its_gradient_equal_a_loop_over_sampled_tokens(average, lay
 
     from agentbench.baselines.language.objective import backward, make_example
     from agentbench.baselines.language.options import LanguageOptions
-    from agentbench.baselines.models.scoring import reply_logprobs
+    from agentbench.baselines.samplers.scoring import reply_logprobs
 
     start, tokenizer = tiny_model()
     episodes = play(make_policy(start.to(device), tokenizer), layout, turns=3)[:3]

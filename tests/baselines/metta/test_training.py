@@ -11,8 +11,8 @@ from agentbench import DataError, Episode, Training, Turn, UsageError
 from agentbench.baselines.metta.results import exploration
 from agentbench.cli import main
 from agentbench.envs.meta.mazes import MAZES
-from agentbench.evaluation.agents import make_player
-from agentbench.evaluation.rollout import rollout
+from agentbench.rollout.driver import rollout
+from agentbench.rollout.resolve import resolve_agent
 from tests.baselines.metta.conftest import METHODS, SHORT, weights
 from tests.baselines.processes import in_two_processes
 
@@ -40,7 +40,7 @@ def test_the_agent_acts_as_in_training_and_its_slow_weights_stay(torch, policy, 
     made, game = policy(method), gymnasium.make(MAZE, episodes=3, horizon=5)
     made.states.add(np.random.default_rng(0).normal(2, 3, (9, 4)), lambda tensor: tensor)
     save_policy(made, tmp_path, game)
-    player, episodes = make_player(tmp_path, game, {}), [Episode(game, task) for task in game.task_ids[:2]]
+    player, episodes = resolve_agent(tmp_path, game, {}), [Episode(game, task) for task in game.task_ids[:2]]
     rollout(player, episodes)
     played, actions = play(made, game, np.arange(2)), np.array([step.reply.action for step in episodes[1].steps])
     assert np.allclose(actions, played.actions[1, played.places.acting[1]].clamp(-1, 1), atol=1e-3)

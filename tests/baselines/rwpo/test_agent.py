@@ -8,7 +8,7 @@ from agentbench import DataError, UsageError
 from agentbench.core import registry
 from agentbench.core.episode import Episode
 from agentbench.core.history import Reply
-from agentbench.evaluation.agent import Turn
+from agentbench.rollout.agent import Turn
 from tests.baselines.rwpo.conftest import SMALL
 from tests.envs.combinatorial.playing import write_oplib
 

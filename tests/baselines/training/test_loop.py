@@ -8,7 +8,7 @@ import pytest
 
 import agentbench
 from agentbench import AgentBenchError, DataError, Training, UsageError
-from agentbench.baselines.training.policies import read_policy
+from agentbench.baselines.policies import read_policy
 from agentbench.cli import main
 from tests.baselines.processes import ONE_THREAD, in_two_processes
 from tests.conftest import ROOT

@@ -6,7 +6,8 @@ import pytest
 
 import agentbench
 from agentbench import DataError, Training, UsageError
-from agentbench.baselines.training import methods, policies
+from agentbench.baselines import policies
+from agentbench.baselines.training import methods
 from agentbench.baselines.training.stored import TrainFile
 from agentbench.cli import main
 

@@ -5,9 +5,9 @@ import json
 import torch
 from safetensors.torch import load_file, save_file
 
+from agentbench.baselines.policies import write_policy
 from agentbench.baselines.training.learner import Schedule
 from agentbench.baselines.training.optimizers import checked_step, load_optimizer, optimizer_tensors
-from agentbench.baselines.training.policies import write_policy
 
 FAULTS = {}
 """`"begin"`, `"validate"` or an update's number, with a function to call then. What it returns scales the loss."""

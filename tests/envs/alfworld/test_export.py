@@ -5,7 +5,7 @@ import gymnasium
 import pytest
 
 import agentbench
-from agentbench.baselines.scripted.alfworld import Heuristic
+from agentbench.baselines.agents.scripted.alfworld import Heuristic
 from agentbench.cli import main
 
 ID = "agentbench/ALFWorld-v0"

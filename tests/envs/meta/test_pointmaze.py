@@ -7,7 +7,7 @@ from gymnasium.vector.utils import iterate
 
 import agentbench
 from agentbench import DeadEndError, UsageError
-from agentbench.baselines.scripted.general import oracle_episode
+from agentbench.baselines.agents.scripted.general import oracle_episode
 from agentbench.cli import main
 from agentbench.core.digest import encode
 from agentbench.envs.meta import rules

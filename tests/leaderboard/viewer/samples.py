@@ -6,7 +6,7 @@ import re
 import zlib
 
 from agentbench import Episode, Reply
-from agentbench.evaluation.credited import Credited
+from agentbench.data.credit_log import Credited
 from agentbench.evaluation.stored import Record
 
 NASTY = '</script><img src=x onerror=alert(1)><!--<script> "&amp; {{ 7*7 }} \0\r\u202e\ud800 é😀'

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import agentbench
-from agentbench.baselines.training import stored
+from agentbench.baselines import policies
 from agentbench.cli import main
 from agentbench.core import registry
 from agentbench.leaderboard.viewer import folders
@@ -119,7 +119,7 @@ def test_a_training_without_usable_credit_is_refused(training, capsys):
 
 
 def test_the_viewer_knows_the_trainers_file():
-    assert (folders.TRAIN_FILE, folders.TRAIN_FORMAT) == (stored.TRAIN_FILE, stored.FORMAT)
+    assert (folders.TRAIN_FILE, folders.TRAIN_FORMAT) == (policies.TRAIN_FILE, stored.FORMAT)
     assert set(folders._Training.model_fields) <= set(stored.TrainFile.model_fields)
 
 

@@ -1,0 +1,52 @@
+"""The output folders of runs and trainings: naming one, locking it, and saying why it cannot be resumed."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from agentbench.core.digest import digest
+from agentbench.core.errors import DataError, UsageError, brief
+
+
+@contextlib.contextmanager
+def lock_folder(folder: Path, marker: str) -> Iterator[None]:
+    """Lock a folder that is new, empty, or written by agentbench, which the file `marker` shows."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder}: is a file; a run needs a folder")
+    if not (folder / marker).exists() and any(not path.name.startswith(".") for path in folder.glob("*")):
+        raise UsageError(f"{folder}: holds other files and no {marker}; choose a new or empty folder")
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(
+            f"{folder}: another process is writing this run; wait for it, or choose another folder"
+        ) from None
+    except OSError as error:
+        raise DataError(f"{folder}: cannot be written: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def folder_name(names: Iterable[str], *identity: object) -> str:
+    """A readable name made of the last part of each name, which only runs of equal identity share."""
+    parts = (re.sub(r"[^\w.]+", "-", name.rpartition("/")[2].lower()).strip("-")[:40] for name in names)
+    return "-".join((*parts, digest(*identity)[:6]))
+
+
+def first_difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    """The first value that differs, as in `seed 0, not 1`."""
+    changed = first_changed_key(old, new)
+    return changed and f"{changed} {brief(old.get(changed, 'left out'))}, not {brief(new.get(changed, 'left out'))}"
+
+
+def first_changed_key(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    """The first key that one mapping lacks, or under which they differ."""
+    return next((name for name in {**old, **new} if name not in old or name not in new or old[name] != new[name]), None)

@@ -1,0 +1,129 @@
+"""What an agent is told at each turn, what it must be able to do, and what else it may do."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from agentbench.core.chat import Chat, Message
+from agentbench.core.env import AnyEnv
+from agentbench.core.episode import Episode
+from agentbench.core.errors import UsageError
+from agentbench.core.history import Step
+from agentbench.core.rng import Rng
+
+
+class Turn:
+    """What an agent is told when it must act."""
+
+    __slots__ = ("_episode", "_privileged", "_rng", "history", "info", "key", "observation")
+
+    def __init__(self, episode: Episode, seed: int, *, privileged: bool = False) -> None:
+        self.key: tuple[int, str, int] = (seed, episode.task, episode.repeat)
+        """Names the episode: the run's seed, the task and the repeat."""
+        self.observation: Any = episode.observation
+        self.info: Mapping[str, Any] = episode.info
+        self.history: Sequence[Step] = tuple(episode.steps)
+        """The earlier turns, each with `observation`, `info`, `reply` and `reward`."""
+        self._episode, self._privileged = episode, privileged
+        self._rng: Rng | None = None
+
+    @property
+    def env_id(self) -> str:
+        """The environment's full id, such as `agentbench/SearchQA-v0`."""
+        return self._episode.game.id
+
+    @property
+    def observation_space(self) -> gymnasium.Space[Any]:
+        return self._episode.game.observation_space
+
+    @property
+    def action_space(self) -> gymnasium.Space[Any]:
+        return self._episode.game.action_space
+
+    @property
+    def turns_left(self) -> int:
+        """How many turns remain, this one included."""
+        return self._episode.game.max_turns - len(self.history)
+
+    @property
+    def rng(self) -> Rng:
+        """A random stream keyed by the episode and the turn, so the same however episodes are batched."""
+        if self._rng is None:
+            self._rng = Rng("agent", *self.key, len(self.history))
+        return self._rng
+
+    @property
+    def chat(self) -> Chat:
+        """The chat layer in force."""
+        return self._episode.chat
+
+    @property
+    def messages(self) -> list[Message]:
+        """The prompt for a language model."""
+        return self.chat.messages(self.history, self.observation, self.info)
+
+    @property
+    def env(self) -> AnyEnv:
+        """The environment, set to this turn. Only an agent with `privileged = True` gets it."""
+        if not self._privileged:
+            raise UsageError("only an agent with `privileged = True` gets the environment")
+        env = self._episode.game
+        env.restore(self._episode.snapshots[len(self.history)])
+        return env
+
+
+@runtime_checkable
+class Agent(Protocol):
+    """An agent acts in many episodes at once. These attributes are optional:
+
+    - `batch_size`: how many turns it is given at once.
+    - `concurrency`: play this many episodes side by side on threads, one turn a call, instead of in batches.
+    - `privileged`: whether it may read `turn.env`.
+    - `layout`: the chat layout that it needs, unless the user sets another.
+    - `chat_fields`: likewise, any other fields of the chat layer, by name.
+    - `settings`: plain values that tell it from others of its class. A run stores them, and resumes only on equal ones.
+    """
+
+    def act(self, turns: Sequence[Turn]) -> Sequence[Any]:
+        """One action, or one `Reply`, for each turn."""
+
+
+class AsyncAgent(Protocol):
+    """An agent that waits for a server. It gets one turn a call, from `concurrency` episodes at a time."""
+
+    async def act(self, turns: Sequence[Turn]) -> Sequence[Any]:
+        """One action, or one `Reply`, for each turn."""
+
+
+@runtime_checkable
+class ScoresReplies(Protocol):
+    """An agent that can say how likely it finds replies that were already written."""
+
+    def rescore(self, episodes: Sequence[Episode], *, skill: bool = False) -> tuple[Sequence[NDArray[np.float64]], int]:
+        """For each episode the log-probability of each turn's reply, and the number of tokens that were read."""
+
+
+@runtime_checkable
+class HasFeatures(Protocol):
+    """An agent with a representation of states, on which a critic can be fitted."""
+
+    def features(self, episodes: Sequence[Episode]) -> tuple[Sequence[NDArray[np.float64]], int]:
+        """For each episode an array of shape (turns, width), and the number of tokens that were read."""
+
+
+@runtime_checkable
+class HasDistribution(Protocol):
+    """An agent that can list all that it might do, so that values can be computed exactly."""
+
+    def distribution(self, turn: Turn) -> Mapping[Any, float]:
+        """The probability of each action."""
+
+
+@runtime_checkable
+class MayBeMarkov(Protocol):
+    """An agent that says whether the environment's state and the turn number alone decide its distribution."""
+
+    markov: bool

@@ -1,0 +1,231 @@
+"""Turning an agent's name, or a user's function, class or object, into the one form that the drivers play."""
+
+import contextlib
+import functools
+import inspect
+import marshal
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from agentbench.core.chat import CHAT_OPTIONS, Chat
+from agentbench.core.digest import digest
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import UsageError, brief, require_count, suggest
+from agentbench.core.imports import is_import_string, load_object, qualified_name
+from agentbench.core.jsonable import to_jsonable
+from agentbench.rollout.agent import Agent, AsyncAgent, Turn
+
+# The reference agents are a layer above this one, so they are named here and imported on use. Each builder is called
+# as `build(env, argument, options)`, where the argument is what follows the colon.
+_BUILDERS = {
+    "random": "agentbench.baselines.agents.scripted.general:build_random",
+    "heuristic": "agentbench.baselines.agents.scripted.general:build_heuristic",
+    "oracle": "agentbench.baselines.agents.scripted.general:build_oracle",
+    "hf": "agentbench.baselines.agents.hf:build",
+    "openai": "agentbench.baselines.agents.openai:build",
+    "actions": "agentbench.baselines.agents.scripted.recorded:build",
+}
+_ARGUMENTS = {"hf": "MODEL", "openai": "MODEL", "actions": "FILE"}
+_POLICIES = "agentbench.baselines.policies"
+
+AGENT_NAMES = (
+    *(f"{name}:{_ARGUMENTS[name]}" if name in _ARGUMENTS else name for name in _BUILDERS),
+    "package.module:object",
+)
+
+_DEFAULT_BATCH_SIZE = 32
+_DEFAULT_ASYNC_CONCURRENCY = 16
+
+AgentLike = str | os.PathLike[str] | Agent | AsyncAgent | Callable[..., Any]
+
+
+class AgentName(NamedTuple):
+    """What an `agent` argument stands for."""
+
+    kind: Literal["random", "heuristic", "oracle", "hf", "openai", "actions", "trained", "own"]
+    """A built-in agent, a training folder, or the user's own code."""
+    argument: str
+    """The model, file or folder; or the `module:object` of the user's code, which is "" for an object itself."""
+
+
+def parse_agent(agent: AgentLike) -> AgentName:
+    """Tell what kind of agent is meant, without importing or building it. A built-in name wins over a folder's."""
+    if isinstance(agent, os.PathLike):
+        return AgentName("trained", os.fspath(agent))
+    if not isinstance(agent, str):
+        return AgentName("own", "")
+    start, colon, argument = agent.partition(":")
+    if start in _BUILDERS:
+        if start in _ARGUMENTS and not argument:
+            raise UsageError(f"write this agent as {start}:{_ARGUMENTS[start]}, not {agent!r}")
+        if colon and start not in _ARGUMENTS:
+            raise UsageError(f"{start!r} is a built-in agent's name, so a module of your own needs another")
+        return AgentName(start, argument)  # type: ignore[arg-type]
+    if is_import_string(agent):
+        return AgentName("own", agent)
+    if os.sep in agent or (agent and os.path.isdir(agent)):  # noqa: PTH112 (`Path` raises on a name that is too long)
+        return AgentName("trained", agent)
+    raise UsageError(f"no agent {brief(agent)}; {suggest(agent, (*AGENT_NAMES, 'a training folder'))}")
+
+
+@dataclass(frozen=True)
+class ResolvedAgent:
+    """An agent that is ready to act, with every optional attribute of the `Agent` protocol filled in."""
+
+    name: str
+    agent: Any
+    """The object or function itself. The protocols in `rollout.agent` tell what else it can do."""
+    act: Callable[[Sequence[Turn]], Any]
+    """Gives an action or a `Reply` for each turn, or an awaitable of those if `is_async`."""
+    is_async: bool
+    batch_size: int
+    concurrency: int
+    privileged: bool
+    chat_fields: Mapping[str, Any]
+    """The fields of the chat layer that the agent needs, unless the user sets others."""
+    chat_options: Mapping[str, Any]
+    """The fields of the chat layer that the user set among the agent's options."""
+    settings: dict[str, Any]
+    code: str | None = None
+    """A digest of the file that defines a user's agent."""
+    opaque: bool = False
+    """Whether it holds values that neither its name nor its settings show."""
+
+    @property
+    def is_concurrent(self) -> bool:
+        """Whether its episodes are played each at its own pace, and not in lockstep."""
+        return self.is_async or self.concurrency > 1
+
+    def chat_for(self, env: AnyEnv) -> Chat | None:
+        """The chat layer through which this agent sees an environment."""
+        return env.chat and env.chat.replace(**{**self.chat_fields, **self.chat_options})
+
+
+def resolve_agent(
+    agent: AgentLike, env: AnyEnv, options: Mapping[str, Any], *, with_chat: bool = True
+) -> ResolvedAgent:
+    """Build an agent from a name, a training folder, a class, an object with `act` or a function.
+
+    Under `with_chat`, options such as `layout` are for the chat layer, unless the user's code has such a parameter.
+    """
+    kind, argument = parse_agent(agent)
+    chat_names = CHAT_OPTIONS if with_chat else ()
+    if kind == "own":
+        name, found = (argument, load_object(argument)) if argument else (_name_of(agent), agent)
+        return _resolve_own(name, found, options, chat_names)
+    own, chat = _split_options(options, chat_names)
+    if kind != "trained":
+        return _describe(str(agent), load_object(_BUILDERS[kind])(env, argument, own), {}, chat)
+    folder = Path(argument).expanduser()
+    if not folder.is_dir():
+        cure = "give one that `agentbench train` wrote, or hf:MODEL"
+        raise UsageError(f"no agent {brief(argument)}: it is not a folder; {cure}")
+    settings = {"policy": load_object(f"{_POLICIES}:fingerprint")(folder)}
+    return _describe(str(Path(argument)), load_object(f"{_POLICIES}:build")(env, folder, own), settings, chat)
+
+
+def _split_options(options: Mapping[str, Any], chat_names: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The agent's own options, and those of the chat layer."""
+    own = {name: value for name, value in options.items() if name not in chat_names}
+    return own, {name: value for name, value in options.items() if name in chat_names}
+
+
+def _resolve_own(name: str, agent: Any, options: Mapping[str, Any], chat_names: Collection[str]) -> ResolvedAgent:
+    """A user's agent. Options go to a class's constructor, or to a function with each call."""
+    with contextlib.suppress(TypeError, ValueError):
+        chat_names = set(chat_names).difference(inspect.signature(agent).parameters)
+    options, chat = _split_options(options, chat_names)
+    origin = agent.func if isinstance(agent, functools.partial) else agent
+    if inspect.isclass(agent):
+        _check_call(name, agent, (), options)
+        built = agent(**options)
+    elif options and (isinstance(agent, Agent) or not callable(agent)):
+        raise UsageError(f"{name} is already built, so it cannot take the option {next(iter(options))!r}")
+    else:
+        built = functools.update_wrapper(functools.partial(agent, **options), agent) if options else agent
+    stateless = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
+    opaque = not stateless and getattr(built, "settings", None) is None
+    return replace(_describe(name, built, options, chat), code=_code_digest(origin), opaque=opaque)
+
+
+def _describe(name: str, agent: Any, options: Mapping[str, Any], chat_options: Mapping[str, Any]) -> ResolvedAgent:
+    """Read an agent's optional attributes. This is the only place that does."""
+    act: Callable[[Sequence[Turn]], Any]
+    if callable(method := getattr(agent, "act", None)):
+        _check_call(f"{name}.act", method, ("turns",), {})
+        act, is_async, batch_size = method, _is_async(method), getattr(agent, "batch_size", _DEFAULT_BATCH_SIZE)
+    elif callable(agent):
+        _check_call(name, agent, ("observation", "info"), {})
+        # One episode at a time, so that a function may keep state from turn to turn.
+        is_async, batch_size = _is_async(agent), 1
+        act = functools.partial(_await_function if is_async else _call_function, agent)
+    else:
+        raise UsageError(f"{name} is no agent: it must be a function of (observation, info), or have act(turns)")
+    concurrency = getattr(agent, "concurrency", _DEFAULT_ASYNC_CONCURRENCY if is_async else 1)
+    require_count(f"{name}.batch_size", batch_size)
+    require_count(f"{name}.concurrency", concurrency)
+    declared, layout = getattr(agent, "settings", None), getattr(agent, "layout", None)
+    settings = {**options, **(declared if isinstance(declared, Mapping) else {})}
+    if isinstance(agent, functools.partial):
+        settings = {**agent.keywords, **({"args": agent.args} if agent.args else {}), **settings}
+    for operational in ("device", "base_url"):
+        settings.pop(operational, None)
+    return ResolvedAgent(
+        name=name,
+        agent=agent,
+        act=act,
+        is_async=is_async,
+        batch_size=1 if is_async or concurrency > 1 else batch_size,
+        concurrency=concurrency,
+        privileged=bool(getattr(agent, "privileged", False)),
+        chat_fields={**getattr(agent, "chat_fields", {}), **({"layout": layout} if layout else {})},
+        chat_options=chat_options,
+        settings=to_jsonable(settings),
+    )
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    """Whether a function, a partial or a callable object is `async def`."""
+    inner = function.func if isinstance(function, functools.partial) else function
+    return inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
+
+
+def _call_function(function: Callable[..., Any], turns: Sequence[Turn]) -> list[Any]:
+    return [function(turn.observation, turn.info) for turn in turns]
+
+
+async def _await_function(function: Callable[..., Any], turns: Sequence[Turn]) -> list[Any]:
+    return [await function(turn.observation, turn.info) for turn in turns]
+
+
+def _code_digest(agent: Any) -> str | None:
+    try:
+        file = inspect.getfile(agent if inspect.isclass(agent) or inspect.isroutine(agent) else type(agent))
+        return digest(Path(file).read_bytes())[:16]
+    except (OSError, TypeError):
+        return None
+
+
+def _check_call(name: str, function: Any, arguments: tuple[str, ...], options: Mapping[str, Any]) -> None:
+    """Refuse a function that cannot be called with these arguments, before any episode is played."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*arguments, **options)
+    except TypeError as error:
+        raise UsageError(f"{name} cannot be called with ({', '.join((*arguments, *options))}): {error}") from None
+    except ValueError as error:
+        # A partial whose keywords do not fit has no signature; neither have some built-in callables, which may fit.
+        if isinstance(error.__cause__, TypeError):
+            raise UsageError(f"{name} cannot take these options: {error.__cause__}") from None
+
+
+def _name_of(agent: Any) -> str:
+    if isinstance(agent, functools.partial):
+        return _name_of(agent.func)
+    if getattr(agent, "__name__", "") == "<lambda>":
+        # All lambdas share one name, and a run of one must not be resumed by another.
+        code = agent.__code__.replace(co_filename="", co_firstlineno=1, co_linetable=b"")
+        return f"{qualified_name(agent)}#{digest(marshal.dumps(code, 2))[:8]}"
+    return qualified_name(agent)

@@ -1,0 +1,133 @@
+"""The `actions:FILE` agent, which plays actions that were chosen elsewhere."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gymnasium.spaces import Discrete
+
+from agentbench.core import registry
+from agentbench.core.digest import digest
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import DataError, UsageError, brief
+from agentbench.core.history import Reply
+from agentbench.core.jsonable import action_from_json
+from agentbench.core.options import Options
+from agentbench.data.records import Row, read_rows
+from agentbench.data.report import Report
+from agentbench.data.text import UTF8, check_encoding, encoding_option
+from agentbench.rollout.agent import Turn
+
+
+class RecordedOptions(Options):
+    panel: str | None = None
+    """Take the rows of this panel of a suite. A run on a suite sets it."""
+    encoding: str = UTF8
+    """The file's encoding, unless it starts with a byte order mark."""
+
+
+class Recorded:
+    """Each row has `task` and `actions`. A task's rows are its repeats in order, unless they have a `repeat`."""
+
+    def __init__(self, path: Path, game: AnyEnv, panel: str | None = None, encoding: str = UTF8) -> None:
+        self._name = path.name
+        self._scripts: dict[tuple[str, int], list[Any]] = {}
+        seen: Counter[str] = Counter()
+        report = Report()
+        for row in read_rows(path, ("task", "actions"), encoding=encoding, report=report):
+            if not _belongs(row, game, panel):
+                # The other panels of a suite take their own rows.
+                report.skip("row(s) of other environments", count=int(panel is None))
+                continue
+            task = _task(row, game)
+            key = (task, _repeat(row, seen[task]))
+            if key in self._scripts:
+                raise row.error(f"repeat {key[1]} of the task {task!r} is given twice")
+            self._scripts[key] = _actions(row)
+            _refuse_early_end(row, game, task, self._scripts[key])
+            seen[task] += 1
+        if panel is not None and not seen:
+            raise UsageError(f"{path}: has no row for the panel {panel}")
+        report.summary(seen.total(), "episode(s)" + (f" of {panel}" if panel else "")).announce(path)
+        self.settings = {"content": digest(sorted(self._scripts.items()))}
+
+    def act(self, turns: Sequence[Turn]) -> list[Reply]:
+        return [self._reply(turn) for turn in turns]
+
+    def _reply(self, turn: Turn) -> Reply:
+        script = self._scripts.get(turn.key[1:])
+        if script is None:
+            return Reply(error=DataError(f"{self._name} has no row for this task and repeat"))
+        if len(turn.history) >= len(script):
+            return Reply(error=DataError(f"{self._name} runs out of actions before the episode is over"))
+        return Reply(action_from_json(script[len(turn.history)]))
+
+
+def _belongs(row: Row, game: AnyEnv, panel: str | None) -> bool:
+    """A row's `env` names a panel or an environment. Outside a suite, any other text is the user's own affair."""
+    named = str(row.fields.get("env") or "").strip()
+    entry = registry.lookup(named)
+    if panel is None:
+        return named == game.id or (entry.id == game.id if entry else not named.startswith("agentbench/"))
+    if named.lower() == panel:
+        return True
+    if named not in ("", game.id):
+        return False
+    # The row does not say which panel it is for, so it serves each that has its task.
+    try:
+        game.begin(str(row.fields.get("task")).strip())
+    except UsageError:
+        return False
+    return True
+
+
+def _task(row: Row, game: AnyEnv) -> str:
+    task = row.fields.get("task")
+    if type(task) not in (str, int):
+        raise row.error("has no 'task'; each row needs a task id and its list of 'actions'")
+    try:
+        game.begin(task := str(task).strip())
+    except UsageError as error:
+        raise row.error(str(error)) from None
+    return task
+
+
+def _repeat(row: Row, default: int) -> int:
+    repeat = row.fields.get("repeat")
+    if repeat in (None, ""):
+        return default
+    if not (str(repeat).strip().isdecimal() and len(str(repeat)) < 10):
+        raise row.error(f"'repeat' must be a whole number from 0, not {brief(repeat)}")
+    return int(str(repeat))
+
+
+def _actions(row: Row) -> list[Any]:
+    actions = row.fields.get("actions")
+    if isinstance(actions, str):
+        try:
+            actions = json.loads(actions)
+        except (ValueError, RecursionError):
+            raise row.error(f"'actions' must be a JSON list, not {brief(actions)}") from None
+    if not isinstance(actions, list):
+        raise row.error(f"'actions' must be a list, not {brief(actions)}")
+    return actions
+
+
+def _refuse_early_end(row: Row, game: AnyEnv, task: str, actions: Sequence[Any]) -> None:
+    """Solvers often list the depot first. Played as it stands, such a tour would score as an empty one."""
+    leading_zero = game.chat is None and actions[:1] == [0] and any(action != 0 for action in actions)
+    if (
+        leading_zero
+        and isinstance(game.action_space, Discrete)
+        and game.advance([game.begin(task)], [0])[0][0].terminated
+    ):
+        raise row.error("its first action, 0, ends the episode, though more follow; leave out the leading depot")
+
+
+def build(game: AnyEnv, file: str, options: Mapping[str, Any]) -> Recorded:
+    """The `actions:FILE` agent."""
+    chosen = RecordedOptions.parse("the actions agent", options)
+    with encoding_option("encoding"):
+        return Recorded(Path(file).expanduser(), game, chosen.panel, check_encoding(chosen.encoding))

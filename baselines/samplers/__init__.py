@@ -1,0 +1,1 @@
+"""Sampling and scoring tokens with a transformers model in this process."""

@@ -1,0 +1,54 @@
+"""Keyed Gumbel noise on the model's device, so that no row of vocabulary size crosses the bus for each token."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from agentbench.baselines.samplers.gumbel import NoiseKey, keyed_gumbel
+
+_MULTIPLIERS = (0xD2E7470EE14C6C93, 0xCA5A826395121157)
+_KEY_STEPS = np.array([0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B], dtype=np.uint64)
+_ROUNDS = 10
+_LOW = 0xFFFFFFFF
+
+
+def gumbel_on(device: Any, keys: Sequence[NoiseKey], count: int) -> Any:
+    """`keyed_gumbel` as a float32 tensor."""
+    if device.type == "cuda":
+        return philox_gumbel(device, keys, count).float()
+    return torch.from_numpy(keyed_gumbel(keys, count)).float().to(device)
+
+
+def philox_gumbel(device: Any, keys: Sequence[NoiseKey], count: int) -> Any:
+    """NumPy's Philox4x64-10 in wrapping int64 arithmetic: the same bits, then the same float64 formula."""
+    seed, episode, turn, line, position = np.array(keys, dtype=np.uint64).T
+    round_keys = np.stack([seed, episode]) + np.arange(_ROUNDS, dtype=np.uint64)[:, None, None] * _KEY_STEPS[:, None]
+    counters = _signed(np.stack([position, line, turn]), device)[..., None]
+    blocks = torch.arange(1, (count + 3) // 4 + 1, device=device)
+    # The counter's four words go as two pairs: those that a round multiplies, and those that it mixes in.
+    even, odd = torch.stack(torch.broadcast_tensors(blocks, counters[1])), counters[0::2]
+    multipliers = _signed(np.array(_MULTIPLIERS, dtype=np.uint64), device)[:, None, None]
+    halves = _shifted(multipliers, 32), multipliers & _LOW
+    for key in _signed(round_keys, device)[..., None]:
+        even, odd = _high_product(even, *halves).flip(0) ^ odd ^ key, (even * multipliers).flip(0)
+    raw = torch.stack([even[0], odd[0], even[1], odd[1]], dim=-1).flatten(1)[:, :count]
+    return -(-((_shifted(raw, 12).double() + 0.5) / 2**52).log()).log()
+
+
+def _signed(words: Any, device: Any) -> Any:
+    return torch.from_numpy(words.view(np.int64)).to(device)
+
+
+def _shifted(words: Any, bits: int) -> Any:
+    """A right shift that reads the words as unsigned."""
+    return (words >> bits) & ((1 << (64 - bits)) - 1)
+
+
+def _high_product(words: Any, other_high: Any, other_low: Any) -> Any:
+    """The upper 64 bits of an unsigned product."""
+    high, low = _shifted(words, 32), words & _LOW
+    first = high * other_low + _shifted(low * other_low, 32)
+    second = low * other_high + (first & _LOW)
+    return high * other_high + _shifted(first, 32) + _shifted(second, 32)

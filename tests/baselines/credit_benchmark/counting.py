@@ -1,0 +1,61 @@
+"""A policy for the toy environment whose values can be worked out by hand."""
+
+import math
+
+import numpy as np
+
+from agentbench.baselines.credit.embedding import make_embedder
+from agentbench.baselines.credit_benchmark.arena import Arena
+from agentbench.baselines.credit_benchmark.options import CreditOptions
+from agentbench.core.episode import Episode
+from agentbench.rollout.resolve import resolve_agent
+from tests.toy import Count
+
+UP = 0.7
+
+
+class Coin:
+    """Goes up or stops, whatever it sees. It does not say so."""
+
+    def __init__(self, chances=None):
+        self.chances = chances or {"up": UP, "stop": 1 - UP}
+
+    def act(self, turns):
+        ends = np.cumsum(list(self.chances.values()))
+        return [list(self.chances)[np.searchsorted(ends, turn.rng.random())] for turn in turns]
+
+
+class ListedCoin(Coin):
+    def distribution(self, turn):
+        return self.chances
+
+
+class MarkovCoin(ListedCoin):
+    markov = True
+
+
+def value(episode, turn):
+    """The coin wins by going up exactly as often as is left, and then stopping."""
+    now = episode.snapshots[turn]
+    left = now.task % 4 + 1 - now.state
+    return 0.0 if now.done or left < 0 else math.pow(UP, left) * (1 - UP)
+
+
+def perfect(group, context, scale=1.0):
+    return [
+        [scale * (step.reward + value(each, at + 1) - value(each, at)) for at, step in enumerate(each.steps)]
+        for each in group.episodes
+    ]
+
+
+def arena_of(agent, game=None, seed=0, **options):
+    game = game or Count()
+    return Arena(game, resolve_agent(agent, game, {}), make_embedder("hashed"), CreditOptions(**options), seed)
+
+
+def group_of(arena, task, *plays):
+    episodes = [Episode(arena.game, task, repeat) for repeat in range(len(plays))]
+    for episode, play in zip(episodes, plays, strict=True):
+        for action in play.split():
+            episode.step(action)
+    return arena.context().group(episodes)
