@@ -6,6 +6,7 @@ import pytest
 
 import agentbench
 from agentbench.baselines import policies
+from agentbench.baselines.training import stored
 from agentbench.cli import main
 from agentbench.core import registry
 from agentbench.leaderboard.viewer import folders
