@@ -10,8 +10,8 @@ from agentbench.core.registry import list_envs, register_env
 
 if TYPE_CHECKING:
     from agentbench.baselines.credit_benchmark.runner import measure_credit
-    from agentbench.baselines.training.runs import Training
-    from agentbench.baselines.training.trainer import train
+    from agentbench.baselines.training.schema import Training
+    from agentbench.baselines.training.train import train
     from agentbench.core.batch import Batch
     from agentbench.core.chat import Chat
     from agentbench.core.env import Env, Outcome, Snapshot
@@ -104,7 +104,7 @@ _LAZY = {
     "Run": "evaluation.runs",
     "Snapshot": "core.env",
     "TextEnv": "core.text_env",
-    "Training": "baselines.training.runs",
+    "Training": "baselines.training.schema",
     "Turn": "rollout.agent",
     "build_board": "leaderboard.site.builder",
     "check": "evaluation.determinism",
@@ -113,7 +113,7 @@ _LAZY = {
     "export": "evaluation.transcripts",
     "measure_credit": "baselines.credit_benchmark.runner",
     "submit": "leaderboard.packer",
-    "train": "baselines.training.trainer",
+    "train": "baselines.training.train",
     "verify": "leaderboard.verifier",
     "view": "leaderboard.viewer.folders",
 }

@@ -102,7 +102,7 @@ def test_a_pages_slow_code_runs(page, follow, monkeypatch):
 
 
 def _shrink_training(monkeypatch):
-    from agentbench.baselines.training import trainer
+    from agentbench.baselines.training import train as trainer
 
     def train(method, env, *, options=None, minutes=None, whole=trainer.train, **others):
         few = {"updates": 1, "tasks": 1, "group_size": 2, "dev_tasks": 2, "max_tokens": 4}

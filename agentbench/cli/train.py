@@ -12,7 +12,7 @@ from agentbench.cli.arguments import AsJson, EnvName, Settings, parse_pairs
 from agentbench.cli.output import print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from agentbench.baselines.training.runs import Training
+    from agentbench.baselines.training.schema import Training
 
 _METHODS = (
     "hpo, agentopsd, twice, grpo, ppo, gigpo, vineppo or package.module:object (text); rwpo, po, pomo (combinatorial); "
@@ -40,7 +40,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Train a policy, and keep the one that is best on the dev split."""
-    from agentbench.baselines.training.trainer import train
+    from agentbench.baselines.training.train import train
 
     training = train(
         method,

@@ -12,20 +12,20 @@ from torch.utils.checkpoint import checkpoint
 from agentbench.baselines.language.options import LanguageOptions
 from agentbench.baselines.samplers.pretrained import Pretrained, quiet
 from agentbench.baselines.samplers.scoring import Trace, reply_logprobs
-from agentbench.baselines.training.hardware import Hardware
+from agentbench.baselines.training.checkpoint import add_prefix, load_optimizer_state, optimizer_state, strip_prefix
+from agentbench.baselines.training.distributed import Distributed
 from agentbench.baselines.training.learner import Tensors
-from agentbench.baselines.training.optimizers import load_optimizer, optimizer_tensors, under, with_prefix
 from agentbench.core.errors import DataError
 
 
 class Actor:
     """The model stays in evaluation mode, so dropout never comes between sampling and training."""
 
-    def __init__(self, source: Pretrained, options: LanguageOptions, hardware: Hardware, seed: int) -> None:
-        self._source, self._options, self._hardware = source, options, hardware
-        self.frozen_dtype = torch.bfloat16 if hardware.has_bf16 and options.dtype == "auto" else torch.float32
+    def __init__(self, source: Pretrained, options: LanguageOptions, distributed: Distributed, seed: int) -> None:
+        self._source, self._options, self._distributed = source, options, distributed
+        self.frozen_dtype = torch.bfloat16 if distributed.has_bf16 and options.dtype == "auto" else torch.float32
         """That of weights which are not trained."""
-        self.model = source.weights(hardware.device, self.frozen_dtype if options.lora_rank else torch.float32)
+        self.model = source.weights(distributed.device, self.frozen_dtype if options.lora_rank else torch.float32)
         if options.gradient_checkpointing:
             _recompute_layers(self.model)
         if options.lora_rank:
@@ -38,11 +38,11 @@ class Actor:
         """The starting policy, to be run inside `start_scope`. With LoRA it costs no memory."""
         if self._options.lora_rank:
             return self.model
-        return self._source.weights(self._hardware.device, self.frozen_dtype).requires_grad_(False)
+        return self._source.weights(self._distributed.device, self.frozen_dtype).requires_grad_(False)
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """The block that the model runs in."""
-        return self._hardware.autocast(self._options.dtype == "auto")
+        return self._distributed.autocast(self._options.dtype == "auto")
 
     @contextlib.contextmanager
     def start_scope(self) -> Iterator[None]:
@@ -64,17 +64,17 @@ class Actor:
     def state(self) -> Tensors:
         """The trained weights, and the optimiser's state."""
         weights = {name: weight.detach() for name, weight in self._trained.items()}
-        return with_prefix(weights, "model") | optimizer_tensors(self.optimizer, "optimizer")
+        return add_prefix(weights, "model") | optimizer_state(self.optimizer, "optimizer")
 
     def load(self, tensors: Tensors) -> None:
         """Put a `state` back."""
-        weights = under(tensors, "model")
+        weights = strip_prefix(tensors, "model")
         if {name: each.shape for name, each in weights.items()} != {n: w.shape for n, w in self._trained.items()}:
             raise DataError(f"the checkpoint's weights do not fit {self._source.name}; train into a new folder")
         with torch.no_grad():
             for name, weight in self._trained.items():
                 weight.copy_(weights[name])
-        load_optimizer(self.optimizer, tensors, "optimizer")
+        load_optimizer_state(self.optimizer, tensors, "optimizer")
 
     def export(self, folder: Path) -> None:
         """Write what `from_pretrained` loads. The weights go into one file, which can be replaced atomically."""

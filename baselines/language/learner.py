@@ -20,8 +20,9 @@ from agentbench.baselines.language.warm_start import warm_started
 from agentbench.baselines.models.policy import Policy
 from agentbench.baselines.policies import write_policy
 from agentbench.baselines.samplers.pretrained import Pretrained
+from agentbench.baselines.training.checkpoint import add_prefix, strip_prefix
 from agentbench.baselines.training.learner import Metrics, Setup, Tensors
-from agentbench.baselines.training.optimizers import checked_step, under, with_prefix
+from agentbench.baselines.training.optimizers import checked_step
 from agentbench.core.rng import Rng, keyed
 from agentbench.data.credit_log import CREDIT_FILE, Credited, add_credit
 from agentbench.rollout.resolve import ResolvedAgent, resolve_agent
@@ -33,22 +34,23 @@ class LanguageLearner:
     """Each process plays its own share of an update's tasks, and has an estimator of its own."""
 
     unit = "tokens"
-    memory_cure = (
+    memory_hint = (
         "resume with lower micro_batch_tokens or batch_size, or with gradient_checkpointing=true; "
         "if the weights alone do not fit, set lora_rank in a new folder"
     )
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._hardware = setup, setup.hardware
+        self._setup, self._distributed = setup, setup.distributed
         self._plan = plan = Plan(setup)
         self.schedule = self._options = plan.options
+        self.env_options = setup.env_options
         self.settings: Mapping[str, Any] = plan.settings
         self.fingerprints: Mapping[str, str] = {
             "train": plan.splits.train.fingerprint,
             "dev": plan.splits.dev.fingerprint,
         }
         self.higher_is_better = plan.splits.train.higher_is_better
-        embedder = functools.cache(lambda: make_embedder(plan.options.embedder, str(setup.hardware.device)))
+        embedder = functools.cache(lambda: make_embedder(plan.options.embedder, str(setup.distributed.device)))
         self._embedder: Embedder = lambda texts: embedder()(texts)
         # A preset's embedder loads only if the method asks for it. A mistake in the user's own should show at once.
         if "embedder" in setup.options:
@@ -59,24 +61,26 @@ class LanguageLearner:
     def begin(self) -> Iterator[Metrics]:
         source = self._plan.source
         if source is None:
-            source = yield from warm_started(self._plan.splits, self._options, self._hardware, self._setup.seed)
+            source = yield from warm_started(self._plan.splits, self._options, self._distributed, self._setup.seed)
         self._load(source)
 
     def resume(self, start: Path, tensors: Tensors) -> None:
         self._load(self._plan.source or Pretrained(str(start)))
         self._actor.load(tensors)
-        self._plan.estimator.load_state_dict({key: each.numpy() for key, each in under(tensors, "local").items()})
+        self._plan.estimator.load_state_dict(
+            {key: each.numpy() for key, each in strip_prefix(tensors, "local").items()}
+        )
 
     def update(self, number: int, progress: float) -> Metrics:
-        options, hardware = self._options, self._hardware
-        places = range((number - 1) * options.tasks, number * options.tasks)[hardware.rank :: hardware.world]
+        options, distributed = self._options, self._distributed
+        places = range((number - 1) * options.tasks, number * options.tasks)[distributed.rank :: distributed.world_size]
         context = Context(
             game=self._plan.splits.train,
             player=self._policy,
             start=self._start,
             teacher=self._teacher,
             embedder=self._embedder,
-            seed=keyed("update", self._setup.seed, number, hardware.rank),
+            seed=keyed("update", self._setup.seed, number, distributed.rank),
             update=number - 1,
             patience=options.patience,
             invalid_penalty=options.invalid_penalty,
@@ -96,13 +100,13 @@ class LanguageLearner:
             records.outcome(episode) | {"credited": float(row.any())}
             for episode, row in zip(episodes, rows, strict=True)
         ]
-        parts = hardware.gather((outcomes, context.tokens, context.metrics))
+        parts = distributed.gather((outcomes, context.tokens, context.metrics))
         played = records.means([outcome for part in parts for outcome in part[0]])
         self._silent_updates = 0 if played["credited"] else self._silent_updates + 1
-        if self._silent_updates == _SILENT_UPDATES and hardware.is_main:
-            cure = "take easier tasks or a stronger model, or set invalid_penalty"
+        if self._silent_updates == _SILENT_UPDATES and distributed.is_main:
+            hint = "take easier tasks or a stronger model, or set invalid_penalty"
             warnings.warn(
-                f"no turn got credit in {_SILENT_UPDATES} updates, so nothing is learnt; {cure}", stacklevel=1
+                f"no turn got credit in {_SILENT_UPDATES} updates, so nothing is learnt; {hint}", stacklevel=1
             )
         tokens = sum((part[1] for part in parts), Counter())
         return {
@@ -114,18 +118,18 @@ class LanguageLearner:
         }
 
     def validate(self) -> Metrics:
-        splits, hardware = self._plan.splits, self._hardware
+        splits, distributed = self._plan.splits, self._distributed
         context = Context(
             game=splits.dev, player=self._judged, embedder=self._embedder, patience=self._options.patience
         )
-        groups = context.sample(splits.dev_tasks[hardware.rank :: hardware.world], 1)
+        groups = context.sample(splits.dev_tasks[distributed.rank :: distributed.world_size], 1)
         self._judged.agent.forget()
-        parts = hardware.gather([records.outcome(group.episodes[0]) for group in groups])
+        parts = distributed.gather([records.outcome(group.episodes[0]) for group in groups])
         return records.means([outcome for part in parts for outcome in part])
 
-    def state(self) -> Tensors:
+    def state_dict(self) -> Tensors:
         estimator = {key: torch.from_numpy(each) for key, each in self._plan.estimator.state_dict().items()}
-        return self._actor.state() | with_prefix(estimator, "local")
+        return self._actor.state() | add_prefix(estimator, "local")
 
     def export(self, folder: Path) -> None:
         self._actor.export(folder)
@@ -146,24 +150,24 @@ class LanguageLearner:
             add_credit(folder / CREDIT_FILE, self._latest)
 
     def _learn(self, examples: Sequence[Example], number: int) -> Metrics:
-        options, hardware, actor = self._options, self._hardware, self._actor
+        options, distributed, actor = self._options, self._distributed, self._actor
         steps = []
         for epoch in range(options.epochs):
-            order = Rng("minibatches", self._setup.seed, number, epoch, hardware.rank).shuffled(examples)
+            order = Rng("minibatches", self._setup.seed, number, epoch, distributed.rank).shuffled(examples)
             for first in range(options.minibatches):
                 # Each process starts at another minibatch, so that none is empty everywhere.
-                part = order[(first + hardware.rank) % options.minibatches :: options.minibatches]
-                if total := sum(hardware.gather(sum(example.weight for example in part))):
+                part = order[(first + distributed.rank) % options.minibatches :: options.minibatches]
+                if total := sum(distributed.gather(sum(example.weight for example in part))):
                     own = backward(part, total, actor.logprobs, actor.start_logprobs, options)
-                    norm = checked_step(actor.optimizer, own["loss"], options.max_grad_norm, hardware)
-                    shares = hardware.gather(own)
+                    norm = checked_step(actor.optimizer, own["loss"], options.max_grad_norm, distributed)
+                    shares = distributed.gather(own)
                     figures = {name: sum(share[name] for share in shares) for name in ("loss", "kl", "clipped")}
                     steps.append({**figures, "gradient_norm": norm})
         return records.means(steps)
 
     def _load(self, source: Pretrained) -> None:
         options, teacher = self._options, self._plan.teacher
-        self._actor = actor = Actor(source, options, self._hardware, self._setup.seed)
+        self._actor = actor = Actor(source, options, self._distributed, self._setup.seed)
 
         def player(origin: Pretrained, load: Callable[[], Any], scope: Any, **changes: Any) -> ResolvedAgent:
             policy = Policy(load, origin.encoder(options), dataclasses.replace(options.policy(), **changes), scope)
@@ -174,7 +178,7 @@ class LanguageLearner:
         self._start = player(source, lambda: actor.start_model, actor.start_scope)
         self._teacher: ResolvedAgent | None = None
         if teacher:
-            load = functools.partial(teacher.weights, self._hardware.device, actor.frozen_dtype)
+            load = functools.partial(teacher.weights, self._distributed.device, actor.frozen_dtype)
             self._teacher = player(teacher, load, actor.scope)
 
 

@@ -64,8 +64,8 @@ class Plan:
 
     def _check(self, setup: Setup, own: Mapping[str, Any]) -> None:
         options, source = self.options, self.source
-        if options.tasks < setup.hardware.world:
-            raise UsageError(f"{setup.hardware.world} processes need as many tasks in an update; raise tasks")
+        if options.tasks < setup.distributed.world_size:
+            raise UsageError(f"{setup.distributed.world_size} processes need as many tasks in an update; raise tasks")
         if source:
             source.encoder(options)
         else:

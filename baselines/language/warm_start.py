@@ -17,9 +17,9 @@ from agentbench.baselines.language.options import LanguageOptions
 from agentbench.baselines.language.splits import Splits
 from agentbench.baselines.samplers.pretrained import Pretrained, make_encoder, quiet
 from agentbench.baselines.samplers.scoring import reply_logprobs
-from agentbench.baselines.training.hardware import Hardware
+from agentbench.baselines.training.distributed import Distributed
 from agentbench.baselines.training.learner import Metrics
-from agentbench.baselines.training.muon import Muon
+from agentbench.baselines.training.optimizers import Muon
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import Rng
 
@@ -31,7 +31,7 @@ _LOG_EVERY = 50
 
 
 def warm_started(
-    splits: Splits, options: LanguageOptions, hardware: Hardware, seed: int
+    splits: Splits, options: LanguageOptions, distributed: Distributed, seed: int
 ) -> Generator[Metrics, None, Pretrained]:
     """Yield figures on the way, and return the model."""
     rng, chat = Rng("warm start", seed), splits.train.chat
@@ -43,7 +43,7 @@ def warm_started(
     texts = [message["content"] for episode, _ in shown for message in episode.messages(skill=True)]
     tokenizer = small.make_tokenizer(texts)
     lessons = Lessons(make_encoder(tokenizer, small.CONTEXT, options), shown, rng)
-    model = small.make_model(tokenizer, seed).to(hardware.device)
+    model = small.make_model(tokenizer, seed).to(distributed.device)
     yield from _clone(model, lessons, options.warm_steps, rng)
 
     folder = tempfile.mkdtemp(prefix="agentbench-")
@@ -51,7 +51,9 @@ def warm_started(
         model.cpu().save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     # All must start from the same weights, though sums on a GPU may differ. transformers saves only the first's anyway.
-    for name, content in hardware.broadcast({file.name: file.read_bytes() for file in Path(folder).iterdir()}).items():
+    for name, content in distributed.broadcast(
+        {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+    ).items():
         Path(folder, name).write_bytes(content)
     source = Pretrained(folder)
     weakref.finalize(source, shutil.rmtree, folder, ignore_errors=True)

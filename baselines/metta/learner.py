@@ -15,9 +15,9 @@ from agentbench.baselines.metta.policy import Policy
 from agentbench.baselines.metta.results import Results, results_of
 from agentbench.baselines.metta.rollouts import Rollouts, play
 from agentbench.baselines.metta.stored import save_policy
+from agentbench.baselines.training.checkpoint import add_prefix, load_optimizer_state, optimizer_state, strip_prefix
 from agentbench.baselines.training.learner import Metrics, Setup, Tensors
-from agentbench.baselines.training.muon import small_optimizer
-from agentbench.baselines.training.optimizers import checked_step, load_optimizer, optimizer_tensors, under, with_prefix
+from agentbench.baselines.training.optimizers import checked_step, small_optimizer
 from agentbench.core.rng import Rng, keyed
 from agentbench.envs.meta.trials import Array
 
@@ -30,10 +30,10 @@ class MettaLearner:
 
     unit = "steps"
     higher_is_better = True
-    memory_cure = "lower minibatch or trials, in a new folder"
+    memory_hint = "lower minibatch or trials, in a new folder"
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._hardware = setup, setup.hardware
+        self._setup, self._distributed = setup, setup.distributed
         self._plan = plan = Plan(setup)
         self.schedule = self._options = options = plan.options
         self.settings: Mapping[str, Any] = plan.settings
@@ -44,7 +44,7 @@ class MettaLearner:
             torch.default_generator.manual_seed(keyed("weights", setup.seed))
             sizes = (game.state_size, game.action_size, game.top_reward)
             policy = plan.source or Policy(setup.method, options.architecture(), *sizes)
-        self.policy: Policy = policy.to(setup.hardware.device)
+        self.policy: Policy = policy.to(setup.distributed.device)
         self.policy.states.count.clamp_(max=_INHERITED_STATES)
         self._returns = Moments(1)
         self._optimizer = small_optimizer(options.optimizer, policy, options.learning_rate)
@@ -54,22 +54,22 @@ class MettaLearner:
         return iter(())
 
     def resume(self, start: Path, tensors: Tensors) -> None:
-        self.policy.load_state_dict(under(tensors, "policy"))
-        self._returns.load_state_dict(under(tensors, "returns"))
-        load_optimizer(self._optimizer, tensors, "optimizer")
+        self.policy.load_state_dict(strip_prefix(tensors, "policy"))
+        self._returns.load_state_dict(strip_prefix(tensors, "returns"))
+        load_optimizer_state(self._optimizer, tensors, "optimizer")
 
     def update(self, number: int, progress: float) -> Metrics:
-        options, hardware, game = self._options, self._hardware, self._plan.train
-        key = (self._setup.seed, self._plan.weights, number, hardware.rank)
-        tasks = self._plan.tasks(number)[hardware.rank :: hardware.world]
-        played = play(self.policy, game, tasks, torch.Generator(hardware.device).manual_seed(keyed("actions", *key)))
+        options, distributed, game = self._options, self._distributed, self._plan.train
+        key = (self._setup.seed, self._plan.weights, number, distributed.rank)
+        tasks = self._plan.tasks(number)[distributed.rank :: distributed.world_size]
+        played = play(self.policy, game, tasks, torch.Generator(distributed.device).manual_seed(keyed("actions", *key)))
         rate = options.learning_rate * min(1.0, (1 - progress) / options.cool_down if options.cool_down else 1.0)
         for group in self._optimizer.param_groups:
             group["lr"] = rate
         figures = self._improve(played, self._targets(played, tasks), Rng("minibatches", *key))
         # Only now, so that acting and learning saw the same tokens.
-        self.policy.states.add(played.raw[played.places.present][:, : game.state_size], hardware.sum)
-        results = Results.joined(hardware.gather(results_of(game, tasks, played, paths=False)))
+        self.policy.states.add(played.raw[played.places.present][:, : game.state_size], distributed.sum)
+        results = Results.joined(distributed.gather(results_of(game, tasks, played, paths=False)))
         std = float(self.policy.log_std.detach().exp().mean())
         return {
             **results.headline(game),
@@ -80,15 +80,15 @@ class MettaLearner:
         }
 
     def validate(self) -> Metrics:
-        game, hardware = self._plan.dev, self._hardware
-        tasks = np.arange(min(self._options.dev_tasks, len(game.task_ids)))[hardware.rank :: hardware.world]
+        game, distributed = self._plan.dev, self._distributed
+        tasks = np.arange(min(self._options.dev_tasks, len(game.task_ids)))[distributed.rank :: distributed.world_size]
         own = [results_of(game, tasks, play(self.policy, game, tasks))] if len(tasks) else []
-        self._undrawn = results = Results.joined([part for parts in hardware.gather(own) for part in parts])
+        self._undrawn = results = Results.joined([part for parts in distributed.gather(own) for part in parts])
         return {**results.headline(game), **results.details(game)}
 
-    def state(self) -> Tensors:
-        tensors = with_prefix(self.policy.state_dict(), "policy") | with_prefix(self._returns.state_dict(), "returns")
-        return tensors | optimizer_tensors(self._optimizer, "optimizer")
+    def state_dict(self) -> Tensors:
+        tensors = add_prefix(self.policy.state_dict(), "policy") | add_prefix(self._returns.state_dict(), "returns")
+        return tensors | optimizer_state(self._optimizer, "optimizer")
 
     def export(self, folder: Path) -> None:
         save_policy(self.policy, folder, self._plan.train)
@@ -100,7 +100,7 @@ class MettaLearner:
             self._undrawn = None
 
     def _targets(self, played: Rollouts, tasks: Array) -> ppo.Targets:
-        options, plan, total, acting = self._options, self._plan, self._hardware.sum, played.places.acting
+        options, plan, total, acting = self._options, self._plan, self._distributed.sum, played.places.acting
         self._returns.add(ppo.running_returns(played.rewards, acting, options.gamma)[:, None], total)
         values, rewards = played.values.cpu().numpy(), played.rewards / float(self._returns.std)
         advantages = ppo.gae(rewards, values, acting, options.gamma, options.gae_lambda)
@@ -109,18 +109,18 @@ class MettaLearner:
         return ppo.Targets(played.values.new_tensor(standard), played.values.new_tensor(advantages + values))
 
     def _improve(self, played: Rollouts, targets: ppo.Targets, rng: Rng) -> dict[str, float]:
-        options, hardware, attempts = self._options, self._hardware, self._plan.train.episodes
+        options, distributed, attempts = self._options, self._distributed, self._plan.train.episodes
         segments = [range(e, e + 1) for e in range(attempts)] if options.segment == "attempt" else [range(attempts)]
-        parts = min(math.ceil(options.trials / options.minibatch), options.trials // hardware.world)
+        parts = min(math.ceil(options.trials / options.minibatch), options.trials // distributed.world_size)
         sums, norms = [], []
         for _ in range(options.epochs):
             order = np.array(rng.shuffled(range(len(played.rewards))))
             for rows in np.array_split(order, parts):
                 for segment in segments:
                     loss, figures = ppo.loss(self.policy, played, targets, rows, segment, options)
-                    sums.append(hardware.sum(figures))
+                    sums.append(distributed.sum(figures))
                     (loss := loss / sums[-1][-1]).backward()
-                    norms.append(checked_step(self._optimizer, loss.item(), options.max_grad_norm, hardware))
+                    norms.append(checked_step(self._optimizer, loss.item(), options.max_grad_norm, distributed))
                     self.policy.bound_std()
         *totals, steps = torch.stack(sums).sum(0).tolist()
         means = {name: value / steps for name, value in zip(ppo.FIGURES, totals, strict=True)}

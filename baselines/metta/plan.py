@@ -9,7 +9,7 @@ from agentbench.baselines.metta.presets import preset_arguments, preset_options
 from agentbench.baselines.metta.stored import load_policy
 from agentbench.baselines.policies import fingerprint
 from agentbench.baselines.training.learner import Setup
-from agentbench.baselines.training.plans import model_folder, preset_name, require_architecture, require_train_split
+from agentbench.baselines.training.networks import model_folder, preset_name, require_architecture, require_train_split
 from agentbench.core import registry
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import permuted
@@ -61,7 +61,7 @@ class Plan:
         return np.array(chosen)
 
     def _check(self, setup: Setup, inherited: dict[str, Any]) -> None:
-        options, method, world = self.options, setup.method, setup.hardware.world
+        options, method, world = self.options, setup.method, setup.distributed.world_size
         if self.source and self.source.method != method:
             raise UsageError(f"{setup.model}: holds a policy of {self.source.method}; train that method")
         if unused := [name for name in self._unused if name in setup.options]:

@@ -8,7 +8,7 @@ import torch
 from agentbench.baselines.metta.options import Architecture, check_heads
 from agentbench.baselines.metta.policy import MEMORIES, Policy
 from agentbench.baselines.policies import read_policy, write_policy
-from agentbench.baselines.training.weights import damaged, load_weights, save_weights, stored_architecture
+from agentbench.baselines.training.networks import damaged, load_weights, save_weights, stored_architecture
 from agentbench.core.errors import UsageError
 from agentbench.envs.meta.trials import TrialEnv
 

@@ -16,9 +16,9 @@ from agentbench.baselines.rwpo.rollouts import Rollouts, first_moves, log_likeli
 from agentbench.baselines.rwpo.solver import on_device, solve
 from agentbench.baselines.rwpo.stored import save_network
 from agentbench.baselines.rwpo.views import View, view_of
+from agentbench.baselines.training.checkpoint import add_prefix, load_optimizer_state, optimizer_state, strip_prefix
 from agentbench.baselines.training.learner import Metrics, Setup, Tensors
-from agentbench.baselines.training.muon import small_optimizer
-from agentbench.baselines.training.optimizers import checked_step, load_optimizer, optimizer_tensors, under, with_prefix
+from agentbench.baselines.training.optimizers import checked_step, small_optimizer
 from agentbench.core.rng import keyed
 from agentbench.envs.combinatorial.instances import Instances
 from agentbench.envs.combinatorial.rules import rules_for
@@ -28,10 +28,10 @@ class RwpoLearner:
     """Each process plays its share of a batch. All chance is keyed by the update, so no generator is saved."""
 
     unit = "instances"
-    memory_cure = "lower batch or starts, in a new folder"
+    memory_hint = "lower batch or starts, in a new folder"
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._hardware = setup, setup.hardware
+        self._setup, self._distributed = setup, setup.distributed
         self._plan = plan = Plan(setup)
         self.schedule = self._options = options = plan.options
         self.settings: Mapping[str, Any] = plan.settings
@@ -41,7 +41,7 @@ class RwpoLearner:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(keyed("weights", setup.seed))
             network = plan.source or Network(plan.problem, options.architecture())
-        self.network: Network = network.to(setup.hardware.device)
+        self.network: Network = network.to(setup.distributed.device)
         self.reference: Network | None = copy.deepcopy(network).requires_grad_(False) if options.tilt else None
         """The frozen policy of tilting."""
         self._optimizer = small_optimizer(options.optimizer, network, options.learning_rate)
@@ -50,16 +50,16 @@ class RwpoLearner:
         return iter(())
 
     def resume(self, start: Path, tensors: Tensors) -> None:
-        self.network.load_state_dict(under(tensors, "network"))
-        load_optimizer(self._optimizer, tensors, "optimizer")
+        self.network.load_state_dict(strip_prefix(tensors, "network"))
+        load_optimizer_state(self._optimizer, tensors, "optimizer")
 
     def update(self, number: int, progress: float) -> Metrics:
-        options, hardware, network = self._options, self._hardware, self.network
+        options, distributed, network = self._options, self._distributed, self.network
         instances = self._instances(number)
         view, rules = view_of(network.problem, instances, options.hints), rules_for(instances, table=True)
         encoded = network.encode(view)
-        generator = torch.Generator(hardware.device)
-        generator.manual_seed(keyed("rollouts", self._setup.seed, self._plan.weights, number, hardware.rank))
+        generator = torch.Generator(distributed.device)
+        generator.manual_seed(keyed("rollouts", self._setup.seed, self._plan.weights, number, distributed.rank))
         with torch.no_grad():
             if options.tilt:
                 starts = sampled_first_moves(network, view, encoded, rules, options.starts, generator)
@@ -72,12 +72,12 @@ class RwpoLearner:
         loss.backward()
 
         sums = [(each * played.valid).sum() for each in (1, played.score, played.steps, likelihood.detach())]
-        figures = hardware.sum(torch.stack([each.double() for each in (loss.detach(), *sums)]))
+        figures = distributed.sum(torch.stack([each.double() for each in (loss.detach(), *sums)]))
         whole_loss, rollouts, score, steps, chance = figures.tolist()
         rate = self._rate(number, progress)
         for group in self._optimizer.param_groups:
             group["lr"] = rate
-        norm = checked_step(self._optimizer, whole_loss, options.max_grad_norm, hardware)
+        norm = checked_step(self._optimizer, whole_loss, options.max_grad_norm, distributed)
         return {
             "score": score / rollouts,
             "steps": steps / rollouts,
@@ -90,14 +90,14 @@ class RwpoLearner:
         }
 
     def validate(self) -> Metrics:
-        dev, hardware = self._plan.dev, self._hardware
-        numbers = np.arange(min(self._options.dev_tasks, len(dev.task_ids)))[hardware.rank :: hardware.world]
+        dev, distributed = self._plan.dev, self._distributed
+        numbers = np.arange(min(self._options.dev_tasks, len(dev.task_ids)))[distributed.rank :: distributed.world_size]
         found = solve(self.network, dev.tasks.load(numbers), self._options.dev_starts)
-        scores = [score for part in hardware.gather([each.score for each in found]) for score in part]
+        scores = [score for part in distributed.gather([each.score for each in found]) for score in part]
         return {"score": math.fsum(scores) / len(scores)}
 
-    def state(self) -> Tensors:
-        return with_prefix(self.network.state_dict(), "network") | optimizer_tensors(self._optimizer, "optimizer")
+    def state_dict(self) -> Tensors:
+        return add_prefix(self.network.state_dict(), "network") | optimizer_state(self._optimizer, "optimizer")
 
     def export(self, folder: Path) -> None:
         save_network(self.network, folder, method=self._setup.method, env=self._setup.env)
@@ -106,7 +106,7 @@ class RwpoLearner:
         """The log holds all that there is to report."""
 
     def _loss(self, view: View, played: Rollouts, likelihood: Any) -> Any:
-        options, total = self._options, self._hardware.sum
+        options, total = self._options, self._distributed.sum
         reward = played.score if self.higher_is_better else -played.score
         if self.reference is not None:
             weights = losses.tilt_weights(
@@ -134,11 +134,11 @@ class RwpoLearner:
 
     def _instances(self, number: int) -> Instances:
         """Train instances are independent draws, so they are taken in order, from a place that the seed picks."""
-        batch, hardware, game = self._options.batch, self._hardware, self._plan.train
+        batch, distributed, game = self._options.batch, self._distributed, self._plan.train
         count = len(game.task_ids)
         first = (keyed("training", self._setup.seed, self._plan.weights) + (number - 1) * batch) % count
-        numbers = (first + np.arange(hardware.rank, batch, hardware.world)) % count
-        return on_device(game.tasks.load(numbers), hardware.device)
+        numbers = (first + np.arange(distributed.rank, batch, distributed.world_size)) % count
+        return on_device(game.tasks.load(numbers), distributed.device)
 
     def _rate(self, number: int, progress: float) -> float:
         options = self._options

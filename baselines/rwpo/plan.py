@@ -9,7 +9,7 @@ from agentbench.baselines.rwpo.options import OPERATIONAL, RwpoOptions
 from agentbench.baselines.rwpo.presets import Phase, preset_arguments, preset_options
 from agentbench.baselines.rwpo.stored import load_network
 from agentbench.baselines.training.learner import Setup
-from agentbench.baselines.training.plans import model_folder, preset_name, require_architecture, require_train_split
+from agentbench.baselines.training.networks import model_folder, preset_name, require_architecture, require_train_split
 from agentbench.core import registry
 from agentbench.core.errors import UsageError
 from agentbench.envs.combinatorial.env import Combinatorial
@@ -68,5 +68,7 @@ class Plan:
         require_architecture(options, inherited)
         if self.objective == "rwpo" and options.pairs == "all" and not options.gap_weight:
             raise UsageError("over all pairs, a gap_weight of 0 ignores the rewards; raise it, or train po")
-        if options.batch < setup.hardware.world:
-            raise UsageError(f"{setup.hardware.world} processes need as many instances in an update; raise batch")
+        if options.batch < setup.distributed.world_size:
+            raise UsageError(
+                f"{setup.distributed.world_size} processes need as many instances in an update; raise batch"
+            )

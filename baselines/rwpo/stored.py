@@ -8,7 +8,7 @@ from agentbench.baselines.policies import read_policy, write_policy
 from agentbench.baselines.rwpo.network import Network
 from agentbench.baselines.rwpo.options import Architecture
 from agentbench.baselines.rwpo.views import VIEWS
-from agentbench.baselines.training.weights import damaged, load_weights, save_weights, stored_architecture
+from agentbench.baselines.training.networks import damaged, load_weights, save_weights, stored_architecture
 from agentbench.core.errors import UsageError
 from agentbench.envs.combinatorial.instances import Problem
 

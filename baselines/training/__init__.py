@@ -1,1 +1,1 @@
-"""What the trainers share: hardware, the loop, checkpoints and logs."""
+"""What the trainers share: distributed, the loop, checkpoints and logs."""

@@ -2,7 +2,7 @@
 
 import math
 
-from agentbench.baselines.training.stored import Budget, LoopState
+from agentbench.baselines.training.schema import Budget, LoopState
 from agentbench.core.errors import UsageError, brief, require_count
 
 _MARGIN = 1.25

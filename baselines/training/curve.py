@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from agentbench.baselines.training.runs import Row
-from agentbench.baselines.training.stored import TrainFile
+from agentbench.baselines.training.schema import Row, TrainFile
 from agentbench.core.atomic import atomic_write
 
 _TRAIN, _DEV = "#0072b2", "#d55e00"

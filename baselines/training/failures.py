@@ -17,12 +17,12 @@ class TrainingError(AgentBenchError, RuntimeError):
 
 
 class NotFiniteError(TrainingError):
-    """A loss or a gradient is NaN or infinite. The message says which; the loop adds the cure."""
+    """A loss or a gradient is NaN or infinite. The message says which; the loop adds the hint."""
 
 
 @contextlib.contextmanager
-def explained(folder: Path | None = None, memory_cure: str | None = None) -> Iterator[None]:
-    """Turn a lack of memory or context, or a number that is not finite, into the cure and the checkpoint's fate."""
+def explained(folder: Path | None = None, memory_hint: str | None = None) -> Iterator[None]:
+    """Turn a lack of memory or context, or a number that is not finite, into the hint and the checkpoint's fate."""
     try:
         yield
     except FloatingPointError as error:
@@ -34,8 +34,8 @@ def explained(folder: Path | None = None, memory_cure: str | None = None) -> Ite
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, AgentBenchError) or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
             raise
-        cure = (memory_cure or "use smaller batches, a smaller model or a larger device").rstrip(".")
-        raise TrainingError(f"out of memory ({describe(error, 100)}); {cure}. {_fate(folder)}") from error
+        hint = (memory_hint or "use smaller batches, a smaller model or a larger device").rstrip(".")
+        raise TrainingError(f"out of memory ({describe(error, 100)}); {hint}. {_fate(folder)}") from error
 
 
 def _fate(folder: Path | None) -> str:

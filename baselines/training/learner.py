@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from agentbench.core.options import Options, option
 
 if TYPE_CHECKING:
-    from agentbench.baselines.training.hardware import Hardware
+    from agentbench.baselines.training.distributed import Distributed
 
 Metrics = Mapping[str, float]
 Tensors = dict[str, Any]
@@ -38,15 +38,13 @@ class Setup:
     model: str | None
     preset: str | None
     seed: int
-    hardware: "Hardware"
+    distributed: "Distributed"
 
 
 class Learner(Protocol):
     """A policy in training, made by `build(setup)`. Building checks all options, but does nothing long.
 
     Under `accelerate launch` every process has one and calls the same methods, except `export` and `report`.
-    It may also have `memory_cure`, a text that says which options to change when memory runs out, and `env_options`,
-    the environment's arguments where a preset adds to the user's.
     """
 
     schedule: Schedule
@@ -54,6 +52,10 @@ class Learner(Protocol):
     """Plain values that decide the weights. A run stores them, and resumes only on equal ones."""
     fingerprints: Mapping[str, str]
     """Those of the environments that it trains and validates on, by split."""
+    env_options: Mapping[str, Any]
+    """The environment's arguments, as `train.json` records them."""
+    memory_hint: str
+    """Which options to change when memory runs out."""
     unit: str
     """What `spent` counts: `tokens`, `instances` or `steps`."""
     higher_is_better: bool
@@ -70,7 +72,7 @@ class Learner(Protocol):
     def validate(self) -> Metrics:
         """Play the dev split. `score` chooses the checkpoint."""
 
-    def state(self) -> Tensors:
+    def state_dict(self) -> Tensors:
         """All that `resume` needs, as named tensors. Those named `local.*` may differ between processes."""
 
     def export(self, folder: Path) -> None:

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from agentbench.baselines.policies import RESUME_FILE, TRAIN_FILE
-from agentbench.baselines.training import budgets, checkpoints
+from agentbench.baselines.training import budgets, checkpoint
 from agentbench.baselines.training.curve import draw_curve
+from agentbench.baselines.training.distributed import Distributed
 from agentbench.baselines.training.failures import TrainingError
-from agentbench.baselines.training.hardware import Hardware
 from agentbench.baselines.training.learner import Learner, Metrics
-from agentbench.baselines.training.logs import Log, plain
-from agentbench.baselines.training.stored import Dev, LoopState, TrainFile
+from agentbench.baselines.training.logging import Log, plain
+from agentbench.baselines.training.schema import Dev, LoopState, TrainFile
 from agentbench.core.atomic import atomic_write
 from agentbench.core.progress import progress
 
@@ -32,8 +32,10 @@ _REDRAW_SECONDS = 60
 class Loop:
     """One sitting of a training, in a folder that the main process holds. All run it; only that one writes."""
 
-    def __init__(self, learner: Learner, hardware: Hardware, folder: Path, file: TrainFile, started: float) -> None:
-        self._learner, self._hardware, self._folder, self._file = learner, hardware, folder, file
+    def __init__(
+        self, learner: Learner, distributed: Distributed, folder: Path, file: TrainFile, started: float
+    ) -> None:
+        self._learner, self._distributed, self._folder, self._file = learner, distributed, folder, file
         self._origin = started - file.seconds
         self._state = LoopState()
         self._records: Log | None = None
@@ -42,9 +44,9 @@ class Loop:
 
     def run(self) -> None:
         """Begin or resume, and go on to the end of the budget."""
-        self._hardware.on_main(lambda: self._write("running"))
+        self._distributed.on_main(lambda: self._write("running"))
         try:
-            if self._hardware.on_main((self._folder / RESUME_FILE).exists):
+            if self._distributed.on_main((self._folder / RESUME_FILE).exists):
                 self._resume()
             else:
                 self._begin()
@@ -56,9 +58,9 @@ class Loop:
                 self._validate()
             if not self._saved:
                 self._save(draw=False)
-            self._hardware.on_main(self._finish)
+            self._distributed.on_main(self._finish)
         except BaseException as error:
-            if self._hardware.is_main:
+            if self._distributed.is_main:
                 with contextlib.suppress(OSError):
                     self._write("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
             raise
@@ -67,31 +69,31 @@ class Loop:
                 self._records.close()
 
     def _begin(self) -> None:
-        self._hardware.on_main(self._open)
+        self._distributed.on_main(self._open)
         with self._bar("starting policy", unit="step") as bar:
             for metrics in self._learner.begin():
                 self._record("start", metrics)
                 bar.update()
         start = self._folder / "start"
-        self._hardware.on_main(lambda: checkpoints.withdraw(self._folder, start))
-        self._hardware.on_main(lambda: checkpoints.publish(self._folder, self._learner.export, [start]))
+        self._distributed.on_main(lambda: checkpoint.withdraw(self._folder, start))
+        self._distributed.on_main(lambda: checkpoint.publish(self._folder, self._learner.export, [start]))
         self._save(draw=False)
 
     def _resume(self) -> None:
-        tensors, self._state = checkpoints.read_checkpoint(self._folder, self._hardware.rank)
+        tensors, self._state = checkpoint.read_checkpoint(self._folder, self._distributed.rank)
         self._origin -= max(self._state.seconds - self._file.seconds, 0.0)
-        if self._hardware.is_main:
+        if self._distributed.is_main:
             _log.info(f"Resuming {self._folder} after update {self._state.update:,}.")
         self._learner.resume(self._folder / "start", tensors)
-        self._hardware.on_main(self._open)
-        self._hardware.on_main(self._publish)
+        self._distributed.on_main(self._open)
+        self._distributed.on_main(self._publish)
         self._saved = True
 
     def _train(self) -> None:
         schedule, budget = self._learner.schedule, self._file.budget
         share = budgets.share_used(budget, self._state)
         with self._bar(self._file.method, total=100, initial=int(100 * share), unit="%") as bar:
-            while (used := self._hardware.on_main(self._share_if_room)) is not None:
+            while (used := self._distributed.on_main(self._share_if_room)) is not None:
                 best = self._state.best.score if self._state.best else None
                 bar.set_postfix({"update": str(self._state.update), "best dev": best}, refresh=False)
                 bar.update(int(100 * used) - bar.n)
@@ -110,7 +112,7 @@ class Loop:
 
     def _update(self, number: int, used: float) -> None:
         with self._timed("update"):
-            metrics = self._hardware.broadcast(plain(self._learner.update(number, used)))
+            metrics = self._distributed.broadcast(plain(self._learner.update(number, used)))
         cost = metrics.get("spent") or 0
         if cost <= 0 and self._file.budget.kind == "tokens":
             raise TrainingError(f"update {number} spent no tokens, so the budget would never end; give minutes instead")
@@ -120,7 +122,7 @@ class Loop:
 
     def _validate(self) -> None:
         with self._timed("validate"):
-            metrics = self._hardware.broadcast(plain(self._learner.validate()))
+            metrics = self._distributed.broadcast(plain(self._learner.validate()))
         dev, best = Dev(update=self._state.update, spent=self._state.spent, metrics=metrics), self._state.best
         self._saved = False
         self._change(last=dev, best=dev if best is None or self._merit(dev) >= self._merit(best) else best)
@@ -142,19 +144,21 @@ class Loop:
             self._learner.report(self._folder)
             self._records.sync()
             self._change(rows=len(self._records.rows))
-            checkpoints.write_checkpoint(self._folder, tensors, self._state)
+            checkpoint.write_checkpoint(self._folder, tensors, self._state)
             self._publish()
 
         with self._timed("save"):
-            tensors = checkpoints.collect(self._learner.state(), self._hardware)
-            self._hardware.on_main(write)
+            tensors = checkpoint.collect(self._learner.state_dict(), self._distributed)
+            self._distributed.on_main(write)
         self._saved = True
         if draw:
-            self._hardware.on_main(lambda: self._draw() if time.monotonic() - self._drawn > _REDRAW_SECONDS else None)
+            self._distributed.on_main(
+                lambda: self._draw() if time.monotonic() - self._drawn > _REDRAW_SECONDS else None
+            )
 
     def _publish(self) -> None:
         targets = [self._folder / "last", *([self._folder] if self._is_best() else [])]
-        checkpoints.publish(self._folder, self._learner.export, targets)
+        checkpoint.publish(self._folder, self._learner.export, targets)
         self._announce("running")
 
     def _finish(self) -> None:
@@ -174,7 +178,7 @@ class Loop:
         self._drawn = time.monotonic()
 
     def _open(self) -> None:
-        checkpoints.sweep(self._folder)
+        checkpoint.sweep(self._folder)
         self._records = Log(self._folder, self._state.rows)
 
     def _record(self, phase: str, metrics: Metrics | dict[str, Any]) -> None:
@@ -201,7 +205,7 @@ class Loop:
 
     def _bar(self, label: str, **options: Any) -> Any:
         bar = progress(label, **options)
-        if not self._hardware.is_main:
+        if not self._distributed.is_main:
             bar.close()
         elif "total" in options:
             bar.bar_format, bar.miniters = "{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]", 0

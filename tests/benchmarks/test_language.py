@@ -29,7 +29,7 @@ def test_an_update_at_the_size_of_the_papers(tmp_path, report):
     from agentbench.baselines.language.learner import build
     from agentbench.baselines.language.small import make_tokenizer
     from agentbench.baselines.samplers.gumbel_torch import gumbel_on
-    from agentbench.baselines.training.hardware import Hardware
+    from agentbench.baselines.training.distributed import Distributed
     from agentbench.baselines.training.learner import Setup
 
     tokenizer = make_tokenizer([])
@@ -40,7 +40,7 @@ def test_an_update_at_the_size_of_the_papers(tmp_path, report):
     options = {"tasks": 16, "max_tokens": 128, "instruction": "", "micro_batch_tokens": 8192}
     choices = {"env_options": {"max_turns": 2}, "options": options, "model": str(tmp_path), "preset": "hpo-3b"}
     learner = build(
-        Setup(method=alternating, env="agentbench/TextCraft-v0", seed=0, hardware=Hardware("cuda"), **choices)
+        Setup(method=alternating, env="agentbench/TextCraft-v0", seed=0, distributed=Distributed("cuda"), **choices)
     )
     list(learner.begin())
     seconds = []

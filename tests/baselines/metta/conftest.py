@@ -29,12 +29,12 @@ def train(torch, tmp_path, monkeypatch):
 @pytest.fixture
 def learner(torch):
     from agentbench.baselines.metta.learner import build
-    from agentbench.baselines.training.hardware import Hardware
+    from agentbench.baselines.training.distributed import Distributed
     from agentbench.baselines.training.learner import Setup
 
     def make(method="metta", env="agentbench/MetaPointMaze-v0", device="cpu", **given):
         given = {"env_options": {}, "options": {}, "model": None, "preset": None, "seed": 0, **given}
-        return build(Setup(method=method, env=env, hardware=Hardware(device), **given))
+        return build(Setup(method=method, env=env, distributed=Distributed(device), **given))
 
     return make
 

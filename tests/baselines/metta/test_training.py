@@ -93,7 +93,7 @@ def test_an_update_plays_its_own_tasks_and_feeds_the_statistics(learner, monkeyp
     rows = [made.update(number, progress) for number, progress in ((1, 0.0), (2, 0.75))]
     assert [row["learning_rate"] for row in rows] == pytest.approx([8e-3, 4e-3])
     assert [tasks.tolist() for tasks, _ in seen] == [made._plan.tasks(number).tolist() for number in (1, 2)]
-    state, states = made.state(), np.concatenate([played.raw[played.places.present] for _, played in seen])[:, :4]
+    state, states = made.state_dict(), np.concatenate([played.raw[played.places.present] for _, played in seen])[:, :4]
     assert np.allclose(state["policy.states.mean"], states.mean(0))
     assert state["returns.count"] == sum(row["spent"] for row in rows)
     assert {int(each) for name, each in state.items() if name.endswith(".step")} == {2 * 2 * 3}

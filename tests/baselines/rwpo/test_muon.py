@@ -4,7 +4,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_matrices_move_along_their_orthogonalised_gradient_and_the_rest_as_under_adam(torch, device):
-    from agentbench.baselines.training.muon import Muon
+    from agentbench.baselines.training.optimizers import Muon
 
     generator = torch.Generator().manual_seed(0)
     tall, unused, vector, twin = (torch.zeros(shape, device=device) for shape in ((16, 4), (16, 4), 5, 5))

@@ -16,13 +16,13 @@ METHODS = ("rwpo", "po", "pomo")
 @pytest.fixture
 def learner(torch):
     from agentbench.baselines.rwpo.learner import build
-    from agentbench.baselines.training.hardware import Hardware
+    from agentbench.baselines.training.distributed import Distributed
     from agentbench.baselines.training.learner import Setup
     from agentbench.core.registry import resolve
 
     def make(env, method="rwpo", device="cpu", **given):
         fields = {"env_options": {}, "options": {}, "model": None, "preset": None, "seed": 0, **given}
-        return build(Setup(method=method, env=resolve(env).id, hardware=Hardware(device), **fields))
+        return build(Setup(method=method, env=resolve(env).id, distributed=Distributed(device), **fields))
 
     return make
 

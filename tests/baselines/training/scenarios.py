@@ -10,22 +10,23 @@ from pathlib import Path
 
 import torch
 
+import agentbench
 from agentbench import AgentBenchError
-from agentbench.baselines.training import hardware, logs, loop, methods, trainer
+from agentbench.baselines.training import distributed, logging, loop, methods
 from tests.baselines.training import toy
 
 UPS_AND_DOWNS = {"updates": 5, "scores": [1, 0, 3, 0, 2, 2]}
 
 
 def train(out, **arguments):
-    return trainer.train("toy", "textcraft", device="cpu", out=out, **arguments)
+    return agentbench.train("toy", "textcraft", device="cpu", out=out, **arguments)
 
 
 def killed(root):
     """Kill a training before its first file is moved into place, another before its second, and so on to the end."""
     # What is slow the first time, once for all children.
     torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()
-    logs.Log(root.with_name("warm"), 0).close()
+    logging.Log(root.with_name("warm"), 0).close()
     for moment in itertools.count():
         if not (child := os.fork()):
             os.replace = dying(os.replace, moment)
@@ -44,8 +45,8 @@ def dying(function, moment):
 def together(root):
     """One of two processes. It writes down what it sees."""
     atexit.register(fail_if_gloo_still_runs)
-    hardware._BUCKET_ELEMENTS = 3
-    here = hardware.Hardware("cpu")
+    distributed._BUCKET_ELEMENTS = 3
+    here = distributed.Distributed("cpu")
     both, second, neither = parameters = [torch.ones(size, requires_grad=True) for size in (2, 3, 1)]
     both.sum().backward()
     for _ in range(2 * here.rank):

@@ -160,7 +160,7 @@ def test_tokens_end_a_training_and_more_extend_it(train):
 def clock(faults, monkeypatch):
     """Only the toy takes time: 20 seconds to begin, 7 to validate and 3 to update."""
     now = [0.0]
-    for module in ("loop", "trainer"):
+    for module in ("loop", "train"):
         monkeypatch.setattr(f"agentbench.baselines.training.{module}.time", SimpleNamespace(monotonic=lambda: now[0]))
     for moment, seconds in {"begin": 10, "validate": 7, **dict.fromkeys(range(1, 100), 3)}.items():
         faults[moment] = lambda seconds=seconds: now.__setitem__(0, now[0] + seconds)

@@ -12,22 +12,22 @@ def torch():
 
 @pytest.mark.parametrize(("max_norm", "moved"), [(1.0, [-0.6, -0.8]), (10.0, [-3, -4]), (None, [-3, -4])])
 def test_a_step_clips_and_clears_the_gradients(torch, max_norm, moved):
-    from agentbench.baselines.training.hardware import Hardware
+    from agentbench.baselines.training.distributed import Distributed
     from agentbench.baselines.training.optimizers import checked_step
 
     weights, unused = torch.zeros(2, requires_grad=True), torch.zeros(1, requires_grad=True)
     optimizer = torch.optim.SGD([weights, unused], lr=1)
     weights.grad = torch.tensor([3.0, 4.0])
-    assert checked_step(optimizer, 0.0, max_norm, Hardware("cpu")) == 5
+    assert checked_step(optimizer, 0.0, max_norm, Distributed("cpu")) == 5
     assert weights.grad is None
     weights.grad = torch.tensor([1.0, torch.nan])
     with pytest.raises(AgentBenchError, match="norm is nan"):
-        checked_step(optimizer, 0.0, max_norm, Hardware("cpu"))
+        checked_step(optimizer, 0.0, max_norm, Distributed("cpu"))
     assert weights.tolist() == pytest.approx(moved)
 
 
 def test_an_optimizer_comes_back_from_its_own_prefix_only(torch):
-    from agentbench.baselines.training.optimizers import load_optimizer, optimizer_tensors
+    from agentbench.baselines.training.checkpoint import load_optimizer_state, optimizer_state
 
     def make(count=3):
         parameters = [torch.ones(2, requires_grad=True) for _ in range(count)]
@@ -36,9 +36,9 @@ def test_an_optimizer_comes_back_from_its_own_prefix_only(torch):
     (parameters, optimizer), (copies, restored) = make(), make()
     (parameters[0] * parameters[2] * 3).sum().backward()
     optimizer.step()
-    tensors = optimizer_tensors(optimizer, "adam") | {"adam2.1.step": torch.tensor(9.0)}
-    load_optimizer(restored, tensors, "adam.")
+    tensors = optimizer_state(optimizer, "adam") | {"adam2.1.step": torch.tensor(9.0)}
+    load_optimizer_state(restored, tensors, "adam.")
     assert copies[1] not in restored.state
     torch.testing.assert_close(restored.state_dict()["state"], optimizer.state_dict()["state"], rtol=0, atol=0)
     with pytest.raises(DataError, match="fits no parameter"):
-        load_optimizer(make(2)[1], tensors, "adam")
+        load_optimizer_state(make(2)[1], tensors, "adam")

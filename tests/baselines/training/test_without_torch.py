@@ -8,7 +8,7 @@ import agentbench
 from agentbench import DataError, Training, UsageError
 from agentbench.baselines import policies
 from agentbench.baselines.training import methods
-from agentbench.baselines.training.stored import TrainFile
+from agentbench.baselines.training.schema import TrainFile
 from agentbench.cli import main
 
 BUILT = []

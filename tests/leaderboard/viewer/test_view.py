@@ -6,7 +6,7 @@ import pytest
 
 import agentbench
 from agentbench.baselines import policies
-from agentbench.baselines.training import stored
+from agentbench.baselines.training import schema
 from agentbench.cli import main
 from agentbench.core import registry
 from agentbench.leaderboard.viewer import folders
@@ -120,8 +120,8 @@ def test_a_training_without_usable_credit_is_refused(training, capsys):
 
 
 def test_the_viewer_knows_the_trainers_file():
-    assert (folders.TRAIN_FILE, folders.TRAIN_FORMAT) == (policies.TRAIN_FILE, stored.FORMAT)
-    assert set(folders._Training.model_fields) <= set(stored.TrainFile.model_fields)
+    assert (folders.TRAIN_FILE, folders.TRAIN_FORMAT) == (policies.TRAIN_FILE, schema.FORMAT)
+    assert set(folders._Training.model_fields) <= set(schema.TrainFile.model_fields)
 
 
 @pytest.mark.slow

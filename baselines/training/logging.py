@@ -10,8 +10,7 @@ from pathlib import Path
 from torch.utils.tensorboard import SummaryWriter
 
 from agentbench.baselines.training.learner import Metrics
-from agentbench.baselines.training.runs import Row, read_rows
-from agentbench.baselines.training.stored import LOG_FILE
+from agentbench.baselines.training.schema import LOG_FILE, Row, read_rows
 from agentbench.core.atomic import atomic_write
 
 

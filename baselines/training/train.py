@@ -15,8 +15,7 @@ from agentbench.baselines.training import methods
 from agentbench.baselines.training.budgets import given_budget
 from agentbench.baselines.training.failures import explained
 from agentbench.baselines.training.learner import Learner, Setup
-from agentbench.baselines.training.runs import Training
-from agentbench.baselines.training.stored import Budget, Machine, TrainFile
+from agentbench.baselines.training.schema import Budget, Machine, TrainFile, Training
 from agentbench.core import registry
 from agentbench.core.errors import DataError, UsageError, missing_extra, require_count
 from agentbench.core.jsonable import to_jsonable
@@ -63,9 +62,9 @@ def train(
     env = registry.resolve(env).id
     if not all(map(find_spec, ("torch", "safetensors", "tensorboard"))):
         raise missing_extra("training", "train")
-    from agentbench.baselines.training.hardware import Hardware
+    from agentbench.baselines.training.distributed import Distributed
 
-    hardware = Hardware(device)
+    distributed = Distributed(device)
     setup = Setup(
         method=name if isinstance(method, str) else method,
         env=env,
@@ -74,42 +73,45 @@ def train(
         model=None if model is None else os.fspath(model),
         preset=preset,
         seed=seed,
-        hardware=hardware,
+        distributed=distributed,
     )
     with explained():
         learner = methods.build(setup)
     if tokens is not None and learner.unit != "tokens":
         raise UsageError(f"{name} counts {learner.unit}, not tokens; give minutes, or the option updates")
     fresh = _opening(name, setup, learner, budget or Budget(kind="updates", amount=learner.schedule.updates))
-    folder = hardware.broadcast(_default_folder(fresh) if out is None else Path(out).expanduser())
+    folder = distributed.broadcast(_default_folder(fresh) if out is None else Path(out).expanduser())
     with contextlib.ExitStack() as stack:
-        hardware.on_main(lambda: stack.enter_context(lock_folder(folder, TRAIN_FILE)))
-        if file := hardware.on_main(lambda: _continuation(folder, fresh)):
+        distributed.on_main(lambda: stack.enter_context(lock_folder(folder, TRAIN_FILE)))
+        if file := distributed.on_main(lambda: _continuation(folder, fresh)):
             from agentbench.baselines.training.loop import Loop
 
             try:
-                with explained(folder, getattr(learner, "memory_cure", None)):
-                    Loop(learner, hardware, folder, file, started).run()
+                with explained(folder, learner.memory_hint):
+                    Loop(learner, distributed, folder, file, started).run()
             except KeyboardInterrupt:
-                if hardware.is_main:
+                if distributed.is_main:
                     _log.warning(f"Stopped. The same command resumes {folder} from its last checkpoint.")
                 raise
-        training = hardware.on_main(lambda: Training.open(folder))
-    if hardware.is_main and not training.summary.update:
+        training = distributed.on_main(lambda: Training.open(folder))
+    if distributed.is_main and not training.summary.update:
         warnings.warn("the starting policy left no time for an update; give more minutes to go on", stacklevel=2)
     return training
 
 
 def _opening(name: str, setup: Setup, learner: Learner, budget: Budget) -> TrainFile:
-    hardware = setup.hardware
+    distributed = setup.distributed
     machine = Machine(
-        name=hardware.name, device=hardware.device.type, threads=hardware.threads, processes=hardware.world
+        name=distributed.name,
+        device=distributed.device.type,
+        threads=distributed.threads,
+        processes=distributed.world_size,
     )
     return TrainFile(
         status="running",
         method=name,
         env=setup.env,
-        env_options=to_jsonable(getattr(learner, "env_options", setup.env_options)),
+        env_options=to_jsonable(learner.env_options),
         model=setup.model,
         preset=setup.preset,
         seed=setup.seed,

@@ -24,7 +24,7 @@ _BUCKET_ELEMENTS = 1 << 24
 """Gradients travel in flat copies of about this size: few calls, and little extra memory."""
 
 
-class Hardware:
+class Distributed:
     """This process's device, and its link to the other processes.
 
     No model is wrapped: processes meet only in `sum`, `sum_gradients`, `gather` and `broadcast`, which all must call
@@ -35,7 +35,7 @@ class Hardware:
         if device == "auto" and os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
             device = "cpu"
         self.device = choose_device(device)
-        self.rank, self.world = 0, 1
+        self.rank, self.world_size = 0, 1
         # Accelerate keeps one state for the whole process, so a lone process stays clear of it and can change device.
         if int(os.environ.get("WORLD_SIZE") or 1) > 1:
             self._join()
@@ -62,7 +62,7 @@ class Hardware:
             if state.device.type != self.device.type:
                 raise UsageError(f"these processes have met on {state.device.type}; launch anew to use {self.device}")
             self.device = state.device
-        self.rank, self.world = int(state.process_index), int(state.num_processes)
+        self.rank, self.world_size = int(state.process_index), int(state.num_processes)
         self._wire = state.device
 
     @property
@@ -91,7 +91,7 @@ class Hardware:
 
     def sum(self, tensor: Any) -> Any:
         """The sum of a tensor over all processes, on the tensor's device. The tensor itself is not changed."""
-        if self.world == 1:
+        if self.world_size == 1:
             return tensor
         total = tensor.detach().to(self._wire, copy=True).contiguous()
         torch.distributed.all_reduce(total)
@@ -99,7 +99,7 @@ class Hardware:
 
     def sum_gradients(self, parameters: Iterable[Any]) -> None:
         """Replace each gradient by its sum over all processes. One that no process has stays `None`."""
-        if self.world == 1:
+        if self.world_size == 1:
             return
         listed = list(parameters)
         holders = self.sum(torch.tensor([parameter.grad is not None for parameter in listed], dtype=torch.int32))
@@ -115,15 +115,15 @@ class Hardware:
 
     def gather(self, value: T) -> list[T]:
         """Every process's picklable value, in the order of ranks, on every process."""
-        values = [value] * self.world
-        if self.world > 1:
+        values = [value] * self.world_size
+        if self.world_size > 1:
             torch.distributed.all_gather_object(values, value)
         return values
 
     def broadcast(self, value: T) -> T:
         """The main process's picklable value, on every process."""
         values = [value]
-        if self.world > 1:
+        if self.world_size > 1:
             torch.distributed.broadcast_object_list(values, src=0)
         return values[0]
 

@@ -3,17 +3,18 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 
 from agentbench.baselines.policies import POLICY_FILE, RESUME_FILE
-from agentbench.baselines.training.hardware import Hardware
+from agentbench.baselines.training.distributed import Distributed
 from agentbench.baselines.training.learner import Tensors
-from agentbench.baselines.training.optimizers import under, with_prefix
-from agentbench.baselines.training.stored import FORMAT, LoopState
+from agentbench.baselines.training.schema import FORMAT, LoopState
 from agentbench.core.atomic import atomic_write
 from agentbench.core.errors import DataError, describe
 
@@ -21,12 +22,42 @@ _LOCAL = "local."
 _DRAFTS = ".drafts"
 
 
-def collect(state: Tensors, hardware: Hardware) -> Tensors:
+def add_prefix(tensors: Mapping[str, Any], prefix: str) -> Tensors:
+    """The tensors, each named `prefix.name`. The prefix may be given with or without its dot."""
+    return {f"{prefix.removesuffix('.')}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def strip_prefix(tensors: Mapping[str, Any], prefix: str) -> Tensors:
+    """The tensors that `add_prefix` named, under their own names again."""
+    start = f"{prefix.removesuffix('.')}."
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
+
+
+def optimizer_state(optimizer: torch.optim.Optimizer, prefix: str) -> Tensors:
+    """What an optimiser has learnt about each parameter. Its options, such as the learning rate, are not included."""
+    state = optimizer.state_dict()["state"]
+    flat = {f"{index}.{name}": value for index, held in state.items() for name, value in held.items()}
+    return add_prefix({name: torch.as_tensor(value) for name, value in flat.items() if value is not None}, prefix)
+
+
+def load_optimizer_state(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Any], prefix: str) -> None:
+    """Put `optimizer_state` back, into an optimiser of the same parameters in the same order."""
+    count = sum(len(group["params"]) for group in optimizer.param_groups)
+    state: dict[int, Tensors] = {}
+    for key, tensor in strip_prefix(tensors, prefix).items():
+        index, _, name = key.partition(".")
+        if not index.isdecimal() or int(index) >= count:
+            raise DataError(f"the checkpoint's {prefix} has {key!r}, which fits no parameter; train into a new folder")
+        state.setdefault(int(index), {})[name] = tensor.clone()
+    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
+
+
+def collect(state: Tensors, distributed: Distributed) -> Tensors:
     """A learner's state as it is stored: the tensors named `local.*` for each process, and the others once."""
     own = {name: tensor.detach().cpu() for name, tensor in state.items() if name.startswith(_LOCAL)}
-    stored = with_prefix({name: tensor for name, tensor in state.items() if name not in own}, "shared")
-    for rank, tensors in enumerate(hardware.gather(own)):
-        stored |= with_prefix(tensors, f"rank{rank}")
+    stored = add_prefix({name: tensor for name, tensor in state.items() if name not in own}, "shared")
+    for rank, tensors in enumerate(distributed.gather(own)):
+        stored |= add_prefix(tensors, f"rank{rank}")
     return stored
 
 
@@ -51,7 +82,7 @@ def read_checkpoint(folder: Path, rank: int) -> tuple[Tensors, LoopState]:
         with safetensors.safe_open(path, framework="pt") as file:
             state = LoopState.model_validate_json((file.metadata() or {})["loop"])
             stored = {name: name for name in file.keys()}  # noqa: SIM118 (it is no mapping)
-            wanted = under(stored, "shared") | under(stored, f"rank{rank}")
+            wanted = strip_prefix(stored, "shared") | strip_prefix(stored, f"rank{rank}")
             tensors = {name: file.get_tensor(key).clone() for name, key in wanted.items()}
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise DataError(f"{path}: is damaged ({describe(error, 100)}); restore it, or choose another folder") from None
