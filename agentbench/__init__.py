@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from agentbench.core import VERSION as _VERSION
 from agentbench.core import registry as _registry
-from agentbench.core import version as _version
 from agentbench.core.errors import AgentBenchError, DataError, DeadEndError, NoOracleError, ServerError, UsageError
 from agentbench.core.imports import lazy_exports as _lazy_exports
 from agentbench.core.registry import list_envs, register_env
@@ -12,10 +12,9 @@ if TYPE_CHECKING:
     from agentbench.baselines.credit_benchmark.runner import measure_credit
     from agentbench.baselines.training.schema import Training
     from agentbench.baselines.training.train import train
-    from agentbench.core.batch import Batch
     from agentbench.core.chat import Chat
     from agentbench.core.env import Env, Outcome, Snapshot
-    from agentbench.core.episode import Episode
+    from agentbench.core.episode import Batch, Episode
     from agentbench.core.history import Reply
     from agentbench.core.options import EnvOptions
     from agentbench.core.rng import Rng
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
     from agentbench.leaderboard.viewer.folders import view
     from agentbench.rollout.agent import Turn
 
-__version__ = _version.VERSION
+__version__ = _VERSION
 
 __all__ = [
     "AgentBenchError",
@@ -90,7 +89,7 @@ for _name, _summary in (
     _registry.register(_name, version=0, family="meta", summary=_summary, extra="metaworld")
 
 _LAZY = {
-    "Batch": "core.batch",
+    "Batch": "core.episode",
     "Chat": "core.chat",
     "Comparison": "evaluation.comparison",
     "Env": "core.env",

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agentbench.core.atomic import atomic_write
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.core.imports import load_object
 from agentbench.data.cache import path_digest
+from agentbench.data.folders import atomic_write
 from agentbench.data.stored import read_versioned
 from agentbench.rollout.agent import Agent
 

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from agentbench.core.atomic import atomic_write
+from agentbench.core import VERSION
 from agentbench.core.errors import DataError, UsageError, brief
-from agentbench.core.version import VERSION
+from agentbench.data.folders import atomic_write
 from agentbench.evaluation.locations import located
 from agentbench.evaluation.runs import Run
 from agentbench.evaluation.sides import RunLike

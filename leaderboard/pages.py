@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from agentbench.core.atomic import atomic_write
+from agentbench.data.folders import atomic_write
 
 # Controls other than tab and line feed, the characters that reorder the text after them, and lone surrogates.
 _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

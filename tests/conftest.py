@@ -35,7 +35,7 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def no_waiting(monkeypatch):
     """Retries follow one another at once."""
-    monkeypatch.setattr("agentbench.core.http.FIRST_WAIT_SECONDS", 0.0)
+    monkeypatch.setattr("agentbench.data.http.FIRST_WAIT_SECONDS", 0.0)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The base environment: the Gymnasium side of every family, written once."""
+"""The base class of all environments, which builds the Gymnasium API and snapshots on a family's pure rules."""
 
 import copy
 import operator
@@ -14,8 +14,7 @@ from agentbench.core.chat import Chat
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, NoOracleError, UsageError, brief
 from agentbench.core.options import EnvOptions
-from agentbench.core.references import BestKnown, PublishedMean
-from agentbench.core.walks import first_seed, walked
+from agentbench.core.task_order import first_seed, task_at
 
 State = TypeVar("State")
 Obs = TypeVar("Obs")
@@ -25,7 +24,7 @@ INFO_KEYS = ("task", "task_type", "reason", "turn", "valid", "success", "score")
 
 
 class Outcome(NamedTuple, Generic[State]):
-    """What the rules make of one action. A `reason` marks the action as invalid."""
+    """The result of applying the rules to one action. A `reason` marks the action as invalid."""
 
     state: State
     reason: str = ""
@@ -36,9 +35,10 @@ class Outcome(NamedTuple, Generic[State]):
 
 
 class Snapshot(NamedTuple, Generic[State]):
-    """An episode at one turn: small, immutable and picklable. It holds hidden state, and is not a storage format.
+    """The state of an episode at one turn, as a small, immutable and picklable value.
 
-    Outside an environment's own code, read only `turn`, `done`, `score` and `success`; `Env.observe` gives the rest.
+    It holds hidden state and is not a storage format. Outside an environment's own code, read only `turn`,
+    `done`, `score` and `success`; `Env.observe` gives the rest.
     """
 
     fingerprint: str
@@ -55,6 +55,23 @@ class Snapshot(NamedTuple, Generic[State]):
     def done(self) -> bool:
         """Whether the episode is over."""
         return self.terminated or self.truncated
+
+
+class BestKnown(NamedTuple):
+    """The best score known on one task."""
+
+    score: float
+    kind: str
+    """How the score is known, such as `exact`."""
+
+
+class PublishedMean(NamedTuple):
+    """A mean that a paper reports."""
+
+    label: str
+    mean: float
+    same_tasks: bool
+    """Whether the paper played these very tasks, and not just others from their distribution."""
 
 
 class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
@@ -88,9 +105,10 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         self.render_mode = options.render_mode
         self.fingerprint = digest(self.id, content, options.hashed())
         self._now: Snapshot[State] | None = None
-        self._walk: tuple[int, int] | None = None
+        self._order: tuple[int, int] | None = None
+        """The last seed, and how many tasks have been taken since."""
 
-    # What a family writes.
+    # The hooks that a subclass implements.
 
     @abstractmethod
     def _start(self, task: int) -> State:
@@ -98,7 +116,7 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
 
     @abstractmethod
     def _admit(self, action: object) -> tuple[Act, str]:
-        """The action as the rules take it, and "". One that they must not see gives a stand-in and the reason."""
+        """Check an action before the rules see it. Return it with "", or a stand-in with the reason for refusal."""
 
     @abstractmethod
     def _advance(self, now: Snapshot[State], action: Act) -> Outcome[State]:
@@ -129,14 +147,14 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         raise NoOracleError(f"{self.id} has no oracle")
 
     def best_known(self, task: str) -> BestKnown | None:
-        """The best score known on a task, where scores have no fixed top. It is privileged knowledge."""
+        """The best known score on a task, for problems with no fixed maximum. Agents must not see it."""
         return None
 
     def published_means(self, tasks: Collection[str]) -> list[PublishedMean]:
-        """The published means that may stand beside a mean over exactly these tasks."""
+        """The published means that are comparable with a mean over exactly these tasks."""
         return []
 
-    # Episodes as values. These neither read nor move the running episode.
+    # These methods work on snapshots, and neither read nor move the running episode.
 
     def begin(self, task: str) -> Snapshot[State]:
         """The snapshot at the start of a task."""
@@ -147,7 +165,9 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
     ) -> list[tuple[Snapshot[State], float]]:
         """Take one action from each snapshot, and return each next snapshot with its reward."""
         admitted = [self._admit(action) for action in actions]
-        moves = [(self._live(self._own(now)), action) for now, (action, _) in zip(snapshots, admitted, strict=True)]
+        moves = [
+            (self._check_running(self._own(now)), action) for now, (action, _) in zip(snapshots, admitted, strict=True)
+        ]
         return [
             (self._after(now, outcome, refusal), float(outcome.reward))
             for now, outcome, (_, refusal) in zip(snapshots, self._advance_many(moves), admitted, strict=True)
@@ -167,13 +187,13 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         seed = None if seed is None else operator.index(seed)
         super().reset(seed=seed)
         if seed is not None:
-            self._walk = (seed, 0)
+            self._order = (seed, 0)
         self._now = chosen or self._begin(self._next_task())
         return self._observe(self._now), self._info(self._now)
 
     def step(self, action: Act) -> tuple[Obs, float, bool, bool, dict[str, Any]]:
         """Take one turn. A wrong action uses it up and sets `info["valid"]` to False."""
-        now = self._live(self._now or self.snapshot())
+        now = self._check_running(self._now or self.snapshot())
         action, refusal = self._admit(action)
         outcome = self._advance(now, action)
         self._now = now = self._after(now, outcome, refusal)
@@ -186,13 +206,13 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         return self._now
 
     def restore(self, snapshot: Snapshot[State]) -> tuple[Obs, dict[str, Any]]:
-        """Go on from a snapshot of any environment with the same fingerprint. It needs no reset."""
+        """Continue from a snapshot of any environment with the same fingerprint, without needing a reset."""
         self._now = self._own(snapshot)
         return self._observe(snapshot), self._info(snapshot)
 
     def oracle_action(self) -> Act:
         """A winning action, found with privileged knowledge. Raises `DeadEndError` or `NoOracleError` without one."""
-        return self._oracle(self._live(self.snapshot()))
+        return self._oracle(self._check_running(self.snapshot()))
 
     def render(self) -> Any:
         return None if self.render_mode is None else self._render(self.snapshot())
@@ -200,14 +220,14 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
     # Copies share the read-only data; pickles name it and load it again.
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
+        clone = memo[id(self)] = object.__new__(type(self))
+        clone.__dict__.update(self.__dict__)
         for name in ("action_space", "observation_space", "_np_random"):
-            setattr(twin, name, copy.deepcopy(getattr(self, name), memo))
-        return twin
+            setattr(clone, name, copy.deepcopy(getattr(self, name), memo))
+        return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("fingerprint", "chat", "action_space", "_now", "_walk", "_np_random", "_np_random_seed")
+        kept = ("fingerprint", "chat", "action_space", "_now", "_order", "_np_random", "_np_random_seed")
         state = {name: getattr(self, name) for name in kept}
         if self.spec is not None:
             state["spec"] = copy.copy(self.spec)
@@ -231,9 +251,9 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         return number
 
     def _next_task(self) -> int:
-        seed, taken = self._walk or (first_seed(self.options.split), 0)
-        self._walk = (seed, taken + 1)
-        return walked(seed, taken, len(self.task_ids))
+        seed, taken = self._order or (first_seed(self.options.split), 0)
+        self._order = (seed, taken + 1)
+        return task_at(seed, taken, len(self.task_ids))
 
     def _begin(self, task: int) -> Snapshot[State]:
         return Snapshot(self.fingerprint, task, 0, self._start(task))
@@ -246,7 +266,7 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         return snapshot
 
     @staticmethod
-    def _live(now: Snapshot[State]) -> Snapshot[State]:
+    def _check_running(now: Snapshot[State]) -> Snapshot[State]:
         if now.terminated or now.truncated:
             raise ResetNeeded("the episode is over; call reset or restore first")
         return now
@@ -257,7 +277,7 @@ class Env(gymnasium.Env[Obs, Act], ABC, Generic[State, Obs, Act]):
         truncated = not terminated and turn >= self.max_turns
         reason = refusal or reason
         fields = (self.fingerprint, now.task, turn, state, reason, float(score), success, terminated, truncated)
-        # Twice as quick as calling the class, which shows in steps that take microseconds.
+        # This is twice as quick as calling the class, which shows in steps that take microseconds.
         return tuple.__new__(Snapshot, fields)
 
     def _info(self, now: Snapshot[State]) -> dict[str, Any]:

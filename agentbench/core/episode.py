@@ -1,25 +1,31 @@
-"""An episode with its history, which can be branched at any turn."""
+"""Episodes that keep their history and can be branched at any turn, alone or in batches."""
 
 import copy
 import hashlib
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
 
 from agentbench.core.chat import Chat, Message
 from agentbench.core.digest import encode
 from agentbench.core.env import INFO_KEYS, AnyEnv, Snapshot
-from agentbench.core.errors import UsageError
+from agentbench.core.errors import UsageError, require_count
 from agentbench.core.history import Reply, Step
+from agentbench.core.registry import unwrap
 
 _standard_info = operator.itemgetter(*INFO_KEYS)
 
 
 class Episode:
-    """One play of a task. It holds snapshots, so it never disturbs the environment that it is played on.
+    """One attempt at a task, with its history.
 
-    `chat` is the chat layer through which a language model sees this episode. By default it is the environment's.
+    An episode advances its own snapshots, so it never disturbs the environment, `game`. A language model sees the
+    episode through `chat`, which defaults to the environment's chat layer.
     """
 
     def __init__(self, game: AnyEnv, task: str, repeat: int = 0, *, chat: Chat | None = None) -> None:
@@ -33,11 +39,11 @@ class Episode:
         self.failure: Reply | None = None
         """The reply whose `error` ended the episode early."""
         self._turn_digests: list[bytes] = []
-        self._arrive(game.begin(task), 0.0)
+        self._record(game.begin(task), 0.0)
 
     @property
     def done(self) -> bool:
-        """Whether it has ended, by the rules or by an error."""
+        """Whether the episode has ended, by the rules or by an error."""
         return self.failure is not None or self.snapshots[-1].done
 
     @property
@@ -69,15 +75,15 @@ class Episode:
         """A new episode that shares this one's first `turn` steps."""
         if not 0 <= turn <= len(self.steps):
             raise UsageError(f"cannot branch at turn {turn}: the episode has {len(self.steps)} steps")
-        twin = copy.copy(self)
-        twin.steps = self.steps[:turn]
-        twin.snapshots = self.snapshots[: turn + 1]
-        twin._turn_digests = self._turn_digests[: turn + 1]
-        twin.failure = None
-        twin.observation, twin.info = self.game.observe(twin.snapshots[-1])
-        return twin
+        branch = copy.copy(self)
+        branch.steps = self.steps[:turn]
+        branch.snapshots = self.snapshots[: turn + 1]
+        branch._turn_digests = self._turn_digests[: turn + 1]
+        branch.failure = None
+        branch.observation, branch.info = self.game.observe(branch.snapshots[-1])
+        return branch
 
-    def _arrive(self, now: Snapshot[Any], reward: float) -> None:
+    def _record(self, now: Snapshot[Any], reward: float) -> None:
         self.snapshots.append(now)
         self.observation, self.info = self.game.observe(now)
         turn = (self.observation, reward, now.terminated, now.truncated, _standard_info(self.info))
@@ -87,15 +93,59 @@ class Episode:
         return f"Episode(task={self.task!r}, repeat={self.repeat}, steps={len(self.steps)}, done={self.done})"
 
 
-def step_episodes(game: AnyEnv, episodes: Sequence[Episode], moves: Sequence[Any]) -> list[float]:
-    """Give each episode an action or a `Reply`, and return the rewards. If the environment raises, none has moved."""
+def step_episodes(env: AnyEnv, episodes: Sequence[Episode], moves: Sequence[Any]) -> list[float]:
+    """Give each episode an action or a `Reply`, and return the rewards. If the environment raises, none moves."""
     replies = [move if isinstance(move, Reply) else Reply(move) for move in moves]
     moving = [(episode, reply) for episode, reply in zip(episodes, replies, strict=True) if reply.error is None]
-    results = game.advance([episode.snapshots[-1] for episode, _ in moving], [reply.action for _, reply in moving])
+    results = env.advance([episode.snapshots[-1] for episode, _ in moving], [reply.action for _, reply in moving])
     for (episode, reply), (now, reward) in zip(moving, results, strict=True):
         episode.steps.append(Step(episode.observation, episode.info, reply, reward))
-        episode._arrive(now, reward)
+        episode._record(now, reward)
     for episode, reply in zip(episodes, replies, strict=True):
         if reply.error is not None:
             episode.failure = reply
     return [math.nan if episode.failure else episode.steps[-1].reward for episode in episodes]
+
+
+class Batch:
+    """Groups of episodes that are stepped together, `group_size` for each task, for users' own training loops.
+
+    Finished episodes are not restarted, and all searches of a turn reach the retriever in one call. The
+    environment's own running episode is left alone.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], tasks: Iterable[str], *, group_size: int = 8) -> None:
+        if isinstance(tasks, str):
+            raise UsageError("tasks is a list of task ids, not one string")
+        require_count("group_size", group_size)
+        self._env = unwrap(env)
+        self._group_size = group_size
+        self.groups = [[Episode(self._env, task, repeat) for repeat in range(group_size)] for task in tasks]
+        """One list of episodes for each task."""
+
+    @property
+    def active(self) -> list[Episode]:
+        """The episodes that await an action, in the order that `step` takes the actions."""
+        return [episode for group in self.groups for episode in group if not episode.done]
+
+    @property
+    def done(self) -> bool:
+        """Whether every episode has ended."""
+        return not self.active
+
+    @property
+    def returns(self) -> NDArray[np.float64]:
+        """Each episode's total reward, as a (tasks, group_size) array. An episode that failed has NaN."""
+        totals = [np.nan if e.failure else e.total_reward for group in self.groups for e in group]
+        return np.array(totals, dtype=np.float64).reshape(len(self.groups), self._group_size)
+
+    def messages(self, *, skill: bool = False) -> list[list[Message]]:
+        """The chat prompt of each active episode."""
+        return [episode.messages(skill=skill) for episode in self.active]
+
+    def step(self, actions: Sequence[Any]) -> list[float]:
+        """Give each active episode an action, or a `Reply`, and return their rewards for this turn."""
+        active = self.active
+        if isinstance(actions, str) or len(actions) != len(active):
+            raise UsageError(f"step takes a list with one action for each of the {len(active)} active episodes")
+        return step_episodes(self._env, active, actions)

@@ -1,11 +1,11 @@
-"""The errors that agentbench raises on purpose. Each message is one line that names cause and cure."""
+"""The errors that agentbench raises on purpose. Each message is one line that names the cause and the fix."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class AgentBenchError(Exception):
-    """Base of every error below."""
+    """The base class of every error that agentbench raises on purpose."""
 
 
 class UsageError(AgentBenchError, ValueError):
@@ -29,7 +29,7 @@ class DeadEndError(NoOracleError):
 
 
 def suggest(wrong: str, names: Iterable[str]) -> str:
-    """The cure for a mistyped name: the nearest one, or else all of them."""
+    """A hint for a mistyped name: the nearest known name, or else all of them."""
     known = list(names)
     if close := difflib.get_close_matches(wrong, known, n=1, cutoff=0.7):
         return f"did you mean {close[0]!r}?"

@@ -1,16 +1,16 @@
-"""What an agent said and saw: the part of an episode that holds no hidden state."""
+"""The history of an episode as an agent and the chat layer see it, which holds no hidden state."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-# Built once: every turn makes a reply.
+# These unions are built once, because every turn checks a reply against them.
 _TEXT, _ERROR = str | None, Exception | None
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """An agent's move."""
+    """An agent's answer to one observation: the action, and how a language model came to it."""
 
     action: Any = None
     _: KW_ONLY
@@ -19,11 +19,11 @@ class Reply:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     overflow: bool = False
-    """The whole history did not fit the model's context."""
+    """Whether the history was too long for the model's context."""
     cut_off: bool = False
-    """The model reached its token limit before it finished."""
+    """Whether the model reached its token limit before it finished."""
     error: Exception | None = None
-    """Why there is no action. It ends this episode as an error, and leaves the rest of the batch alone."""
+    """The error that kept the agent from acting. It ends this episode only, not the rest of its batch."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.text, _TEXT) and isinstance(self.error, _ERROR)):

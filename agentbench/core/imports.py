@@ -1,4 +1,4 @@
-"""Loading a user's object by its `package.module:object` name, and our own on first use."""
+"""Importing users' objects by their `package.module:object` names, and our own exports on first use."""
 
 import functools
 import importlib
@@ -18,14 +18,17 @@ def is_import_string(name: str) -> bool:
 
 
 def import_own(name: str) -> ModuleType:
-    """Import a user's module. The working directory is searched first, and afterwards last, so it hides nothing."""
+    """Import a user's module, searching the working directory first.
+
+    Afterwards the directory stays at the end of `sys.path`, where it cannot shadow an installed package.
+    """
     here = str(Path.cwd())
     sys.path.insert(0, here)
     try:
         return importlib.import_module(name)
     except Exception as error:
-        cure = "; leave out the .py" if name.endswith(".py") else ""
-        raise UsageError(f"cannot import {name!r}: {describe(error)}{cure}") from error
+        hint = "; leave out the .py" if name.endswith(".py") else ""
+        raise UsageError(f"cannot import {name!r}: {describe(error)}{hint}") from error
     finally:
         sys.path.remove(here)
         if here not in sys.path:
@@ -49,14 +52,14 @@ def qualified_name(thing: object) -> str:
 
 
 def lazy_exports(
-    space: dict[str, Any], modules: Mapping[str, str]
+    namespace: dict[str, Any], modules: Mapping[str, str]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """The `__getattr__` and `__dir__` of the package with these globals, whose names load from these submodules."""
+    """Make a package's `__getattr__` and `__dir__`, given its globals and the submodule of each lazy name."""
 
     def find(name: str) -> Any:
         if name not in modules:
-            raise AttributeError(f"module {space['__name__']!r} has no attribute {name!r}")
-        value = space[name] = getattr(importlib.import_module(f"{space['__name__']}.{modules[name]}"), name)
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        value = namespace[name] = getattr(importlib.import_module(f"{namespace['__name__']}.{modules[name]}"), name)
         return value
 
-    return find, lambda: sorted({*space, *space["__all__"]})
+    return find, lambda: sorted({*namespace, *namespace["__all__"]})

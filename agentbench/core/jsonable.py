@@ -1,4 +1,4 @@
-"""Options and actions as plain values, which strict JSON can hold."""
+"""Options and actions as plain values that strict JSON can hold, with secrets left out."""
 
 import math
 import os
@@ -22,6 +22,11 @@ _SECRET = re.compile(
 )
 
 
+def public_url(url: str) -> str:
+    """A URL without its user name, password and query, fit to be shown or stored."""
+    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+
+
 def to_jsonable(value: Any) -> Any:
     """Options as JSON holds them, without secrets: neither an `api_key` nor the password in a URL."""
     if isinstance(value, Mapping):
@@ -29,8 +34,6 @@ def to_jsonable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [to_jsonable(item) for item in value]
     if isinstance(value, str) and value.startswith(("http://", "https://")):
-        from agentbench.core.http import public_url
-
         return public_url(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -43,7 +46,7 @@ def action_to_json(action: Any) -> Any:
     """An action as strict JSON holds it. NaN becomes `{"$float": "nan"}`, and the infinities likewise."""
     if isinstance(action, str):
         return str(action)
-    return action if type(action) is int else _spelled(np.asarray(action).tolist())
+    return action if type(action) is int else _spell_non_finite(np.asarray(action).tolist())
 
 
 def action_from_json(action: Any) -> Any:
@@ -53,7 +56,7 @@ def action_from_json(action: Any) -> Any:
     return float(action[FLOAT]) if isinstance(action, dict) and action.get(FLOAT) in ("nan", "inf", "-inf") else action
 
 
-def _spelled(value: Any) -> Any:
+def _spell_non_finite(value: Any) -> Any:
     if isinstance(value, list):
-        return [_spelled(item) for item in value]
+        return [_spell_non_finite(item) for item in value]
     return {FLOAT: str(value)} if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,50 +1,29 @@
-"""Validated keyword options, for environments and agents alike. Text from the command line converts to each type.
+"""Validated keyword options, for environments, agents and methods alike.
 
-pydantic's core does the checking. Its model classes would add a tenth of a second to every process's first `make`.
+A set of options is a frozen dataclass, which pydantic validates. pydantic is imported only once a value is given,
+since loading it is a good part of a process's first `make`.
 """
 
-import ast
 import copy
 import dataclasses
-import inspect
-import itertools
+import functools
 import os
 import re
-import textwrap
-import types
-import typing
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
-
-from pydantic_core import SchemaValidator, ValidationError, core_schema
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 from agentbench.core.errors import UsageError, brief, suggest
+
+if TYPE_CHECKING:
+    from pydantic import ConfigDict, TypeAdapter
 
 T = TypeVar("T")
 
 
 def option(default: T, **bounds: float) -> T:
-    """A field with bounds (`ge`, `gt`, `le`), or with a mutable default."""
+    """Declare an option with bounds (`ge`, `gt`, `le`), or with a mutable default."""
     return dataclasses.field(default_factory=lambda: copy.copy(default), metadata=bounds)
-
-
-def _schema(kind: Any, bounds: Mapping[str, Any]) -> core_schema.CoreSchema:
-    origin, parts = typing.get_origin(kind) or kind, typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        choices: list[Any] = [_schema(part, bounds) for part in parts if part is not types.NoneType]
-        either = choices[0] if len(choices) == 1 else core_schema.union_schema(choices)
-        return core_schema.nullable_schema(either) if types.NoneType in parts else either
-    if origin is Literal:
-        return core_schema.literal_schema(list(parts))
-    simple: dict[object, core_schema.CoreSchema] = {
-        Any: core_schema.any_schema(),
-        bool: core_schema.bool_schema(),
-        int: core_schema.int_schema(**bounds),
-        float: core_schema.float_schema(allow_inf_nan=False, **bounds),
-        str: core_schema.str_schema(coerce_numbers_to_str=True),
-    }
-    return simple.get(origin) or core_schema.is_instance_schema(origin)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -55,33 +34,36 @@ class Options:
     A subclass may override `prepare`, and check options against each other by raising `ValueError` in `__post_init__`.
     """
 
+    __pydantic_config__: ClassVar["ConfigDict"] = {
+        "allow_inf_nan": False,
+        "arbitrary_types_allowed": True,
+        "coerce_numbers_to_str": True,
+        "use_attribute_docstrings": True,
+    }
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
     @classmethod
     def parse(cls, owner: str, values: Mapping[str, Any]) -> Self:
-        """Validate the values, or raise a `UsageError` that says what `owner` expects."""
-        fields = {field.name: field for field in dataclasses.fields(cls)}
-        checked = {}
+        """Convert the values to their options' types, also from text, or raise a `UsageError` that names `owner`."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        prepared = {}
         for name, value in values.items():
-            if name not in fields:
-                raise UsageError(f"{owner} has no option {name!r}; {suggest(name, fields)}")
-            validator = SchemaValidator(_schema(fields[name].type, fields[name].metadata))
+            if name not in names:
+                raise UsageError(f"{owner} has no option {name!r}; {suggest(name, names)}")
             try:
-                checked[name] = validator.validate_python(cls.prepare(name, value))
+                prepared[name] = cls.prepare(name, value)
             except ValueError as error:
-                cause = (
-                    error.errors()[0]["msg"].replace("Input", "it", 1) if isinstance(error, ValidationError) else error
-                )
-                raise UsageError(f"{owner} cannot take {name}={brief(value)}: {cause}") from None
+                raise UsageError(f"{owner} cannot take {name}={brief(value)}: {error}") from None
         try:
-            return cls(**checked)
+            return _adapter(cls).validate_python(prepared) if prepared else cls()
         except ValueError as error:
-            raise UsageError(f"{owner}: {error}") from None
+            raise UsageError(_refusal(owner, values, error)) from None
 
     @classmethod
     def prepare(cls, name: str, value: Any) -> Any:
-        """A given value as its type check should see it. Raise `ValueError` to refuse it."""
+        """Convert a given value before its type is checked. Raise `ValueError` to refuse it."""
         return value
 
     @classmethod
@@ -92,14 +74,8 @@ class Options:
     @classmethod
     def help(cls, name: str) -> str:
         """An option's help text: its own, or that of the field which it overrides."""
-        for base in cls.__mro__[: cls.__mro__.index(Options)]:
-            for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
-                for pair in itertools.pairwise(node.body if isinstance(node, ast.ClassDef) else ()):
-                    match pair:
-                        case ast.AnnAssign(target=ast.Name(id=field)), ast.Expr(value=ast.Constant(value=str(text))):
-                            if field == name:
-                                return " ".join(text.split())
-        return ""
+        texts = (_docstrings(base).get(name) for base in cls.__mro__ if issubclass(base, Options))
+        return " ".join(next(filter(None, texts), "").split())
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
@@ -146,3 +122,44 @@ class EnvOptions(Options):
         """The changed options that enter the fingerprint by value. Those that select data enter as content."""
         skipped = {"split", "world_seed", "render_mode", *self.locations, *self.by_content}
         return {name: value for name, value in self.changed().items() if name not in skipped}
+
+
+@functools.cache
+def _adapter(kind: type[T]) -> "TypeAdapter[T]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+@functools.cache
+def _docstrings(kind: type[Options]) -> dict[str, str]:
+    """The docstrings that a class itself, and not a base of it, has under its fields."""
+    from pydantic import TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+    class AnyType(GenerateJsonSchema):
+        """Gives options whose types JSON lacks an empty schema, in place of an error."""
+
+        ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
+
+        def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> JsonSchemaValue:
+            return {}
+
+    fields = TypeAdapter(kind).json_schema(schema_generator=AnyType)["properties"]
+    return {name: field.get("description", "") for name, field in fields.items()}
+
+
+def _refusal(owner: str, values: Mapping[str, Any], error: ValueError) -> str:
+    """The message for options that failed validation or `__post_init__`."""
+    from pydantic import ValidationError
+
+    from agentbench.core.validation import explain_invalid
+
+    if not isinstance(error, ValidationError):
+        return f"{owner}: {error}"
+    cause = explain_invalid(error, name=lambda at: ", ".join(f"item {key}" for key in at if isinstance(key, int)))
+    location = error.errors()[0]["loc"]
+    if not location:
+        return f"{owner}: {cause}"
+    name = str(location[0])
+    return f"{owner} cannot take {name}={brief(values[name])}: {cause}"

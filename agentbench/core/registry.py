@@ -29,14 +29,14 @@ class EnvEntry(NamedTuple):
     name: str
     """The short name, such as `searchqa`."""
     family: str
-    """Its folder under `envs/`, and its module under `baselines/scripted/`."""
+    """The name of its folder under `envs/`, and of its module of scripted agents."""
     summary: str
     extra: str | None = None
     """The extra that it needs, named like the package that it installs."""
 
     @property
     def installed(self) -> bool:
-        """Whether this install can make it."""
+        """Whether the packages that the environment needs are installed."""
         return self.extra is None or importlib.util.find_spec(self.extra) is not None
 
 
@@ -49,7 +49,7 @@ def register(
 ) -> None:
     """Register a class of a family's `env.py`: `Name` for version 0, `NameV1` for version 1, and so on.
 
-    No wrapper is added, since they hold state that breaks `restore`. With `vector`, `gymnasium.make_vec` defaults to
+    No wrapper is added, since wrappers hold state that breaks `restore`. With `vector`, `gymnasium.make_vec` uses
     the class `NameVector` (or `NameV1Vector`) of the family's `vector.py`.
     """
     entry = EnvEntry(f"agentbench/{name}-v{version}", name.lower(), family, summary, extra)
@@ -99,7 +99,10 @@ def lookup(name: str) -> EnvEntry | None:
 
 
 def own_envs() -> list[EnvEntry]:
-    """Users' environments. Names may come from strangers' files, so only the user's variable says what is imported."""
+    """The environments that users have registered, after importing the modules in `AGENTBENCH_IMPORT`.
+
+    An environment's name may come from a stranger's file, so a name never decides what is imported.
+    """
     for module in os.environ.get("AGENTBENCH_IMPORT", "").replace(",", " ").split():
         if module not in sys.modules:
             import_own(module)
@@ -111,8 +114,8 @@ def _lookup_own(name: str) -> EnvEntry | None:
     return max(entries, key=lambda entry: int(entry.id.rpartition("-v")[2]), default=None)
 
 
-def cure_for_own(name: str) -> str | None:
-    """What to do about an unknown name that looks like a user's id."""
+def hint_for_own(name: str) -> str | None:
+    """A hint for an unknown name that looks like the id of a user's environment."""
     for entry in own_envs():
         if re.sub(r"-v\d+$", "", name.lower()) in (entry.name, entry.name.rpartition("/")[2]):
             return f"did you mean {entry.id!r}?"
@@ -122,26 +125,26 @@ def cure_for_own(name: str) -> str | None:
 
 
 def resolve(name: str) -> EnvEntry:
-    """As `lookup`, but an unknown name is an error."""
+    """The entry for a name, as `lookup` finds it. An unknown name raises `UsageError`."""
     if entry := lookup(name):
         return entry
-    cure = cure_for_own(name) or suggest(name.lower(), (entry.name for entry in list_envs()))
-    raise UsageError(f"no environment {name!r}; {cure}")
+    hint = hint_for_own(name) or suggest(name.lower(), (entry.name for entry in list_envs()))
+    raise UsageError(f"no environment {name!r}; {hint}")
 
 
 def env_class(name: str) -> "type[AnyEnv]":
-    """The class behind a name."""
+    """The class of a named environment."""
     kind = gymnasium.spec(resolve(name).id).entry_point
     return cast("type[AnyEnv]", load_env_creator(kind) if isinstance(kind, str) else kind)
 
 
 def make(name: str, arguments: Mapping[str, Any]) -> "AnyEnv":
-    """The environment of a name, with nothing around it."""
+    """Make a named environment, without wrappers."""
     return env_class(name)(**arguments)
 
 
 def unwrap(env: gymnasium.Env[Any, Any]) -> "AnyEnv":
-    """`env` as one of ours. Wrappers are refused, since playing from snapshots would silently bypass them."""
+    """Check that `env` is an `Env`. Wrappers are refused, since playing from snapshots would bypass them."""
     from agentbench.core.env import Env
 
     if isinstance(env, Env):

@@ -1,4 +1,4 @@
-"""Keyed randomness: a frozen stream for every name, with no global state.
+"""Keyed randomness: each key has its own fixed stream of numbers, and there is no global state.
 
 A key is hashed to the seed of a SplitMix64 stream. Only integer arithmetic is used, so draws are the same on every
 Python, NumPy and CPU. Episodes depend on each method's exact draws: add methods, but never change one.
@@ -99,22 +99,22 @@ def permuted(position: int, count: int, *key: object) -> int:
     # A Feistel network permutes a range of 4**half numbers; walking its cycle skips those beyond `count`.
     while True:
         left, right = position >> half, position & mask
-        for turn in range(6):
-            left, right = right, left ^ (mix((seed + (right * 8 + turn) * _STRIDE) & _MASK) & mask)
+        for round_number in range(6):
+            left, right = right, left ^ (mix((seed + (right * 8 + round_number) * _STRIDE) & _MASK) & mask)
         position = left << half | right
         if position < count:
             return position
 
 
 def permuted_array(positions: NDArray[np.int64], count: int, seeds: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """`permuted` of every position, each under the key whose `keyed` number stands beside it in `seeds`."""
+    """A vectorised `permuted`. For each position, `seeds` holds the `keyed` number of its key."""
     half = np.uint64(max(2, ((count - 1).bit_length() + 1) // 2))
     mask = (np.uint64(1) << half) - np.uint64(1)
     found, waiting = positions.astype(np.uint64), np.arange(len(positions))
     while len(waiting):
         left, right, seed = found[waiting] >> half, found[waiting] & mask, seeds[waiting]
-        for turn in range(6):
-            word = seed + (right * np.uint64(8) + np.uint64(turn)) * np.uint64(_STRIDE)
+        for round_number in range(6):
+            word = seed + (right * np.uint64(8) + np.uint64(round_number)) * np.uint64(_STRIDE)
             left, right = right, left ^ (mix_array(word) & mask)
         found[waiting] = left << half | right
         waiting = waiting[found[waiting] >= count]

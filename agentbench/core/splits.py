@@ -37,6 +37,6 @@ def select_splits(requested: str | None, present: Collection[str]) -> tuple[str,
 
 
 def interleave(groups: Iterable[Sequence[T]], *, tie: Callable[[T], int | str]) -> list[T]:
-    """The groups' items with each group spread evenly, so that every beginning is a fair sample of the groups."""
+    """Merge the groups with each one spread evenly, so that every prefix is a stratified sample."""
     placed = [((rank + 0.5) / len(group), item) for group in groups for rank, item in enumerate(group)]
     return [item for _, item in sorted(placed, key=lambda pair: (pair[0], tie(pair[1])))]

@@ -1,4 +1,4 @@
-"""The Gymnasium side of native vector environments: spaces, seeds and the choice of tasks."""
+"""The base class of native vector environments, which handles spaces, seeds and the choice of tasks."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -13,26 +13,29 @@ from numpy.typing import NDArray
 
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, require_count
-from agentbench.core.walks import Walks
+from agentbench.core.task_order import TaskOrders
 
 Array = NDArray[Any]
-Game = TypeVar("Game", bound=AnyEnv)
+SingleEnv = TypeVar("SingleEnv", bound=AnyEnv)
 Info = dict[str, Any]
 
 
-class NativeVector(VectorEnv[dict[str, Any], Array, Array], ABC, Generic[Game]):
-    """It equals Gymnasium's sync mode step for step: a slot whose episode has ended starts anew on the next step."""
+class NativeVector(VectorEnv[dict[str, Any], Array, Array], ABC, Generic[SingleEnv]):
+    """A vector environment that steps all its slots with array operations.
 
-    def __init__(self, game: Game, num_envs: int) -> None:
+    It matches Gymnasium's sync mode step for step, so a slot whose episode has ended is reset on the next step.
+    """
+
+    def __init__(self, env: SingleEnv, num_envs: int) -> None:
         require_count("num_envs", num_envs)
-        self.game = game
+        self.env = env
         """A single environment with the same arguments, for its `task_ids`, `fingerprint` and the like."""
-        self.metadata = {**game.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.num_envs, self.render_mode = num_envs, game.render_mode
-        self.single_observation_space, self.single_action_space = game.observation_space, game.action_space
-        self.observation_space = batch_space(game.observation_space, num_envs)
-        self.action_space = batch_space(game.action_space, num_envs)
-        self._walks = Walks(num_envs, len(game.task_ids), game.options.split)
+        self.metadata = {**env.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.num_envs, self.render_mode = num_envs, env.render_mode
+        self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
+        self.observation_space = batch_space(env.observation_space, num_envs)
+        self.action_space = batch_space(env.action_space, num_envs)
+        self._task_orders = TaskOrders(num_envs, len(env.task_ids), env.options.split)
         self._running = False
 
     @abstractmethod
@@ -60,11 +63,11 @@ class NativeVector(VectorEnv[dict[str, Any], Array, Array], ABC, Generic[Game]):
         if not (self._running or chosen.all()):
             raise ResetNeeded("no episodes are running; call reset without reset_mask first")
         slots, seeds = np.flatnonzero(chosen), self._seeds(seed)
-        task = self.game.begin(options["task"]).task if options else None
+        task = self.env.begin(options["task"]).task if options else None
         for slot in slots.tolist():
             if (given := seeds[slot]) is not None:
-                self._walks.seed(slot, given)
-        self._begin(slots, self._walks.take(slots) if task is None else np.full(len(slots), task))
+                self._task_orders.seed(slot, given)
+        self._begin(slots, self._task_orders.take(slots) if task is None else np.full(len(slots), task))
         self._running = True
         info: Info = {}
         for name, values in self._opening_info().items():

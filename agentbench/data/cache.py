@@ -12,11 +12,11 @@ from pathlib import Path
 
 import platformdirs
 
-from agentbench.core.atomic import atomic_write
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError
 from agentbench.core.progress import progress
 from agentbench.data.archives import list_files
+from agentbench.data.folders import atomic_write
 
 _MANIFEST = "manifest.json"
 _REMEMBER_FROM_BYTES = 256 << 10

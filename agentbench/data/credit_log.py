@@ -8,9 +8,9 @@ from typing import Self
 
 from pydantic import ValidationError, model_validator
 
-from agentbench.core.atomic import atomic_write
 from agentbench.core.errors import DataError
 from agentbench.core.validation import explain_invalid
+from agentbench.data.folders import atomic_write
 from agentbench.data.records import read_rows
 from agentbench.data.stored import Stored, check_format
 

@@ -1,10 +1,12 @@
-"""The output folders of runs and trainings: naming one, locking it, and saying why it cannot be resumed."""
+"""Output folders: naming one, locking it, writing its files atomically, and saying why it cannot be resumed."""
 
 import contextlib
+import os
 import re
+import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import filelock
 
@@ -50,3 +52,18 @@ def first_difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | No
 def first_changed_key(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     """The first key that one mapping lacks, or under which they differ."""
     return next((name for name in {**old, **new} if name not in old or name not in new or old[name] != new[name]), None)
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Open a binary file that replaces `path` on success, so that a crash leaves the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

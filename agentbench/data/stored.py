@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from agentbench.core import VERSION
 from agentbench.core.errors import DataError
 from agentbench.core.validation import explain_invalid
-from agentbench.core.version import VERSION
 
 
 class Stored(BaseModel):

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from agentbench.core import VERSION
 from agentbench.core.errors import AgentBenchError, DataError, UsageError, describe
-from agentbench.core.version import VERSION
 
 _KEPT = 3
 """How many runs can share a worker before it has to build one's agent again."""

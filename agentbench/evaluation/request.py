@@ -27,7 +27,7 @@ def resolve(subject: Subject) -> EnvLike | Suite:
         if find_builtin(subject) or names_a_file(subject):
             return load_suite(subject)
         names = dict.fromkeys([entry.name for entry in registry.list_envs()] + [suite.name for suite in list_suites()])
-        cure = registry.cure_for_own(subject) or suggest(subject.lower(), names)
+        cure = registry.hint_for_own(subject) or suggest(subject.lower(), names)
         raise UsageError(f"no environment {subject!r}, nor such a suite; {cure}")
     return subject
 

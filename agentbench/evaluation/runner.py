@@ -11,8 +11,8 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from agentbench.core.atomic import atomic_write
 from agentbench.core.progress import progress
+from agentbench.data.folders import atomic_write
 from agentbench.data.stored import versions
 from agentbench.evaluation.folders import claim
 from agentbench.evaluation.gaps import with_gaps

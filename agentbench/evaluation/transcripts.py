@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from agentbench.core.atomic import atomic_write
 from agentbench.core.chat import Chat, Layout
 from agentbench.core.episode import Episode
 from agentbench.core.errors import UsageError
 from agentbench.core.progress import progress
+from agentbench.data.folders import atomic_write
 from agentbench.evaluation.replay import replay
 from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
 

@@ -15,7 +15,7 @@ from agentbench.core.chat import Message
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import ServerError, UsageError
 from agentbench.core.history import Reply
-from agentbench.core.http import public_url
+from agentbench.core.jsonable import public_url
 from agentbench.core.options import option
 from agentbench.rollout.agent import Turn
 

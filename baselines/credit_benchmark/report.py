@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from agentbench.core.atomic import atomic_write
+from agentbench.data.folders import atomic_write
 from agentbench.data.stored import Stored
 from agentbench.evaluation.stored import Estimate
 

@@ -22,11 +22,11 @@ from agentbench.baselines.credit_benchmark.states import state_key
 from agentbench.baselines.credit_benchmark.summary import Summary
 from agentbench.baselines.credit_benchmark.trial import Attempt, Batches, attempts_of
 from agentbench.baselines.credit_benchmark.twins import twin_differences
+from agentbench.core import VERSION
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, require_count
 from agentbench.core.jsonable import to_jsonable
 from agentbench.core.progress import progress
-from agentbench.core.version import VERSION
 from agentbench.evaluation.statistics import rate
 from agentbench.evaluation.stored import Estimate
 from agentbench.rollout.resolve import AGENT_NAMES, AgentLike, ResolvedAgent, resolve_agent

@@ -10,7 +10,7 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from agentbench.baselines.metta.results import Results
-from agentbench.core.atomic import atomic_write
+from agentbench.data.folders import atomic_write
 from agentbench.envs.meta.env import MetaPointMaze
 from agentbench.envs.meta.rules import GOAL_RADIUS
 from agentbench.envs.meta.trials import TrialEnv

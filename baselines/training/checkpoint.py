@@ -15,8 +15,8 @@ from agentbench.baselines.policies import POLICY_FILE, RESUME_FILE
 from agentbench.baselines.training.distributed import Distributed
 from agentbench.baselines.training.learner import Tensors
 from agentbench.baselines.training.schema import FORMAT, LoopState
-from agentbench.core.atomic import atomic_write
 from agentbench.core.errors import DataError, describe
+from agentbench.data.folders import atomic_write
 
 _LOCAL = "local."
 _DRAFTS = ".drafts"

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from agentbench.baselines.training.schema import Row, TrainFile
-from agentbench.core.atomic import atomic_write
+from agentbench.data.folders import atomic_write
 
 _TRAIN, _DEV = "#0072b2", "#d55e00"
 

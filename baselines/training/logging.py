@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from agentbench.baselines.training.learner import Metrics
 from agentbench.baselines.training.schema import LOG_FILE, Row, read_rows
-from agentbench.core.atomic import atomic_write
+from agentbench.data.folders import atomic_write
 
 
 def plain(metrics: Metrics) -> dict[str, int | float | None]:

@@ -19,8 +19,8 @@ from agentbench.baselines.training.failures import TrainingError
 from agentbench.baselines.training.learner import Learner, Metrics
 from agentbench.baselines.training.logging import Log, plain
 from agentbench.baselines.training.schema import Dev, LoopState, TrainFile
-from agentbench.core.atomic import atomic_write
 from agentbench.core.progress import progress
+from agentbench.data.folders import atomic_write
 
 _log = logging.getLogger("agentbench")
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentbench.core import registry
-from agentbench.core.atomic import atomic_write
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, missing_extra, require_count
 from agentbench.core.options import Options
 from agentbench.core.progress import progress
 from agentbench.core.splits import canonical_split, select_splits
+from agentbench.data.folders import atomic_write
 from agentbench.envs.alfworld import generate
 from agentbench.envs.alfworld.errands import LOOK, errand
 from agentbench.envs.alfworld.pddl_writer import problem_text

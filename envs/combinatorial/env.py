@@ -8,9 +8,8 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from agentbench.core.env import Env, Outcome, Snapshot
+from agentbench.core.env import BestKnown, Env, Outcome, PublishedMean, Snapshot
 from agentbench.core.errors import UsageError
-from agentbench.core.references import BestKnown, PublishedMean
 from agentbench.envs.combinatorial import drawing, observations, oracle, position, references, turns
 from agentbench.envs.combinatorial.arrays import Array
 from agentbench.envs.combinatorial.generate import Distribution

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from agentbench.core.references import BestKnown, PublishedMean
+from agentbench.core.env import BestKnown, PublishedMean
 from agentbench.envs.combinatorial.generate import SCALES
 from agentbench.envs.combinatorial.solvers import best_known
 from agentbench.envs.combinatorial.tasks import Builtin, Files, Tasks

@@ -33,7 +33,7 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
         """One action for each slot. That of a slot which is about to start anew is ignored."""
         self._require_running()
-        resting, game = self._ended, self.game
+        resting, game = self._ended, self.env
         admitted, refusals = self._admit(actions)
         turn = self._turn + 1
         last = (turn >= game.max_turns) & ~resting
@@ -49,7 +49,7 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
         self._ended = terminated | truncated
         if len(slots := resting.nonzero()[0]):
             rewards[slots] = 0
-            self._begin(slots, self._walks.take(slots))
+            self._begin(slots, self._task_orders.take(slots))
         info = self._info(played.reasons | refusals, terminated.copy())
         info |= {f"_{name}": self._everywhere for name in info}
         return self._observe(), rewards, terminated, truncated, info
@@ -69,10 +69,10 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
             return None
         paths = [np.array(solution, "<u4").tobytes() for solution in self.solutions()]
         pairs = zip(self._tasks.tolist(), position.unstack(self._state, paths), strict=True)
-        return tuple(drawing.render(self.game.tasks, task, now, self.render_mode) for task, now in pairs)
+        return tuple(drawing.render(self.env.tasks, task, now, self.render_mode) for task, now in pairs)
 
     def _admit(self, actions: Array) -> tuple[Array, dict[int, str]]:
-        given, width = np.asarray(actions), self.game.width
+        given, width = np.asarray(actions), self.env.width
         if given.shape != (self.num_envs,):
             raise TypeError(f"expected one integer for each of {self.num_envs} slots, not the shape {given.shape}")
         if given.dtype.kind in "iu" and given.min() >= 0 and given.max() < width:
@@ -85,7 +85,7 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
 
     def _begin(self, slots: Array, numbers: Array) -> None:
         """Start these tasks in these slots. Arrays that an observation has shown are replaced, never written to."""
-        tasks = self.game.tasks
+        tasks = self.env.tasks
         instances = tasks.load(numbers)
         rules, static = rules_for(instances), tasks.static(instances)
         state = rules.start()
@@ -110,7 +110,7 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
             "unvisited": frozen(state.unvisited[:, 0].view(np.int8)),
             "action_mask": frozen(state.mask[:, 0].view(np.int8)),
         }
-        if self.game.problem != "knapsack":
+        if self.env.problem != "knapsack":
             observation["current"] = frozen(state.current[:, 0])
         return observation
 

@@ -18,9 +18,9 @@ class MetaPointMazeVector(NativeVector[MetaPointMaze]):
     def __init__(self, num_envs: int = 1, **arguments: Any) -> None:
         super().__init__(MetaPointMaze(**arguments), num_envs)
         self._slots, self._turn = np.arange(num_envs), np.zeros(num_envs, np.int64)
-        self._batch = MazeBatch(self.game, np.zeros(num_envs, np.int64))
+        self._batch = MazeBatch(self.env, np.zeros(num_envs, np.int64))
         self._resting = np.zeros(num_envs, bool)
-        self._ids = np.array(self.game.task_ids, object)
+        self._ids = np.array(self.env.task_ids, object)
         self._successes = np.empty(num_envs, object)
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
@@ -37,9 +37,9 @@ class MetaPointMazeVector(NativeVector[MetaPointMaze]):
         for slot in moving[batch.steps[moving] == 0].tolist():
             self._successes[slot] = tuple(batch.successes[slot, : batch.ended[slot]].tolist())
         if len(slots := np.flatnonzero(self._resting)):
-            self._begin(slots, self._walks.take(slots))
-        terminated = batch.ended == self.game.episodes
-        truncated = ~terminated & (self._turn >= self.game.max_turns)
+            self._begin(slots, self._task_orders.take(slots))
+        terminated = batch.ended == self.env.episodes
+        truncated = ~terminated & (self._turn >= self.env.max_turns)
         self._resting = terminated | truncated
         info = self._info(refused)
         info |= {f"_{name}": np.ones(self.num_envs, bool) for name in info}
@@ -49,7 +49,7 @@ class MetaPointMazeVector(NativeVector[MetaPointMaze]):
         if self.render_mode is None:
             return None
         self._require_running()
-        game, batch = self.game, self._batch
+        game, batch = self.env, self._batch
         trials = map(Trial, (Ball(*ball) for ball in batch.balls.tolist()), self._successes, batch.steps.tolist())
         pairs = zip(batch.tasks.tolist(), trials, strict=True)
         return tuple(
@@ -73,11 +73,11 @@ class MetaPointMazeVector(NativeVector[MetaPointMaze]):
         reasons[refused] = NOT_A_NUMBER
         return {
             "task": self._ids[batch.tasks],
-            "task_type": np.full(self.num_envs, self.game.options.maze, object),
+            "task_type": np.full(self.num_envs, self.env.options.maze, object),
             "reason": reasons,
             "turn": self._turn.copy(),
             "valid": ~refused,
             "success": batch.successes[:, -1].copy(),
-            "score": batch.successes.sum(1) / self.game.episodes,
+            "score": batch.successes.sum(1) / self.env.episodes,
             "successes": self._successes.copy(),
         }

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import httpx
 
 from agentbench.core.errors import ServerError, UsageError
-from agentbench.core.http import public_url, with_retries
+from agentbench.core.jsonable import public_url
+from agentbench.data.http import with_retries
 from agentbench.envs.retrieval.passages import Hit, ShapeError, as_rankings
 from agentbench.envs.retrieval.sharing import shared
 

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from agentbench.core.atomic import atomic_write
 from agentbench.core.errors import UsageError
+from agentbench.data.folders import atomic_write
 
 MANIFEST = ".agentbench-site.json"
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agentbench.core.version import VERSION
+from agentbench.core import VERSION
 from agentbench.leaderboard.pages import write_page
 from agentbench.leaderboard.site import exports
 from agentbench.leaderboard.site.chart import HEIGHT, chart_of, scale_of

@@ -2,6 +2,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 
 from agentbench import UsageError
 from agentbench.core.options import Options, option
@@ -16,6 +17,9 @@ class Base(Options):
     mode: Literal["a", "b"] | None = None
     flag: bool = False
     extra: dict[str, Any] = option({})
+    sizes: list[int] = option([])
+    space: Discrete | None = None
+    """A type that pydantic does not know."""
 
 
 class Child(Base):
@@ -27,6 +31,20 @@ def test_values_convert_and_only_changes_count():
     assert repr(options.changed()) == "{'share': 1.0, 'name': '2024', 'flag': True}"
     assert type(Child.parse("it", {"count": np.int64(7)}).count) is int
     assert Child.help("count") == "How many, at least one."
+    assert Child.help("space") == "A type that pydantic does not know."
+    assert Child.help("flag") == ""
+    assert Child.parse("it", {"sizes": ["1", 2]}).sizes == [1, 2]
+
+
+def test_options_are_checked_against_each_other():
+    class Picky(Base):
+        def __post_init__(self):
+            if self.count == 3:
+                raise ValueError("three is too few")
+
+    for values in ({}, {"flag": True}):
+        with pytest.raises(UsageError, match=r"^thing: three is too few$"):
+            Picky.parse("thing", values)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +57,8 @@ def test_values_convert_and_only_changes_count():
         ("share", float("nan")),
         ("mode", "c"),
         ("extra", []),
+        ("sizes", ["a"]),
+        ("space", 3),
     ],
 )
 def test_a_wrong_value_is_named(name, value):

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agentbench.core.atomic import atomic_write
 from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import DataError, UsageError, describe, missing_extra
+from agentbench.data.folders import atomic_write
 from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
 
 if TYPE_CHECKING:

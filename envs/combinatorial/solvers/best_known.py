@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agentbench.core.references import BestKnown, PublishedMean
+from agentbench.core.env import BestKnown, PublishedMean
 from agentbench.envs.combinatorial.formats import KnapsackRecord, OrienteeringRecord
 from agentbench.envs.combinatorial.instances import Problem
 from agentbench.envs.combinatorial.solvers.exact_knapsack import exact_knapsack

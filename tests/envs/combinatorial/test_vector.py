@@ -7,7 +7,7 @@ from gymnasium.error import ResetNeeded
 
 import agentbench
 from agentbench.core.digest import encode
-from agentbench.core.walks import Walks, walked
+from agentbench.core.task_order import TaskOrders, task_at
 from tests.envs.combinatorial.playing import NAMES, write_mixed
 
 SLOTS = 5
@@ -41,7 +41,7 @@ def test_native_equals_sync_step_for_step(tmp_path, name, arguments):
     resets = {
         0: lambda: {"seed": 2**70},
         25: lambda: {"options": {"reset_mask": np.arange(SLOTS) % 2 == 1}},
-        30: lambda: {"seed": [3, None, 3, 0, None], "options": {"task": native.game.task_ids[1]}},
+        30: lambda: {"seed": [3, None, 3, 0, None], "options": {"task": native.env.task_ids[1]}},
         45: dict,
     }
     for turn in range(60):
@@ -85,8 +85,8 @@ def test_misuse_raises():
 
 @pytest.mark.parametrize("count", [1, 7, 4**13])
 def test_many_walks_equal_single_ones(count):
-    walks, seeds = Walks(3, count, "test"), (0, 5, 2**70)
+    walks, seeds = TaskOrders(3, count, "test"), (0, 5, 2**70)
     for slot in (1, 2):
         walks.seed(slot, seeds[slot])
     for taken in range(20):
-        assert walks.take(np.arange(3)).tolist() == [walked(seed, taken, count) for seed in seeds]
+        assert walks.take(np.arange(3)).tolist() == [task_at(seed, taken, count) for seed in seeds]

@@ -9,21 +9,17 @@ from typing import TypeVar
 import httpx
 
 from agentbench.core.errors import ServerError, describe
+from agentbench.core.jsonable import public_url
 
 T = TypeVar("T")
 
 MAX_WAIT_SECONDS = 120.0
 FIRST_WAIT_SECONDS = 0.5
-_PASSING = frozenset({408, 425, 429, 500, 502, 503, 504})
-
-
-def public_url(url: str) -> str:
-    """A URL without its user name, password and query, fit to be shown or stored."""
-    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+_TRANSIENT = frozenset({408, 425, 429, 500, 502, 503, 504})
 
 
 def with_retries(url: str, attempt: Callable[[], T], *, retries: int = 3) -> T:
-    """Call `attempt`, again after a dropped connection, a time-out or a passing status; else raise `ServerError`.
+    """Call `attempt`, again after a dropped connection, a time-out or a transient status; else raise `ServerError`.
 
     `attempt` reports a status by `raise_for_status`. Waits double, unless the server's Retry-After sets them.
     """
@@ -34,16 +30,16 @@ def with_retries(url: str, attempt: Callable[[], T], *, retries: int = 3) -> T:
             return attempt()
         except httpx.HTTPStatusError as error:
             response = error.response
-            cause, passing = (
+            cause, transient = (
                 f"answered {response.status_code} {response.reason_phrase}",
-                response.status_code in _PASSING,
+                response.status_code in _TRANSIENT,
             )
             wait = _retry_after(response.headers.get("retry-after", ""), wait)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = f"could not be reached ({describe(error, 200)})"
-            passing = isinstance(error, httpx.TransportError) and not isinstance(error, httpx.UnsupportedProtocol)
+            transient = isinstance(error, httpx.TransportError) and not isinstance(error, httpx.UnsupportedProtocol)
         tried += 1
-        if not passing or tried > retries or wait > MAX_WAIT_SECONDS:
+        if not transient or tried > retries or wait > MAX_WAIT_SECONDS:
             tries = f" after {tried} tries" if tried > 1 else ""
             raise ServerError(f"{public_url(url)} {cause}{tries}; check the address and the server")
         time.sleep(wait)

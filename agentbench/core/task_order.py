@@ -10,36 +10,36 @@ from agentbench.core.splits import canonical_split
 
 
 def first_seed(split: str | None) -> int:
-    """What stands in for the seed if the first reset has none: entropy in a split for training, and 0 elsewhere."""
+    """The seed to use when the first reset gives none: a random one in a training split, and 0 elsewhere."""
     return secrets.randbits(63) if canonical_split(split or "train") in ("train", "agentgym_train") else 0
 
 
-def walked(seed: int, taken: int, count: int) -> int:
-    """The task that follows `taken` others since the seed was given."""
+def task_at(seed: int, taken: int, count: int) -> int:
+    """The index of the next task, when `taken` tasks have been drawn since seeding. Each epoch visits all once."""
     if taken == 0:
         return seed % count
-    lap, position = divmod(taken, count)
-    return (_turn(seed, count) + permuted(position, count, "tasks", seed, lap)) % count
+    epoch, position = divmod(taken, count)
+    return (_offset(seed, count) + permuted(position, count, "tasks", seed, epoch)) % count
 
 
-def _turn(seed: int, count: int) -> int:
-    """Each lap visits every task once. Turning the shuffle makes the first lap start at the seed's own task."""
+def _offset(seed: int, count: int) -> int:
+    """The shift of the shuffle that makes the first epoch start at task `seed % count`."""
     return (seed - permuted(0, count, "tasks", seed, 0)) % count
 
 
-class Walks:
-    """`walked` for the slots of a vector environment, many at a time."""
+class TaskOrders:
+    """The task order of each slot of a vector environment: a vectorised `task_at`."""
 
     def __init__(self, slots: int, count: int, split: str | None) -> None:
         self._count, self._seeds = count, [0] * slots
-        self._taken, self._turns = np.zeros(slots, np.int64), np.zeros(slots, np.int64)
+        self._taken, self._offsets = np.zeros(slots, np.int64), np.zeros(slots, np.int64)
         self._keys = np.zeros(slots, np.uint64)
         self._unseeded, self._split = np.ones(slots, bool), split
 
     def seed(self, slot: int, seed: int) -> None:
-        """Start a slot's walk anew."""
+        """Restart a slot's task order from a seed."""
         self._seeds[slot], self._taken[slot], self._unseeded[slot] = seed, 0, False
-        self._turns[slot] = _turn(seed, self._count)
+        self._offsets[slot] = _offset(seed, self._count)
 
     def take(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
         """The next task of each of these slots."""
@@ -49,4 +49,4 @@ class Walks:
         for slot in slots[positions == 0].tolist():
             self._keys[slot] = keyed("tasks", self._seeds[slot], int(self._taken[slot]) // self._count)
         self._taken[slots] += 1
-        return (self._turns[slots] + permuted_array(positions, self._count, self._keys[slots])) % self._count
+        return (self._offsets[slots] + permuted_array(positions, self._count, self._keys[slots])) % self._count
