@@ -9,7 +9,7 @@ from agentbench.core.imports import lazy_exports as _lazy_exports
 from agentbench.core.registry import list_envs, register_env
 
 if TYPE_CHECKING:
-    from agentbench.baselines.credit_benchmark.runner import measure_credit
+    from agentbench.baselines.credit_benchmark.run import measure_credit
     from agentbench.baselines.training.schema import Training
     from agentbench.baselines.training.train import train
     from agentbench.core.chat import Chat
@@ -110,7 +110,7 @@ _LAZY = {
     "compare": "evaluation.comparison",
     "evaluate": "evaluation.runner",
     "export": "evaluation.transcripts",
-    "measure_credit": "baselines.credit_benchmark.runner",
+    "measure_credit": "baselines.credit_benchmark.run",
     "submit": "leaderboard.packer",
     "train": "baselines.training.train",
     "verify": "leaderboard.verifier",

@@ -35,8 +35,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Measure credit methods against the true advantage of each turn."""
-    from agentbench.baselines.credit_benchmark.options import CreditOptions
-    from agentbench.baselines.credit_benchmark.runner import measure_credit
+    from agentbench.baselines.credit_benchmark.run import measure_credit
+    from agentbench.baselines.credit_benchmark.setup import CreditOptions
 
     given = parse_pairs("--opt", options)
     own = {name: given.pop(name) for name in CreditOptions.defaults() if name in given}

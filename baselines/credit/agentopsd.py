@@ -9,9 +9,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agentbench.baselines.credit.arrays import as_floats, discounted, joined, require_range, sigmoid, standardised
+from agentbench.baselines.credit.arrays import (
+    Floats,
+    as_floats,
+    discounted,
+    joined,
+    require_range,
+    sigmoid,
+    standardised,
+)
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.grpo import episode_credit
 from agentbench.baselines.credit.method import Method
 from agentbench.core.errors import UsageError
@@ -102,5 +110,5 @@ class AgentOPSD(Method[AgentOPSDOptions]):
 
 
 def _has_teacher(group: Group, context: Context) -> bool:
-    chat = context.player.chat_for(context.game)
+    chat = context.agent.chat_for(context.env)
     return context.teacher is not None or (chat is not None and bool(chat.skill(group.episodes[0].info["task_type"])))

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from agentbench.baselines.credit.group import Floats
 from agentbench.core.errors import UsageError, brief
 
+Floats = NDArray[np.float64]
 EPSILON = 1e-6
 
 

@@ -3,14 +3,15 @@
 import functools
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from agentbench.baselines.credit.context import Embedder
-from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.core.rng import mix_array
+
+Embedder = Callable[[Sequence[str]], Floats]
 
 DIMENSIONS = 512
 HALF_LIFE = 24

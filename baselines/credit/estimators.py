@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.baselines.credit.arrays import as_floats
+from agentbench.baselines.credit.arrays import Floats, as_floats
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.method import Method, State
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief, describe, suggest

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agentbench.baselines.credit.arrays import as_rows, discounted, joined, require_range, split, standardised
+from agentbench.baselines.credit.arrays import Floats, as_rows, discounted, joined, require_range, split, standardised
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.grpo import grpo_advantages
 from agentbench.baselines.credit.method import Method
 from agentbench.core.digest import encode
@@ -88,7 +88,7 @@ class GiGPO(Method[GiGPOOptions]):
         self.options = self._resolved(game)
 
     def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
-        options = vars(self._resolved(context.game))
+        options = vars(self._resolved(context.env))
         return [gigpo_advantages(group.rewards, _observations(group), **options) for group in groups]
 
     def _resolved(self, game: AnyEnv) -> GiGPOOptions:

@@ -1,15 +1,18 @@
-"""A group: the episodes of one task that an estimator compares."""
+"""Groups of episodes of one task, which an estimator compares, and how they are sampled."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from agentbench.baselines.credit.arrays import Floats
+from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
-
-Floats = NDArray[np.float64]
+from agentbench.rollout.driver import rollout
+from agentbench.rollout.resolve import ResolvedAgent
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +21,7 @@ class Group:
 
     episodes: Sequence[Episode]
     rewards: Sequence[Floats]
-    """Each episode's reward at each turn, as training sees it: with any penalty for invalid turns."""
+    """For each episode an array of shape (turns,): its rewards, less any penalty for invalid turns."""
 
     @property
     def task(self) -> str:
@@ -27,15 +30,76 @@ class Group:
 
     @property
     def lengths(self) -> list[int]:
-        """How many turns each episode has."""
+        """The number of turns of each episode."""
         return [len(rewards) for rewards in self.rewards]
 
     @property
     def returns(self) -> Floats:
-        """Each episode's undiscounted return."""
+        """The undiscounted return of each episode."""
         return np.array([math.fsum(rewards) for rewards in self.rewards])
 
     @property
     def successes(self) -> NDArray[np.bool_]:
-        """Which episodes were won."""
+        """Whether each episode was won."""
         return np.array([episode.info["success"] for episode in self.episodes], dtype=bool)
+
+    @property
+    def tokens(self) -> int:
+        """The number of tokens that the policy generated in all the episodes."""
+        return sum(sum(turn_tokens(episode)) for episode in self.episodes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutRules:
+    """What training adds to an environment's rules: when an episode is given up, and what an invalid turn costs."""
+
+    patience: int | None = None
+    """An episode is given up after this many invalid turns in a row."""
+    invalid_penalty: float = 0.0
+    """The amount that is taken off the reward of each invalid turn."""
+    turn_limit: Callable[[str], int] | None = None
+    """Maps a task's id to the number of turns after which its episodes are given up."""
+
+    def is_over(self, episode: Episode) -> bool:
+        """Whether an episode has ended or is given up."""
+        if episode.done:
+            return True
+        if self.patience is not None:
+            latest = episode.snapshots[1:][-self.patience :]
+            if len(latest) == self.patience and all(snapshot.reason for snapshot in latest):
+                return True
+        return self.turn_limit is not None and len(episode.steps) >= self.turn_limit(episode.task)
+
+    def rewards(self, episode: Episode) -> Floats:
+        """The reward of each turn of an episode, less the penalty where the turn was invalid."""
+        pairs = zip(episode.steps, episode.snapshots[1:], strict=True)
+        return np.array([step.reward - self.invalid_penalty * bool(after.reason) for step, after in pairs], dtype=float)
+
+    def group(self, episodes: Sequence[Episode]) -> Group:
+        """Make a group of finished episodes of one task."""
+        return Group(tuple(episodes), tuple(map(self.rewards, episodes)))
+
+
+def sample_groups(
+    env: AnyEnv,
+    agent: ResolvedAgent,
+    tasks: Sequence[str],
+    group_size: int,
+    *,
+    rules: RolloutRules,
+    seed: int = 0,
+    first_repeat: int = 0,
+) -> list[Group]:
+    """Play a group of `group_size` episodes for each task. An error in any episode is raised.
+
+    The episodes take consecutive repeats from `first_repeat` on, so that each has sampling noise of its own.
+    """
+    chat, repeats = agent.chat_for(env), itertools.count(first_repeat)
+    groups = [[Episode(env, task, next(repeats), chat=chat) for _ in range(group_size)] for task in tasks]
+    rollout(agent, itertools.chain.from_iterable(groups), seed=seed, until=rules.is_over, raise_errors=True)
+    return [rules.group(episodes) for episodes in groups]
+
+
+def turn_tokens(episode: Episode) -> list[int]:
+    """The number of tokens in each turn's reply. If the agent counts no tokens, a word stands for one."""
+    return [step.reply.completion_tokens or max(1, len(str(step.reply.action).split())) for step in episode.steps]

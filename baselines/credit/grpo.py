@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agentbench.baselines.credit.arrays import as_floats, standardised
+from agentbench.baselines.credit.arrays import Floats, as_floats, standardised
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.method import Method
 from agentbench.core.options import Options
 

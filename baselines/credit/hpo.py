@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agentbench.baselines.credit.arrays import as_floats, as_weights, require_range, split, standardised
+from agentbench.baselines.credit.arrays import Floats, as_floats, as_weights, require_range, split, standardised
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.grpo import grpo_advantages
 from agentbench.baselines.credit.method import Method, State
 from agentbench.baselines.credit.transport import hpo_potential

@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from numpy.typing import NDArray
 
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.core import options
 from agentbench.core.digest import encode
 from agentbench.core.env import AnyEnv

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.core.errors import DataError, UsageError, describe, missing_extra
 from agentbench.envs.retrieval.encoder import Encoder
 

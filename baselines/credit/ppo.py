@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agentbench.baselines.credit.arrays import as_floats, discounted, joined, require_range, split, standardised
+from agentbench.baselines.credit.arrays import Floats, as_floats, discounted, joined, require_range, split, standardised
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.method import Method, State
 from agentbench.baselines.credit.regression import OnlineRidge
 from agentbench.core.options import Options, option

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.baselines.credit.arrays import as_floats, sigmoid
-from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.credit.arrays import Floats, as_floats, sigmoid
 from agentbench.baselines.credit.method import State
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import Rng

@@ -8,8 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agentbench.baselines.credit.arrays import as_floats, as_weights
-from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.credit.arrays import Floats, as_floats, as_weights
 from agentbench.core.errors import UsageError
 
 BLUR = 0.05

@@ -12,9 +12,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agentbench.baselines.credit.arrays import as_floats, as_weights, joined, require_range, split
-from agentbench.baselines.credit.context import Context, turn_tokens
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.arrays import Floats, as_floats, as_weights, joined, require_range, split
+from agentbench.baselines.credit.context import Context
+from agentbench.baselines.credit.group import Group, turn_tokens
 from agentbench.baselines.credit.grpo import episode_credit
 from agentbench.baselines.credit.method import Method, State, reply_key
 from agentbench.baselines.credit.regression import OnlineLogistic
@@ -118,12 +118,12 @@ class TWICE(Method[TWICEOptions]):
             raise UsageError(f"TWICE needs exact replay, but {result} Mend that, or take another method")
 
     def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
-        if context.player.settings.get("temperature") == 0:
+        if context.agent.settings.get("temperature") == 0:
             raise UsageError("at temperature 0 every twin repeats its episode, so TWICE learns nothing; raise it")
         episodes = [episode for group in groups for episode in group.episodes]
         if len({(episode.task, episode.repeat) for episode in episodes}) < len(episodes):
             raise UsageError("episodes of a task share their sampling noise; give each a repeat from context.fresh()")
-        described = [_describe(group, context.game.max_turns) for group in groups]
+        described = [_describe(group, context.env.max_turns) for group in groups]
         features, priors, costs = (np.concatenate(parts) for parts in zip(*described, strict=True))
         budget = self.options.beta * sum(sum(turn_tokens(episode)) for episode in episodes)
         q = twice_allocation(self._eta.predict(features, priors), costs, budget, q_min=self.options.q_min)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agentbench.baselines.credit.arrays import EPSILON, joined
+from agentbench.baselines.credit.arrays import EPSILON, Floats, joined
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.method import Method, reply_key
 from agentbench.baselines.credit.ppo import ppo_advantages
 from agentbench.core.episode import Episode

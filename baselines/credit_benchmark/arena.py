@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from agentbench.baselines.agents.scripted.general import oracle_episode
-from agentbench.baselines.credit.context import Context, Embedder, turn_tokens
-from agentbench.baselines.credit.group import Floats
-from agentbench.baselines.credit_benchmark.options import CreditOptions
+from agentbench.baselines.credit.arrays import Floats
+from agentbench.baselines.credit.context import Context
+from agentbench.baselines.credit.embedding import Embedder
+from agentbench.baselines.credit.group import Group, RolloutRules, sample_groups, turn_tokens
+from agentbench.baselines.credit_benchmark.setup import CreditOptions
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import NoOracleError, UsageError
@@ -30,16 +32,26 @@ class Arena:
     def context(self, *stream: object, update: int = 0) -> "Stream":
         """A context whose coins and fresh episodes depend on the name `stream`, and on nothing that ran before."""
         return Stream(
-            game=self.game,
-            player=self.player,
+            env=self.game,
+            agent=self.player,
             embedder=self.embedder,
             seed=self.seed,
             update=update,
-            patience=self.options.patience,
-            invalid_penalty=self.options.invalid_penalty,
-            deadline=self.deadline,
+            rules=self.rules,
             first_repeat=keyed("stream", *stream) >> 2,
+            next_repeat=keyed("stream", *stream) >> 2,
         )
+
+    @property
+    def rules(self) -> RolloutRules:
+        options = self.options
+        return RolloutRules(
+            patience=options.patience, invalid_penalty=options.invalid_penalty, turn_limit=self.deadline
+        )
+
+    def sample(self, tasks: Sequence[str], size: int, *stream: object, skip: int = 0) -> list[Group]:
+        first = (keyed("stream", *stream) >> 2) + skip
+        return sample_groups(self.game, self.player, tasks, size, rules=self.rules, seed=self.seed, first_repeat=first)
 
     def deadline(self, task: str) -> int:
         """The number of turns after which an episode of a task is given up."""
@@ -63,7 +75,6 @@ class Stream(Context):
     All streams share one seed, so a twin can take up the noise of an episode that another stream played.
     """
 
-    deadline: Callable[[str], int]
     first_repeat: int
     auxiliary: Counter[str] = field(default_factory=Counter)
     """Tokens generated for the estimator, by task."""
@@ -72,12 +83,6 @@ class Stream(Context):
 
     def rng(self, *key: object) -> Rng:
         return super().rng(self.first_repeat, *key)
-
-    def fresh(self) -> int:
-        return self.first_repeat + super().fresh()
-
-    def is_over(self, episode: Episode) -> bool:
-        return super().is_over(episode) or len(episode.steps) >= self.deadline(episode.task)
 
     def play(self, episodes: Sequence[Episode], *, turns: int | None = None, start: bool = False) -> None:
         begun = [len(episode.steps) for episode in episodes]

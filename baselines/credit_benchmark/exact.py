@@ -14,7 +14,7 @@ from agentbench.rollout.agent import Turn
 
 def exact_values(context: Context, task: str, max_nodes: int) -> dict[Hashable, float] | None:
     """The expected return from each state of a task, by `state_key`; `None` if it has more than `max_nodes` states."""
-    root, markov = Episode(context.game, task, chat=context.player.chat_for(context.game)), is_markov(context)
+    root, markov = Episode(context.env, task, chat=context.agent.chat_for(context.env)), is_markov(context)
     level = {state_key(context, root, 0): root}
     moves: dict[Hashable, list[tuple[float, float, Hashable]]] = {}
     while level:
@@ -26,7 +26,7 @@ def exact_values(context: Context, task: str, max_nodes: int) -> dict[Hashable, 
             if context.is_over(episode):
                 continue
             chances = _chances(context, episode)
-            results = context.game.advance([episode.snapshots[-1]] * len(chances), list(chances))
+            results = context.env.advance([episode.snapshots[-1]] * len(chances), list(chances))
             for (action, chance), (after, reward) in zip(chances.items(), results, strict=True):
                 # Most moves of a Markov agent lead to a known state, and need no episode of their own.
                 reached = markov_key(context, [*episode.snapshots, after]) if markov else None
@@ -35,7 +35,7 @@ def exact_values(context: Context, task: str, max_nodes: int) -> dict[Hashable, 
                     child.step(action)
                     reached = state_key(context, child, len(child.steps))
                     following[reached] = child
-                moves[key].append((chance, reward - context.invalid_penalty * bool(after.reason), reached))
+                moves[key].append((chance, reward - context.rules.invalid_penalty * bool(after.reason), reached))
         level = following
     values: dict[Hashable, float] = {}
     for key in reversed(moves):
@@ -44,7 +44,7 @@ def exact_values(context: Context, task: str, max_nodes: int) -> dict[Hashable, 
 
 
 def _chances(context: Context, episode: Episode) -> dict[Any, float]:
-    player = context.player
+    player = context.agent
     chances = player.agent.distribution(Turn(episode, context.seed, privileged=player.privileged))
     numbers = isinstance(chances, Mapping) and all(isinstance(each, Real) for each in chances.values())
     if not (numbers and abs(math.fsum(chances.values()) - 1) < 1e-6 and min(chances.values()) >= 0):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.credit_benchmark.reference import ROUNDING, Reference
 from agentbench.baselines.credit_benchmark.report import Figures
 from agentbench.baselines.credit_benchmark.trial import Attempt

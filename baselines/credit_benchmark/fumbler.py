@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from agentbench.baselines.credit.context import turn_tokens
-from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.credit.arrays import Floats
+from agentbench.baselines.credit.group import turn_tokens
 from agentbench.baselines.credit_benchmark.mistakes import mistakes_of
 from agentbench.core.env import AnyEnv, Snapshot
 from agentbench.core.episode import Episode

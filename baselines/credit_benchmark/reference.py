@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.vineppo import vine_rewards
 from agentbench.baselines.credit_benchmark.arena import Arena
 from agentbench.baselines.credit_benchmark.exact import exact_values

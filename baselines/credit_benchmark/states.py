@@ -12,7 +12,7 @@ from agentbench.core.episode import Episode
 
 def is_markov(context: Context) -> bool:
     """Whether the agent declares that it acts on the snapshot alone."""
-    return bool(getattr(context.player.agent, "markov", False))
+    return bool(getattr(context.agent.agent, "markov", False))
 
 
 def state_key(context: Context, episode: Episode, turn: int) -> Hashable:
@@ -24,5 +24,5 @@ def state_key(context: Context, episode: Episode, turn: int) -> Hashable:
 
 def markov_key(context: Context, snapshots: Sequence[Snapshot[Any]]) -> Hashable:
     """The last snapshot, with the run of invalid turns where patience makes that part of the state."""
-    streak = 0 if context.patience is None else len(list(takewhile(lambda now: now.reason, reversed(snapshots))))
+    streak = 0 if context.rules.patience is None else len(list(takewhile(lambda now: now.reason, reversed(snapshots))))
     return snapshots[-1], streak

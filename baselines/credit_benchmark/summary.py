@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from agentbench.baselines.credit.context import turn_tokens
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.arrays import Floats
+from agentbench.baselines.credit.group import Group, turn_tokens
 from agentbench.baselines.credit_benchmark.figures import figures_of, ratio, squared_error
 from agentbench.baselines.credit_benchmark.reference import Reference
 from agentbench.baselines.credit_benchmark.report import Figures, Horizon, MethodReport, ReferenceReport, TwinReport

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.credit.estimators import Estimator
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.method import Method
 from agentbench.baselines.credit_benchmark.arena import Arena
 
@@ -32,7 +33,7 @@ class Batches:
 
     def __init__(self, arena: Arena, tasks: Sequence[str]) -> None:
         self.arena, self.tasks = arena, tasks
-        self.groups = arena.context("groups").sample(tasks, arena.options.group_size)
+        self.groups = arena.sample(tasks, arena.options.group_size, "groups")
 
     @functools.cached_property
     def redrawn(self) -> list[list[Group]]:
@@ -48,13 +49,20 @@ class Batches:
         if options.warmup and pool is self.tasks:
             effect = "methods warm up on the scored tasks, and what they store from those is not metered"
             warnings.warn(f"the split has no other tasks, so {effect}; score fewer, or set warmup=0", stacklevel=1)
-        tasks, size, context = cycle(pool), min(len(taken), len(pool)), self.arena.context("warmup")
-        return [context.sample(list(islice(tasks, size)), options.group_size) for _ in range(options.warmup)]
+        tasks, size = cycle(pool), min(len(taken), len(pool))
+        return [
+            self.arena.sample(
+                list(islice(tasks, size)), options.group_size, "warmup", skip=n * size * options.group_size
+            )
+            for n in range(options.warmup)
+        ]
 
     def _redraw(self, number: int) -> list[Group]:
-        context = self.arena.context("mates", number)
-        mates = context.sample(self.tasks, self.arena.options.group_size - 1)
-        return [context.group([old.episodes[0], *new.episodes]) for old, new in zip(self.groups, mates, strict=True)]
+        mates = self.arena.sample(self.tasks, self.arena.options.group_size - 1, "mates", number)
+        return [
+            self.arena.rules.group([old.episodes[0], *new.episodes])
+            for old, new in zip(self.groups, mates, strict=True)
+        ]
 
 
 def attempts_of(estimator: Estimator, batches: Batches) -> list[Attempt]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agentbench.baselines.credit.group import Floats, Group
+from agentbench.baselines.credit.arrays import Floats
+from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.method import reply_key
 from agentbench.baselines.credit_benchmark.arena import Arena
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from agentbench.baselines.credit.context import Context, Embedder
-from agentbench.baselines.credit.embedding import make_embedder
+from agentbench.baselines.credit.context import Context
+from agentbench.baselines.credit.embedding import Embedder, make_embedder
+from agentbench.baselines.credit.group import RolloutRules, sample_groups
 from agentbench.baselines.language import records
 from agentbench.baselines.language.actor import Actor
 from agentbench.baselines.language.objective import Example, backward, make_example
@@ -74,22 +75,25 @@ class LanguageLearner:
     def update(self, number: int, progress: float) -> Metrics:
         options, distributed = self._options, self._distributed
         places = range((number - 1) * options.tasks, number * options.tasks)[distributed.rank :: distributed.world_size]
+        env, seed = self._plan.splits.train, keyed("update", self._setup.seed, number, distributed.rank)
+        rules = RolloutRules(patience=options.patience, invalid_penalty=options.invalid_penalty)
+        tasks = self._plan.splits.draw(self._setup.seed, places)
+        groups = sample_groups(env, self._policy, tasks, options.group_size, rules=rules, seed=seed)
+        episodes = [episode for group in groups for episode in group.episodes]
         context = Context(
-            game=self._plan.splits.train,
-            player=self._policy,
-            start=self._start,
+            env=env,
+            agent=self._policy,
+            ref_policy=self._start,
             teacher=self._teacher,
             embedder=self._embedder,
-            seed=keyed("update", self._setup.seed, number, distributed.rank),
+            rules=rules,
+            next_repeat=len(episodes),
+            seed=seed,
             update=number - 1,
-            patience=options.patience,
-            invalid_penalty=options.invalid_penalty,
         )
-        groups = context.sample(self._plan.splits.draw(self._setup.seed, places), options.group_size)
         advantages = self._plan.estimator.estimate(groups, context)
         self._policy.agent.forget()
         self._start.agent.forget()
-        episodes = [episode for group in groups for episode in group.episodes]
         rows = [row for own in advantages for row in own]
         stepped = self._learn(
             [make_example(*pair, options.average) for pair in zip(episodes, rows, strict=True)], number
@@ -100,7 +104,8 @@ class LanguageLearner:
             records.outcome(episode) | {"credited": float(row.any())}
             for episode, row in zip(episodes, rows, strict=True)
         ]
-        parts = distributed.gather((outcomes, context.tokens, context.metrics))
+        generated = Counter(generated=sum(group.tokens for group in groups))
+        parts = distributed.gather((outcomes, context.tokens + generated, context.metrics))
         played = records.means([outcome for part in parts for outcome in part[0]])
         self._silent_updates = 0 if played["credited"] else self._silent_updates + 1
         if self._silent_updates == _SILENT_UPDATES and distributed.is_main:
@@ -119,10 +124,8 @@ class LanguageLearner:
 
     def validate(self) -> Metrics:
         splits, distributed = self._plan.splits, self._distributed
-        context = Context(
-            game=splits.dev, player=self._judged, embedder=self._embedder, patience=self._options.patience
-        )
-        groups = context.sample(splits.dev_tasks[distributed.rank :: distributed.world_size], 1)
+        tasks = splits.dev_tasks[distributed.rank :: distributed.world_size]
+        groups = sample_groups(splits.dev, self._judged, tasks, 1, rules=RolloutRules(patience=self._options.patience))
         self._judged.agent.forget()
         parts = distributed.gather([records.outcome(group.episodes[0]) for group in groups])
         return records.means([outcome for part in parts for outcome in part])

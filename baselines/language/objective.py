@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.language.options import LanguageOptions
 from agentbench.baselines.models.policy import sampled
 from agentbench.baselines.samplers.prefix_cache import changing_shapes

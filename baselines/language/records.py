@@ -4,8 +4,8 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Floats
 from agentbench.baselines.models.policy import sampled
 from agentbench.core.episode import Episode
 from agentbench.data.credit_log import Credited

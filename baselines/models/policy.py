@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from agentbench.baselines.credit.group import Floats
+from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.models.encoding import Encoder, Prompt, Sampled, last_prompt
 from agentbench.baselines.models.prompts import ContextOverflowError, Decoding
 from agentbench.baselines.samplers.scoring import Trace, micro_batches, pack, prompt_states, reply_logprobs

@@ -4,6 +4,7 @@ import numpy as np
 
 from agentbench.baselines.credit import Context, keyed_gumbel
 from agentbench.baselines.credit.embedding import hashed_embeddings
+from agentbench.baselines.credit.group import RolloutRules, sample_groups
 from agentbench.core.env import Outcome
 from agentbench.core.episode import Episode
 from agentbench.core.rng import keyed
@@ -70,20 +71,29 @@ def player(agent):
     return resolve_agent(agent, Count(), {})
 
 
-def context(agent=None, game=None, **fields):
+def context(agent=None, game=None, patience=None, invalid_penalty=0.0, **fields):
     fields.setdefault("embedder", hashed_embeddings)
-    return Context(game=game or Count(), player=player(agent or Sloppy()), **fields)
+    rules = RolloutRules(patience=patience, invalid_penalty=invalid_penalty)
+    return Context(env=game or Count(), agent=player(agent or Sloppy()), rules=rules, next_repeat=0, **fields)
+
+
+def sample(context, tasks, size):
+    """A batch for this context, whose fresh repeats then follow the batch's."""
+    first, context.next_repeat = context.next_repeat, context.next_repeat + len(tasks) * size
+    return sample_groups(
+        context.env, context.agent, tasks, size, rules=context.rules, seed=context.seed, first_repeat=first
+    )
 
 
 def scripted(context, task, *scripts):
     """A group whose episodes begin with these actions, and are finished by the policy."""
-    episodes = [Episode(context.game, task, context.fresh()) for _ in scripts]
+    episodes = [Episode(context.env, task, context.fresh()) for _ in scripts]
     for episode, script in zip(episodes, scripts, strict=True):
         for action in script.split():
             episode.step(action)
     context.play(episodes)
     context.tokens.clear()
-    return context.group(episodes)
+    return context.rules.group(episodes)
 
 
 def flat(batch):

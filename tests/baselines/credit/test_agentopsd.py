@@ -65,7 +65,7 @@ def test_the_estimator_scores_only_groups_with_a_contrast_and_starts_from_the_su
 
 def test_an_empty_skill_gives_grpo_unless_there_is_a_teacher():
     at = context()
-    at.game.chat = at.game.chat.replace(skills={})
+    at.env.chat = at.env.chat.replace(skills={})
     groups = [scripted(at, "t0", "up stop", "stop")]
     grpo, estimator = flat(make_estimator("grpo", {}).estimate(groups, at)), make_estimator("agentopsd", {})
     assert flat(estimator.estimate(groups, at)).tolist() == grpo.tolist()

@@ -8,7 +8,7 @@ from agentbench.baselines.credit import gigpo_advantages, grpo_advantages, ppo_a
 from agentbench.baselines.credit.estimators import make_estimator
 from agentbench.baselines.credit.regression import OnlineRidge
 from agentbench.core import registry
-from tests.baselines.credit.games import Fork, Gumbel, context, flat, scripted
+from tests.baselines.credit.games import Fork, Gumbel, context, flat, sample, scripted
 
 HALF = 0.5**0.5
 
@@ -38,7 +38,7 @@ def test_ppo_values_a_batch_before_learning_from_it_and_finds_the_true_values():
     estimator = make_estimator("ppo", {"whiten": False, "lam": 1})
     for seed in range(5):
         at = context(Gumbel(0.9, 0.1), Fork(), seed=seed)
-        [group] = at.sample(["t0"], 120)
+        [group] = sample(at, ["t0"], 120)
         [rows] = estimator.estimate([group], at)
         values = np.array([at.notes["value"][episode] for episode in group.episodes])
         assert np.array(rows) == pytest.approx(group.returns[:, None] - values)
@@ -49,7 +49,7 @@ def test_ppo_values_a_batch_before_learning_from_it_and_finds_the_true_values():
 
 def test_ppo_whitens_over_the_batch():
     at = context()
-    batch = make_estimator("ppo", {}).estimate(at.sample(["t0", "t3"], 8), at)
+    batch = make_estimator("ppo", {}).estimate(sample(at, ["t0", "t3"], 8), at)
     assert (flat(batch).mean(), flat(batch).std(ddof=1)) == pytest.approx((0, 1), abs=1e-5)
     assert abs(flat(batch[:1]).mean()) > 0.05
 

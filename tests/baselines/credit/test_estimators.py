@@ -10,7 +10,7 @@ import pytest
 from agentbench import DataError, UsageError
 from agentbench.baselines import credit
 from agentbench.baselines.credit.estimators import METHODS, make_estimator, option_names
-from tests.baselines.credit.games import context, flat
+from tests.baselines.credit.games import context, flat, sample
 
 HERE = "tests.baselines.credit.test_estimators"
 
@@ -38,7 +38,7 @@ class Counting:
 
 def run(estimator, update=0):
     at = context(seed=update, update=update, invalid_penalty=0.1, patience=2)
-    return flat(estimator.estimate(at.sample(["t1", f"t{update}"], 6), at)), at
+    return flat(estimator.estimate(sample(at, ["t1", f"t{update}"], 6), at)), at
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from agentbench import UsageError
 from agentbench.baselines.credit import grpo_advantages, hpo_advantages, hpo_potential, hpo_step_advantages, transport
 from agentbench.baselines.credit.embedding import hashed_embeddings
 from agentbench.baselines.credit.estimators import make_estimator
-from tests.baselines.credit.games import Sloppy, context, flat, player, scripted
+from tests.baselines.credit.games import Sloppy, context, flat, player, sample, scripted
 
 TURNS = np.array([[(1, 0), (2, 0)], [(1, 1), (2, 1)], [(1, 0), (1, -3)], [(-1, 0), (-2, -1)]])
 POINTS = TURNS.reshape(8, 2)
@@ -175,7 +175,7 @@ def test_offline_successes_are_drawn_once_from_the_start_and_refreshed_from_the_
     estimator = make_estimator("hpo", {"hindsight": "offline", "refresh": refresh, "draws": 5})
     for update, expected in enumerate(drawn.split()):
         policy, start = Sloppy(0), Sloppy(0)
-        at = context(policy, start=player(start), update=update)
+        at = context(policy, ref_policy=player(start), update=update)
         groups = [scripted(at, task, "stop", "hum stop") for task in ("t0", "t1", "t0")]
         assert flat(estimator.estimate(groups, at)).all()
         assert (start.seen, policy.seen) == (25 * (expected == "start"), 25 * (expected == "policy"))
@@ -184,11 +184,11 @@ def test_offline_successes_are_drawn_once_from_the_start_and_refreshed_from_the_
 
 def test_offline_keeps_few_successes_and_does_not_seek_again_where_it_found_none():
     estimator, at = make_estimator("hpo", {"hindsight": "offline", "successes": 3}), context(Sloppy(0))
-    estimator.estimate(at.sample(["t0"], 2), at)
+    estimator.estimate(sample(at, ["t0"], 2), at)
     assert estimator.state_dict()["successes"].tobytes().count(b"stop") == 3
     for spent in (16, 0):
         at = context(lambda observation, info: "stop")
-        assert not flat(estimator.estimate(at.sample(["t1"], 2), at)).any()
+        assert not flat(estimator.estimate(sample(at, ["t1"], 2), at)).any()
         assert (at.tokens["auxiliary"], at.metrics["hindsight_share"]) == (spent, 0)
 
 

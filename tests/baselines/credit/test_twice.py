@@ -10,7 +10,7 @@ from agentbench import UsageError
 from agentbench.baselines.credit import keyed_gumbel, twice, twice_advantages, twice_allocation, twice_credit
 from agentbench.baselines.credit.estimators import make_estimator
 from agentbench.baselines.credit.regression import OnlineLogistic
-from tests.baselines.credit.games import Blind, Fork, Gumbel, context, flat, scripted
+from tests.baselines.credit.games import Blind, Fork, Gumbel, context, flat, sample, scripted
 from tests.faulty import Faulty
 
 PAIRS = 2500
@@ -61,7 +61,7 @@ def test_keyed_draws_follow_the_softmax():
 
 def test_replay_with_the_factual_keys_reproduces_an_episode():
     at = context(Gumbel(), Fork())
-    episodes = at.sample(["t0"], 40)[0].episodes
+    episodes = sample(at, ["t0"], 40)[0].episodes
     assert len({episode.digest for episode in episodes}) == 4
     for turn in (0, 1):
         replays = [episode.branch(turn) for episode in episodes[::-1]]
@@ -136,7 +136,7 @@ def test_an_identical_redraw_costs_no_rollout_and_all_twins_share_two_calls():
     assert at.metrics["twins"] == 2 * PAIRS
     assert at.tokens["auxiliary"] - 2 * PAIRS == pytest.approx(PAIRS / 2, rel=0.08)
     at = context(agent := Gumbel(), Fork())
-    groups, agent.calls = at.sample(["t0", "t1", "t2"], 8), 0
+    groups, agent.calls = sample(at, ["t0", "t1", "t2"], 8), 0
     make_estimator("twice", {}).estimate(groups, at)
     assert agent.calls == 2
 
@@ -150,13 +150,13 @@ def test_a_group_that_all_failed_gets_credit_from_twins_that_outlast_it():
 
 def test_a_budget_below_the_floor_is_overrun_and_reported():
     at = context(Gumbel(), Fork())
-    make_estimator("twice", {"beta": 0.15, "q_min": 0.2}).estimate(at.sample(["t0"], 8), at)
+    make_estimator("twice", {"beta": 0.15, "q_min": 0.2}).estimate(sample(at, ["t0"], 8), at)
     assert at.metrics["budget_overrun"] == pytest.approx(1)
 
 
 def test_a_batch_without_twins_gets_grpo():
     at = context(Gumbel(), Fork())
-    groups = at.sample(["t0"], 8)
+    groups = sample(at, ["t0"], 8)
     found = flat(make_estimator("twice", {"beta": 1e-9, "q_min": 1e-9}).estimate(groups, at))
     assert found.tolist() == flat(make_estimator("grpo", {}).estimate(groups, at)).tolist()
     assert at.metrics["twins"] == 0
@@ -208,7 +208,7 @@ def test_eta_starts_from_the_success_rate_and_learns_where_twins_differ(monkeypa
     estimator, wins = make_estimator("twice", {}), []
     for seed in range(6):
         at = context(Gumbel(0.5, 0.5), Fork(), seed=seed)
-        estimator.estimate(groups := at.sample(["t0"], 60), at)
+        estimator.estimate(groups := sample(at, ["t0"], 60), at)
         wins.append(groups[0].successes.sum())
     p = (wins[0] + 1) / 62
     assert asked[0][0] == pytest.approx([2 * p * (1 - p)] * 120)
@@ -231,9 +231,9 @@ def test_the_regression_undoes_selective_sampling_by_its_weights():
 def test_greedy_sampling_and_shared_keys_are_refused():
     at = context(Gumbel(temperature=0), Fork())
     with pytest.raises(UsageError, match="temperature 0"):
-        make_estimator("twice", {}).estimate(at.sample(["t0"], 2), at)
+        make_estimator("twice", {}).estimate(sample(at, ["t0"], 2), at)
     at = context(Gumbel(), Fork())
-    [group] = at.sample(["t0"], 2)
+    [group] = sample(at, ["t0"], 2)
     group.episodes[1].repeat = group.episodes[0].repeat
     with pytest.raises(UsageError, match="share their sampling noise"):
         make_estimator("twice", {}).estimate([group], at)

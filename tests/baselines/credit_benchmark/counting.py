@@ -6,7 +6,7 @@ import numpy as np
 
 from agentbench.baselines.credit.embedding import make_embedder
 from agentbench.baselines.credit_benchmark.arena import Arena
-from agentbench.baselines.credit_benchmark.options import CreditOptions
+from agentbench.baselines.credit_benchmark.setup import CreditOptions
 from agentbench.core.episode import Episode
 from agentbench.rollout.resolve import resolve_agent
 from tests.toy import Count
@@ -58,4 +58,4 @@ def group_of(arena, task, *plays):
     for episode, play in zip(episodes, plays, strict=True):
         for action in play.split():
             episode.step(action)
-    return arena.context().group(episodes)
+    return arena.rules.group(episodes)

@@ -105,7 +105,7 @@ class Gambler(MarkovCoin):
 
 def test_twin_variances_match_their_closed_forms():
     arena = arena_of(Gambler(), Gamble())
-    group = arena.context("groups").sample(["t0"], 2000)[0]
+    group = arena.sample(["t0"], 2000, "groups")[0]
     truth = reference_of(arena, group)
     first = Reference(truth.advantages[::2], truth.errors[::2], True, 0)
     assert np.abs(first.advantages) == pytest.approx(0.1)

@@ -15,9 +15,9 @@ from agentbench.baselines.credit_benchmark import fumbler
 from agentbench.baselines.credit_benchmark.arena import Arena
 from agentbench.baselines.credit_benchmark.entries import DEFAULT_METHODS, Methods, make_entries
 from agentbench.baselines.credit_benchmark.figures import ratio
-from agentbench.baselines.credit_benchmark.options import CreditOptions
 from agentbench.baselines.credit_benchmark.reference import Reference, reference_of
 from agentbench.baselines.credit_benchmark.report import CreditReport
+from agentbench.baselines.credit_benchmark.setup import CreditOptions
 from agentbench.baselines.credit_benchmark.states import state_key
 from agentbench.baselines.credit_benchmark.summary import Summary
 from agentbench.baselines.credit_benchmark.trial import Attempt, Batches, attempts_of
