@@ -11,8 +11,8 @@ from typing import Any
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief, describe, missing_extra
+from agentbench.core.memo import Memo
 from agentbench.data.cache import cached_folder, sha256_file
-from agentbench.envs.retrieval.sharing import shared
 
 Kernel = Callable[..., Any]
 
@@ -21,6 +21,7 @@ PAYS_FROM_SECONDS = 3.0
 """How long a process searches with NumPy before it loads the kernel: several times what loading takes."""
 
 _spent = 0.0
+_kernel = Memo[Kernel](1)
 
 
 def forced() -> bool | None:
@@ -60,7 +61,7 @@ def _if_installed() -> Kernel | None:
 def load() -> Kernel:
     """The kernel, which one process compiles into the cache while the others wait."""
     try:
-        return shared("kernel", _load)
+        return _kernel.get("kernel", _load)
     except ModuleNotFoundError as error:
         raise missing_extra(f"{VARIABLE}=1", "fast") from error
     except Exception as error:

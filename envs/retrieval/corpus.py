@@ -21,8 +21,7 @@ from agentbench.data.records import is_plain_text
 from agentbench.data.report import Report, Summary
 from agentbench.data.text import UTF8, check_encoding, encoding_option
 from agentbench.envs.retrieval.passages import ROLES, Hit, Passage, as_passages, read_passages
-from agentbench.envs.retrieval.records import Records, append_records, map_array
-from agentbench.envs.retrieval.sharing import shared
+from agentbench.envs.retrieval.records import Records, append_records, map_array, open_mapped
 from agentbench.envs.retrieval.sources import CORPORA
 
 FORMAT = 2
@@ -165,7 +164,7 @@ def _store(key: object, records: Callable[[], Iterable[bytes]], report: Report |
 
 
 def _map(folder: Path) -> Corpus:
-    return shared(folder, lambda: Corpus(folder))
+    return open_mapped(folder, lambda: Corpus(folder))
 
 
 def _store_once_through(records: Iterable[bytes]) -> Corpus:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError
+from agentbench.core.memo import Memo
 from agentbench.core.progress import progress
 from agentbench.data.cache import cache_dir, cached_folder, path_digest
 from agentbench.envs.retrieval.corpus import Corpus
@@ -24,8 +25,7 @@ from agentbench.envs.retrieval.encoder import Encoder
 from agentbench.envs.retrieval.passages import Hit
 from agentbench.envs.retrieval.ranking import top_hits
 from agentbench.envs.retrieval.recording import Recording
-from agentbench.envs.retrieval.records import map_array
-from agentbench.envs.retrieval.sharing import shared
+from agentbench.envs.retrieval.records import map_array, open_mapped
 
 FORMAT = 1
 """The version of the folder's files, and of the recipe."""
@@ -40,6 +40,8 @@ _EXACT_IN_FLOAT32 = 2**24 // 127**2
 """The most dimensions at which no partial sum of int8 products is rounded, in whatever order BLAS adds them."""
 _PROBE = "is this the model that encoded the passages?"
 _SCALE = struct.Struct("<d")
+
+_encoders = Memo[Encoder](2)
 
 
 class DenseBackend:
@@ -72,7 +74,7 @@ class DenseBackend:
         if (folder := Path(model).expanduser()).is_dir():
             model, identity = str(folder.absolute()), path_digest(folder)
         kind = f"dense/{digest(FORMAT, corpus.digest, identity)[:32]}"
-        return shared(cache_dir() / kind, lambda: cls(corpus, model, identity, kind))
+        return open_mapped(cache_dir() / kind, lambda: cls(corpus, model, identity, kind))
 
     def search(self, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:
         asked = list(dict.fromkeys(query for query in queries if query.strip()))
@@ -117,7 +119,7 @@ class DenseBackend:
             first += len(shard)
 
     def _load_encoder(self) -> Encoder:
-        return shared((Encoder, self._model, self.identity), lambda: Encoder(self._model))
+        return _encoders.get((Encoder, self._model, self.identity), lambda: Encoder(self._model))
 
     @functools.cached_property
     def _encoder(self) -> Encoder:

@@ -13,9 +13,8 @@ from agentbench.core.digest import digest
 from agentbench.data.cache import cached_folder
 from agentbench.envs.retrieval import indexing
 from agentbench.envs.retrieval.analysis import Analyser
-from agentbench.envs.retrieval.records import Records, map_array, map_bytes
+from agentbench.envs.retrieval.records import Records, map_array, map_bytes, open_mapped
 from agentbench.envs.retrieval.scoring import ScoringRule, Totals
-from agentbench.envs.retrieval.sharing import shared
 
 REMEMBERED_WORDS = 1 << 15
 _LONGEST_REMEMBERED = 64
@@ -50,7 +49,7 @@ class Index:
         """The corpus's index, which is built if the cache lacks it."""
         key = digest(indexing.FORMAT, corpus.digest, analyser.name, rule.name)[:32]
         folder = cached_folder("indexes", key, lambda draft: indexing.build_index(draft, corpus, analyser, rule))
-        return shared(folder, lambda: cls(folder, analyser, rule))
+        return open_mapped(folder, lambda: cls(folder, analyser, rule))
 
     def match(self, query: str) -> list[tuple[Postings, int]]:
         """The postings of each term that query and corpus share, with its count in the query, in the index's order."""

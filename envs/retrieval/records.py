@@ -3,17 +3,30 @@
 import itertools
 import mmap
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from agentbench.core.memo import Memo
+from agentbench.data.cache import change_stamp
+
 if sys.byteorder != "little":  # pragma: no cover
     raise ImportError("agentbench's indexes need a little-endian machine")
 
+T = TypeVar("T")
+
 _BATCH = 1 << 11
+
+_mapped = Memo[Any](8)
+
+
+def open_mapped(path: Path, load: Callable[[], T]) -> T:
+    """Return the process's one object that maps a path of the cache. It is loaded again once the files change."""
+    found: T = _mapped.get(path, load, stamp=lambda: change_stamp(path))
+    return found
 
 
 def map_bytes(path: Path) -> mmap.mmap | bytes:

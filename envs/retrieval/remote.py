@@ -9,14 +9,16 @@ import httpx
 
 from agentbench.core.errors import ServerError, UsageError
 from agentbench.core.jsonable import public_url
+from agentbench.core.memo import Memo
 from agentbench.data.http import with_retries
 from agentbench.envs.retrieval.passages import Hit, ShapeError, as_rankings
-from agentbench.envs.retrieval.sharing import shared
 
 BATCH_QUERIES = 128
 CONNECT_SECONDS = 10.0
 ANSWER_SECONDS = 120.0
 RETRIES = 3
+
+_clients = Memo[httpx.Client](1)
 
 
 class _WrongFormError(Exception):
@@ -67,7 +69,7 @@ class RemoteBackend:
         # Some versions of Search-R1's server answer 500 unless they are asked for scores.
         body = json.dumps({**fields, "topk": k, "return_scores": True})
         # A forked process must not use its parent's connections.
-        client = shared(("http", os.getpid()), lambda: httpx.Client(headers={"Content-Type": "application/json"}))
+        client = _clients.get(os.getpid(), lambda: httpx.Client(headers={"Content-Type": "application/json"}))
         timeout = httpx.Timeout(ANSWER_SECONDS, connect=CONNECT_SECONDS)
 
         def attempt() -> bytes:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.core.imports import is_import_string, load_object
+from agentbench.core.memo import Memo
 from agentbench.data.columns import ColumnsLike
 from agentbench.data.text import UTF8
 from agentbench.envs.retrieval.backend import Backend
@@ -19,10 +20,11 @@ from agentbench.envs.retrieval.dense import DenseBackend
 from agentbench.envs.retrieval.okapi import OkapiBackend
 from agentbench.envs.retrieval.passages import Hit
 from agentbench.envs.retrieval.ranking import add_noise, noisy_depth
-from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.retrieval.sources import CORPUS_NAMES
 
 _FORMS = ("bm25", "rank-bm25", "dense:MODEL", "http://HOST:PORT/retrieve", "module:object")
+
+_okapi_backends = Memo[OkapiBackend](2)
 
 
 class Retriever:
@@ -132,7 +134,7 @@ def _local_backend(name: str, corpus: Corpus) -> Backend:
     if name == "bm25":
         return BM25Backend(corpus)
     if name == "rank-bm25":
-        return shared((name, corpus), lambda: OkapiBackend(corpus))
+        return _okapi_backends.get(corpus, lambda: OkapiBackend(corpus))
     return DenseBackend.open(corpus, name.removeprefix("dense:"))
 
 

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief, suggest
 from agentbench.data.cache import cache_dir, cached_folder
-from agentbench.envs.retrieval.records import Records, map_array
-from agentbench.envs.retrieval.sharing import shared
+from agentbench.envs.retrieval.records import Records, map_array, open_mapped
 from agentbench.envs.webshop import locating, sources, store
 from agentbench.envs.webshop.completeness import require_all_instructions
 from agentbench.envs.webshop.listings import Listing, read_listings
@@ -142,7 +141,7 @@ def _stored(key: object, build: Callable[[Path], None]) -> Catalogue:
 
 
 def _map(folder: Path) -> Catalogue:
-    return shared(folder, lambda: Catalogue(folder))
+    return open_mapped(folder, lambda: Catalogue(folder))
 
 
 def _reopen(folder: str, source: str | None, expected: str) -> Catalogue:

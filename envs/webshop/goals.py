@@ -16,8 +16,7 @@ from agentbench.core.errors import DataError
 from agentbench.core.progress import progress
 from agentbench.core.splits import STANDARD
 from agentbench.data.cache import cached_folder, sha256_file
-from agentbench.envs.retrieval.records import Records, append_array, append_records, map_array
-from agentbench.envs.retrieval.sharing import shared
+from agentbench.envs.retrieval.records import Records, append_array, append_records, map_array, open_mapped
 from agentbench.envs.webshop import generate
 from agentbench.envs.webshop.catalogue import Catalogue
 from agentbench.envs.webshop.draws import Draws
@@ -113,14 +112,14 @@ def drawn_goals(catalogue: Catalogue, kind: str, world_seed: int) -> DrawnGoals:
     """The goals of an upstream process that called `random.seed(world_seed)` before it loaded the catalogue."""
     key = digest("drawn", catalogue.digest_with(kind), kind, world_seed)
     folder = cached_folder(f"webshop-goals-{_FORMAT}", key, lambda draft: _draw(draft, catalogue, kind, world_seed))
-    return shared(folder, lambda: DrawnGoals(catalogue, kind, folder))
+    return open_mapped(folder, lambda: DrawnGoals(catalogue, kind, folder))
 
 
 def generated_goals(catalogue: Catalogue, kind: str, world_seed: int) -> GeneratedGoals:
     """The goals of the built-in shop, which `catalogue` must be."""
     key = digest("generated", generate.VERSION, catalogue.digest, kind, world_seed)
     folder = cached_folder(f"webshop-goals-{_FORMAT}", key, lambda draft: _generate(draft, kind, world_seed))
-    return shared(folder, lambda: GeneratedGoals(catalogue, folder))
+    return open_mapped(folder, lambda: GeneratedGoals(catalogue, folder))
 
 
 def _combination(product: Product, number: int) -> tuple[tuple[str, str], ...]:

@@ -9,8 +9,7 @@ from agentbench.core.progress import progress
 from agentbench.core.rng import keyed
 from agentbench.core.splits import STANDARD
 from agentbench.data.cache import cached_folder
-from agentbench.envs.retrieval.records import append_array, map_array
-from agentbench.envs.retrieval.sharing import shared
+from agentbench.envs.retrieval.records import append_array, map_array, open_mapped
 from agentbench.envs.webshop.goals import DEV_GOALS, TEST_GOALS, DrawnGoals
 from agentbench.envs.webshop.rules import Rules
 from agentbench.envs.webshop.winning import clicks_to_win
@@ -23,7 +22,7 @@ def strict_positions(rules: Rules, goals: DrawnGoals, split: str) -> NDArray[np.
     """The positions of a split's goals, or of `all`, in ascending order."""
     folder = cached_folder(f"webshop-splits-{_FORMAT}", goals.digest, lambda draft: _divide(draft, rules, goals))
     path = folder / f"{split}.bin"
-    return shared(path, lambda: map_array(path, np.uint32))
+    return open_mapped(path, lambda: map_array(path, np.uint32))
 
 
 def _divide(folder: Path, rules: Rules, goals: DrawnGoals) -> None:

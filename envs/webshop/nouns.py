@@ -11,8 +11,7 @@ from agentbench.core.unicode import apply_pinned
 from agentbench.data.archives import read_members
 from agentbench.data.cache import cached_folder, path_digest, sha256_file
 from agentbench.data.text import read_text
-from agentbench.envs.retrieval.records import Records, append_records
-from agentbench.envs.retrieval.sharing import shared
+from agentbench.envs.retrieval.records import Records, append_records, open_mapped
 from agentbench.envs.webshop.catalogue import Catalogue
 
 _FORMAT = 1
@@ -48,7 +47,7 @@ def load_nouns(source: str | Mapping[Any, Any], catalogue: Catalogue) -> Nouns:
         (folder / "digest").write_text(sha256_file(folder / "nouns.bin"), "ascii")
 
     folder = cached_folder(f"webshop-nouns-{_FORMAT}", digest(content, catalogue.digest), build)
-    return shared(folder, lambda: Nouns(folder))
+    return open_mapped(folder, lambda: Nouns(folder))
 
 
 def _read(path: Path) -> Mapping[str, Any]:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError
+from agentbench.core.memo import Memo
 from agentbench.core.splits import STANDARD, select_splits
-from agentbench.envs.retrieval.sharing import shared
 from agentbench.envs.webshop import generate
 from agentbench.envs.webshop.catalogue import Catalogue
 from agentbench.envs.webshop.goals import DrawnGoals, Goals, drawn_goals, generated_goals
@@ -23,6 +23,9 @@ from agentbench.envs.webshop.shop import Shop
 from agentbench.envs.webshop.strict import StrictRules
 
 _ID = re.compile(r"([a-z]+)-(0|[1-9][0-9]{0,9})")
+
+_shops = Memo[Shop](4)
+_rules = Memo[Rules](4)
 
 
 class TaskIds(Sequence[str]):
@@ -98,9 +101,9 @@ def load_tasks(options: WebShopOptions) -> Tasks:
         raise DataError(f"{options.data}: has no {options.goals} goals; add their instructions, or set goals={other}")
     nouns = None if options.nouns is None else load_nouns(options.nouns, catalogue)
     strict = options.rules == "strict"
-    shop = shared((Shop, catalogue, goals, nouns, strict), lambda: Shop(catalogue, goals, nouns, strict=strict))
+    shop = _shops.get((catalogue, goals, nouns, strict), lambda: Shop(catalogue, goals, nouns, strict=strict))
     kind = StrictRules if strict else Rules
-    rules = shared((kind, shop, options.show_attrs), lambda: kind(shop, show_attrs=options.show_attrs))
+    rules = _rules.get((shop, options.show_attrs), lambda: kind(shop, show_attrs=options.show_attrs))
 
     positions: range | NDArray[np.uint32] = range(len(goals)) if split == "all" else goals.splits[split]
     if strict and isinstance(goals, DrawnGoals):

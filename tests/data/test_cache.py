@@ -8,8 +8,7 @@ import pytest
 
 from agentbench import DataError, Retriever
 from agentbench.data import cache
-from agentbench.envs.retrieval.records import map_array
-from agentbench.envs.retrieval.sharing import shared
+from agentbench.envs.retrieval.records import map_array, open_mapped
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -155,12 +154,12 @@ def test_an_object_that_maps_changed_shards_is_made_anew(empty_cache):
     def open_shards():
         return map_array(cache.cached_folder("dense", "shard", fill) / "large", "uint8")
 
-    first = shared(empty_cache / "dense", open_shards)
+    first = open_mapped(empty_cache / "dense", open_shards)
     (empty_cache / "dense" / "queries.sqlite").touch()
-    assert shared(empty_cache / "dense", never) is first
+    assert open_mapped(empty_cache / "dense", never) is first
     time.sleep(cache._TICK_SECONDS)
     overwrite(empty_cache / "dense" / "shard" / "large")
-    assert shared(empty_cache / "dense", open_shards).tobytes() == CONTENT
+    assert open_mapped(empty_cache / "dense", open_shards).tobytes() == CONTENT
 
 
 def test_no_zeroed_file_of_a_corpus_or_index_changes_a_search(empty_cache):

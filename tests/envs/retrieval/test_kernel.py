@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from agentbench import UsageError
 from agentbench.core.digest import digest
+from agentbench.core.memo import Memo
 from agentbench.envs.retrieval import Corpus, Passage, Retriever, acceleration, bm25, corpus, porter, ranking
 from agentbench.envs.retrieval.analysis import STOPWORDS
 from tests.envs.retrieval.real import pooled
@@ -45,7 +46,7 @@ def unloaded(monkeypatch):
     """A process that has not searched, and in which numba cannot be imported."""
     monkeypatch.delenv(acceleration.VARIABLE, raising=False)
     monkeypatch.setattr(acceleration, "_spent", 0.0)
-    monkeypatch.setattr(acceleration, "shared", lambda _, make: make())
+    monkeypatch.setattr(acceleration, "_kernel", Memo(1))
     for name in ("load", "_if_installed"):
         monkeypatch.setattr(acceleration, name, functools.cache(getattr(acceleration, name).__wrapped__))
     monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
