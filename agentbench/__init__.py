@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from agentbench.core.rng import Rng
     from agentbench.core.text_env import TextEnv
     from agentbench.envs.retrieval import Hit, Retriever
-    from agentbench.evaluation.comparison import Comparison, compare
-    from agentbench.evaluation.determinism import check
-    from agentbench.evaluation.runner import evaluate
-    from agentbench.evaluation.runs import Run
-    from agentbench.evaluation.transcripts import export
+    from agentbench.evaluation.compare import Comparison, compare
+    from agentbench.evaluation.determinism.check import check
+    from agentbench.evaluation.evaluate import evaluate
+    from agentbench.evaluation.export import export
+    from agentbench.evaluation.runs.run import Run
     from agentbench.leaderboard.packer import submit
     from agentbench.leaderboard.site.builder import build_board
     from agentbench.leaderboard.verifier import verify
@@ -91,7 +91,7 @@ for _name, _summary in (
 _LAZY = {
     "Batch": "core.episode",
     "Chat": "core.chat",
-    "Comparison": "evaluation.comparison",
+    "Comparison": "evaluation.compare",
     "Env": "core.env",
     "EnvOptions": "core.options",
     "Episode": "core.episode",
@@ -100,16 +100,16 @@ _LAZY = {
     "Reply": "core.history",
     "Retriever": "envs.retrieval",
     "Rng": "core.rng",
-    "Run": "evaluation.runs",
+    "Run": "evaluation.runs.run",
     "Snapshot": "core.env",
     "TextEnv": "core.text_env",
     "Training": "baselines.training.schema",
     "Turn": "rollout.agent",
     "build_board": "leaderboard.site.builder",
-    "check": "evaluation.determinism",
-    "compare": "evaluation.comparison",
-    "evaluate": "evaluation.runner",
-    "export": "evaluation.transcripts",
+    "check": "evaluation.determinism.check",
+    "compare": "evaluation.compare",
+    "evaluate": "evaluation.evaluate",
+    "export": "evaluation.export",
     "measure_credit": "baselines.credit_benchmark.run",
     "submit": "leaderboard.packer",
     "train": "baselines.training.train",

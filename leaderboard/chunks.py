@@ -9,7 +9,7 @@ from agentbench.core.episode import Episode
 from agentbench.core.errors import brief
 from agentbench.core.history import Reply
 from agentbench.core.jsonable import action_to_json
-from agentbench.evaluation.stored import Record, Tokens
+from agentbench.evaluation.schema import Record, Tokens
 from agentbench.leaderboard.actions import check_marks, unpack_actions
 from agentbench.leaderboard.reader import RejectedError
 from agentbench.leaderboard.submission import PackedEpisode

@@ -9,8 +9,8 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError
 from agentbench.data.datasets import list_datasets
 from agentbench.data.download import is_cached
-from agentbench.evaluation.locations import located
 from agentbench.evaluation.suites import Panel, make_panel
+from agentbench.evaluation.suites.suite import panel_locations
 
 
 class Ground(NamedTuple):
@@ -38,7 +38,7 @@ def make_ground(panel: Panel, locations: Mapping[str, Any]) -> Ground:
 def require_data(panel: Panel, locations: Mapping[str, Any]) -> None:
     """Refuse a panel that would fetch something when it is made."""
     family = registry.resolve(panel.env).family
-    arguments = panel.arguments | located(panel.name, panel.locations, locations)
+    arguments = panel.arguments | panel_locations(panel.name, panel.locations, locations)
     for dataset in list_datasets().get(family, ()):
         if arguments.get(dataset.option) != dataset.name:
             continue

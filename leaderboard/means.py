@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agentbench.evaluation.paired import Floats
-from agentbench.evaluation.runs import unweighted_mean
-from agentbench.evaluation.statistics import over_runs
-from agentbench.evaluation.stored import Estimate, Record
+from agentbench.evaluation.schema import Estimate, Record
+from agentbench.evaluation.stats.intervals import over_runs, unweighted_mean
+from agentbench.evaluation.stats.paired import Floats
 
 
 def mean_score(records: Sequence[Record]) -> float:

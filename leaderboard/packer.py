@@ -11,11 +11,11 @@ from pathlib import Path
 from agentbench.core import VERSION
 from agentbench.core.errors import DataError, UsageError, brief
 from agentbench.data.folders import atomic_write
-from agentbench.evaluation.locations import located
-from agentbench.evaluation.runs import Run
-from agentbench.evaluation.sides import RunLike
-from agentbench.evaluation.stored import Record
+from agentbench.evaluation.compare import RunLike
+from agentbench.evaluation.runs.run import Run
+from agentbench.evaluation.schema import Record
 from agentbench.evaluation.suites import Panel, Suite, check_locations
+from agentbench.evaluation.suites.suite import panel_locations
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.actions import make_marks, pack_actions
 from agentbench.leaderboard.means import mean_score
@@ -148,11 +148,11 @@ def _locations(suite: Suite, parts: Mapping[str, Sequence[Run]], data: Data | No
     check_locations(suite, locations)
     for panel in suite.panels:
         arguments = parts[panel.name][0].configuration.environments[panel.name].arguments
-        given = located(panel.name, panel.locations, locations)
+        given = panel_locations(panel.name, panel.locations, locations)
         for option in panel.locations:
             if option not in given and isinstance(arguments.get(option), str):
                 locations[f"{panel.name}.{option}"] = arguments[option]
-        own = located(panel.name, panel.locations, locations).items()
+        own = panel_locations(panel.name, panel.locations, locations).items()
         if (
             suite.builtin
             and panel.verifiable

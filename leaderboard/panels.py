@@ -9,11 +9,10 @@ from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.errors import brief
 from agentbench.core.text_env import TextEnv
-from agentbench.evaluation.gaps import with_gaps
-from agentbench.evaluation.statistics import over_runs
-from agentbench.evaluation.stored import Record
+from agentbench.evaluation.schema import Record
+from agentbench.evaluation.stats.intervals import over_runs
+from agentbench.evaluation.stats.summary import Tally, with_gaps
 from agentbench.evaluation.suites import Panel
-from agentbench.evaluation.summary import Tally
 from agentbench.leaderboard.grounds import Ground
 from agentbench.leaderboard.replays import Found, pieces
 from agentbench.leaderboard.submission import PackedPanel

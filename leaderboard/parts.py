@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError
-from agentbench.evaluation.runs import Run
-from agentbench.evaluation.sides import Results, read_results, refuse_twins
-from agentbench.evaluation.stored import SuiteConfig
-from agentbench.evaluation.suites import Suite, list_suites
-from agentbench.leaderboard.verifier import SuiteLike, as_suite
+from agentbench.evaluation.compare import Results, read_results, reject_duplicate_seeds
+from agentbench.evaluation.runs.run import Run
+from agentbench.evaluation.schema import SuiteConfig
+from agentbench.evaluation.suites import Suite, list_suites, load_suite
+from agentbench.leaderboard.verifier import SuiteLike
 
 _SCRIPTED = ("random", "heuristic", "oracle")
 
@@ -22,7 +22,7 @@ def choose_suite(runs: Sequence[Run], suite: SuiteLike | None) -> Suite:
     if not runs:
         raise UsageError("there is no run to submit; give at least one")
     if suite is not None:
-        return as_suite(suite)
+        return load_suite(suite)
     if len(ids := sorted({_suite_config(run).id for run in runs})) > 1:
         raise UsageError(f"the runs are on the suites {' and '.join(ids)}; name the one to enter with --suite")
     return _played(runs[0], None)
@@ -74,7 +74,7 @@ def _clash(name: str, first: Run, second: Run) -> str | None:
 
 
 def _check_seeds(name: str, seeds: list[Results]) -> None:
-    refuse_twins(seeds)
+    reject_duplicate_seeds(seeds)
     if any(one.played_as(other) for one, other in itertools.combinations(seeds, 2)):
         warnings.warn(f"some runs played the same episodes on {name}, yet each counts as a seed", stacklevel=4)
     if len(agents := {re.sub(r"\d+", "", each.run.configuration.agent.name) for each in seeds}) > 1:

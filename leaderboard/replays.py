@@ -8,9 +8,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from agentbench.core.env import AnyEnv
-from agentbench.evaluation.packing import pack
-from agentbench.evaluation.pools import Pool
-from agentbench.evaluation.stored import Record
+from agentbench.evaluation.parallel.pickling import pack
+from agentbench.evaluation.parallel.pool import Pool
+from agentbench.evaluation.schema import Record
 from agentbench.evaluation.suites import Panel
 from agentbench.leaderboard.chunks import CHUNK_EPISODES, Chunk, OutOfTimeError, check_chunk
 from agentbench.leaderboard.grounds import Ground, require_data

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from agentbench.core.env import AnyEnv
-from agentbench.evaluation.paired import Floats
-from agentbench.evaluation.stored import Estimate, Record, Summary
+from agentbench.evaluation.schema import Estimate, Record, Summary
+from agentbench.evaluation.stats.paired import Floats
 from agentbench.evaluation.suites import Panel, Suite
 from agentbench.leaderboard.means import suite_mean
 from agentbench.leaderboard.submission import Facts

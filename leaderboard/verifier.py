@@ -11,10 +11,9 @@ from pathlib import Path
 
 from agentbench.core.errors import UsageError, brief
 from agentbench.core.progress import progress
-from agentbench.evaluation.locations import stray_key
-from agentbench.evaluation.pools import Pool, open_pool
+from agentbench.evaluation.parallel.pool import Pool, open_pool
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite, list_suites, load_suite
-from agentbench.evaluation.suites.lookup import refuse_disguise
+from agentbench.evaluation.suites.suite import unknown_location
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.chunks import OutOfTimeError
 from agentbench.leaderboard.grounds import Ground, make_ground
@@ -71,11 +70,11 @@ class Verifier:
     ) -> None:
         if not max_seconds > 0:
             raise UsageError(f"max_seconds must be above 0, not {brief(max_seconds)}")
-        self._own = None if suite is None else as_suite(suite)
+        self._own = None if suite is None else load_suite(suite)
         self._locations = as_locations(data)
         suites = (*list_suites(), *([self._own] if self._own else []))
         for key in self._locations:
-            if all(stray_key({key: None}, {p.name: p.locations for p in each.panels}) for each in suites):
+            if all(unknown_location({key: None}, {p.name: p.locations for p in each.panels}) for each in suites):
                 raise UsageError(f"no suite has a place for data called {brief(key)}; give data, corpus or PANEL.data")
         self._max_seconds, self._pool = max_seconds, pool
         self._grounds: dict[str, Ground] = {}
@@ -167,14 +166,6 @@ class Verifier:
                     results[panel.name] = panel_result(packed, panel, ground, records)
                     if (mean := mean_score(records)) != packed.score:
                         yield f"panel {panel.name}: its episodes have the mean score {mean}, not {packed.score}"
-
-
-def as_suite(suite: SuiteLike) -> Suite:
-    """A suite that the caller chose, by name, file or value."""
-    if not isinstance(suite, Suite):
-        return load_suite(suite)
-    refuse_disguise(suite)
-    return suite
 
 
 def as_locations(data: Data | None) -> dict[str, PathLike]:

@@ -23,7 +23,7 @@ from agentbench.baselines.credit.estimators import option_names
 from agentbench.baselines.training.methods import METHODS
 from agentbench.core import registry
 from agentbench.core.imports import is_import_string
-from agentbench.evaluation.suites.lookup import find_builtin
+from agentbench.evaluation.suites.builtin import find_builtin
 from agentbench.rollout.resolve import AGENT_NAMES
 from tests.conftest import ROOT
 

@@ -10,7 +10,7 @@ import typer
 from agentbench.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentbench.evaluation.pools import Pool
+    from agentbench.evaluation.parallel.pool import Pool
 
 EnvName = Annotated[str, typer.Argument(metavar="ENV", help="An id, or a short name such as searchqa.")]
 Settings = Annotated[
@@ -26,14 +26,14 @@ Scheduler = Annotated[
 @contextlib.contextmanager
 def chosen_pool(workers: int, scheduler: str | None) -> Iterator["Pool | None"]:
     """The pool that `--workers` or `--scheduler` asks for."""
-    from agentbench.evaluation.pools import open_pool
+    from agentbench.evaluation.parallel.pool import open_pool
 
     with contextlib.ExitStack() as stack:
         executor = None
         if scheduler is not None:
             if workers != 1:
                 raise UsageError("--workers starts processes here, and --scheduler uses a cluster's; give only one")
-            from agentbench.evaluation.clusters import connect
+            from agentbench.evaluation.parallel.dask import connect
 
             executor = stack.enter_context(connect(scheduler.strip()))
         yield stack.enter_context(open_pool(workers, executor))

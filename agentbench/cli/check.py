@@ -27,7 +27,7 @@ def command(
     as_json: AsJson = False,
 ) -> int:
     """Check that episodes replay exactly in fresh processes."""
-    from agentbench.evaluation.determinism import check
+    from agentbench.evaluation.determinism.check import check
 
     options = parse_pairs("--set", settings)
     results = []

@@ -10,7 +10,7 @@ from agentbench.cli.output import print_json, print_table, printable
 from agentbench.core.errors import UsageError, brief, suggest
 
 if TYPE_CHECKING:
-    from agentbench.evaluation.comparison import Change, Comparison, Contrast, Difference
+    from agentbench.evaluation.compare import Change, Comparison, Contrast, Difference
 
 CONTEXT = {"ignore_unknown_options": True}
 """An option cannot take a list of any length, so `--vs` is left among the arguments."""
@@ -22,7 +22,7 @@ def command(
     words: Annotated[list[str], typer.Argument(metavar="RUN... --vs RUN...", help=_RUNS)], as_json: AsJson = False
 ) -> None:
     """Test whether some runs beat others on the same tasks."""
-    from agentbench.evaluation.comparison import compare
+    from agentbench.evaluation.compare import compare
 
     comparison = compare(*_sides(words))
     if as_json:

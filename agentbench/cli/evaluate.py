@@ -12,8 +12,8 @@ from agentbench.cli.output import print_json, print_table, printable
 from agentbench.cli.suites import print_suite_run
 
 if TYPE_CHECKING:
-    from agentbench.evaluation.runs import Run
-    from agentbench.evaluation.stored import Summary
+    from agentbench.evaluation.runs.run import Run
+    from agentbench.evaluation.schema import Summary
 
 _AGENTS = "random, heuristic, oracle, hf:MODEL, openai:MODEL, actions:FILE, package.module:object or a training folder."
 _SUBJECT = "An environment such as searchqa, a suite such as core, or a suite's TOML or JSON file."
@@ -42,9 +42,9 @@ def command(
     as_json: AsJson = False,
 ) -> int:
     """Score an agent on an environment's test split, or on a suite."""
+    from agentbench.evaluation.evaluate import execute, opening
     from agentbench.evaluation.folders import default_folder
     from agentbench.evaluation.request import make_plan, resolve
-    from agentbench.evaluation.runner import execute, opening
     from agentbench.evaluation.suites import Suite
 
     flags = {name: value for name, value in (("base_url", base_url), ("device", device)) if value is not None}

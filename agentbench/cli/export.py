@@ -20,7 +20,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write a run's episodes as chat transcripts for fine-tuning."""
-    from agentbench.evaluation.transcripts import export
+    from agentbench.evaluation.export import export
 
     unchecked: Any = layout
     count = export(run, out, only_success=only_success, layout=unchecked, env_options=parse_pairs("--set", settings))

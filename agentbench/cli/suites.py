@@ -10,7 +10,7 @@ from agentbench.cli.arguments import AsJson
 from agentbench.cli.output import print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from agentbench.evaluation.runs import Run
+    from agentbench.evaluation.runs.run import Run
     from agentbench.evaluation.suites import Panel, Suite
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from agentbench.core.errors import DataError, UsageError
 from agentbench.data.folders import first_changed_key, first_difference, folder_name, lock_folder
-from agentbench.evaluation.runs import RUN_FILE, read_run_file
-from agentbench.evaluation.stored import Configuration, RunFile
-from agentbench.evaluation.upgrades import misreading
+from agentbench.evaluation.runs.run import read_run_file, upgrade_hint
+from agentbench.evaluation.schema import RUN_FILE, Configuration, RunFile
 
 
 @contextlib.contextmanager
@@ -20,7 +19,7 @@ def claim(folder: Path, fresh: RunFile) -> Iterator[RunFile | None]:
         earlier = read_run_file(folder) if (folder / RUN_FILE).exists() else None
         if earlier and (difference := _difference(earlier, fresh)):
             why = {
-                misreading(env.id, env.arguments, earlier.versions)
+                upgrade_hint(env.id, env.arguments, earlier.versions)
                 for name, env in earlier.configuration.environments.items()
                 if fresh.fingerprints.get(name) not in (None, earlier.fingerprints[name])
             }

@@ -10,7 +10,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import AgentBenchError, ServerError
 from agentbench.core.jsonable import to_jsonable
-from agentbench.evaluation.stored import EnvConfig, Record
+from agentbench.evaluation.schema import EnvConfig, Record
 from agentbench.rollout.driver import play
 from agentbench.rollout.resolve import ResolvedAgent
 from agentbench.rollout.tasks import tasks_digest

@@ -11,16 +11,8 @@ import numpy as np
 from agentbench.core.errors import DataError
 from agentbench.evaluation.job import Played
 from agentbench.evaluation.plan import Plan
-from agentbench.evaluation.stored import Record
+from agentbench.evaluation.schema import Record
 from agentbench.rollout.tasks import finder
-
-
-def parse_record(line: bytes) -> Record | None:
-    """The record on a line, or `None` if the line is damaged."""
-    try:
-        return Record.model_validate(json.loads(line))
-    except (ValueError, RecursionError):
-        return None
 
 
 class Journal:
@@ -36,7 +28,7 @@ class Journal:
         for row, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
                 break
-            if record := parse_record(line):
+            if record := Record.parse(line):
                 job = jobs.get(record.env)
                 place = None if job is None else finders[job.name](record.task)
                 if job is None or place is None or not 0 <= record.repeat < job.repeats:

@@ -8,7 +8,7 @@ from typing import Any
 from agentbench.core.errors import UsageError, require_count
 from agentbench.evaluation.job import Job, Part
 from agentbench.evaluation.players import Players
-from agentbench.evaluation.stored import AgentConfig, Configuration, SuiteConfig
+from agentbench.evaluation.schema import AgentConfig, Configuration, SuiteConfig
 from agentbench.rollout.resolve import AgentLike
 
 

@@ -16,7 +16,7 @@ from agentbench.core.errors import AgentBenchError, DataError, UsageError
 from agentbench.core.imports import load_object
 from agentbench.data.folders import first_difference
 from agentbench.evaluation.copies import VARIABLE, Original
-from agentbench.evaluation.packing import pack
+from agentbench.evaluation.parallel.pickling import pack
 from agentbench.evaluation.plan import Plan
 from agentbench.evaluation.sources import require_sources, source_digests
 from agentbench.rollout.resolve import AgentLike, ResolvedAgent, parse_agent

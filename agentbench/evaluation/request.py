@@ -8,9 +8,9 @@ from agentbench.core import registry
 from agentbench.core.errors import UsageError, require_count, suggest
 from agentbench.evaluation.job import Part
 from agentbench.evaluation.plan import Plan, UnsuitedError
-from agentbench.evaluation.stored import SuiteConfig
+from agentbench.evaluation.schema import SuiteConfig
 from agentbench.evaluation.suites import Suite, builtin_suite, check_locations, list_suites, load_suite, make_panel
-from agentbench.evaluation.suites.lookup import find_builtin, names_a_file, refuse_disguise
+from agentbench.evaluation.suites.loading import names_a_suite
 from agentbench.rollout.resolve import AgentLike
 from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
 
@@ -20,11 +20,11 @@ Subject = EnvLike | Suite | os.PathLike[str]
 def resolve(subject: Subject) -> EnvLike | Suite:
     """An environment as it was given, or the suite that a name or a path stands for."""
     if isinstance(subject, Suite):
-        refuse_disguise(subject)
+        load_suite(subject)
     elif isinstance(subject, os.PathLike):
         return load_suite(subject)
     elif isinstance(subject, str) and not registry.lookup(subject):
-        if find_builtin(subject) or names_a_file(subject):
+        if names_a_suite(subject):
             return load_suite(subject)
         names = dict.fromkeys([entry.name for entry in registry.list_envs()] + [suite.name for suite in list_suites()])
         cure = registry.hint_for_own(subject) or suggest(subject.lower(), names)

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 
 from agentbench.evaluation.job import Played
+from agentbench.evaluation.parallel.pool import Pool
 from agentbench.evaluation.plan import Plan
-from agentbench.evaluation.pools import Pool
 from agentbench.evaluation.replicas import Replica
 
 _ROUNDS = 4

@@ -18,7 +18,7 @@ def assert_deterministic(request: pytest.FixtureRequest) -> Callable[..., Any]:
 
     def run(env: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        from agentbench.evaluation.determinism import check
+        from agentbench.evaluation.determinism.check import check
 
         conftests = [each for each in request.config.pluginmanager.get_plugins() if _is_conftest(each)]
         with _by_value([request.module, *conftests]):

@@ -112,7 +112,7 @@ class TWICE(Method[TWICEOptions]):
         self._eta = OnlineLogistic(_FEATURES, memory=0.9)
 
     def prepare(self, game: AnyEnv, env_name: Any, env_arguments: Mapping[str, Any]) -> None:
-        from agentbench.evaluation.determinism import check
+        from agentbench.evaluation.determinism.check import check
 
         if not (result := check(env_name, env_options=env_arguments, episodes=2, turns=20)):
             raise UsageError(f"TWICE needs exact replay, but {result} Mend that, or take another method")

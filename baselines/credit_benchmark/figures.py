@@ -9,7 +9,7 @@ from agentbench.baselines.credit_benchmark.reference import ROUNDING, Reference
 from agentbench.baselines.credit_benchmark.report import Figures
 from agentbench.baselines.credit_benchmark.trial import Attempt
 from agentbench.core.rng import Rng
-from agentbench.evaluation.stored import Estimate
+from agentbench.evaluation.schema import Estimate
 
 Share = tuple[float, float]
 """What one task adds to a ratio's numerator and to its denominator."""

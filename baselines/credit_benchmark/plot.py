@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from agentbench.evaluation.stored import Estimate
+from agentbench.evaluation.schema import Estimate
 
 if TYPE_CHECKING:
     from agentbench.baselines.credit_benchmark.report import CreditReport

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentbench.data.folders import atomic_write
 from agentbench.data.stored import Stored
-from agentbench.evaluation.stored import Estimate
+from agentbench.evaluation.schema import Estimate
 
 FORMAT = 1
 

@@ -27,8 +27,8 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, require_count
 from agentbench.core.jsonable import to_jsonable
 from agentbench.core.progress import progress
-from agentbench.evaluation.statistics import rate
-from agentbench.evaluation.stored import Estimate
+from agentbench.evaluation.schema import Estimate
+from agentbench.evaluation.stats.intervals import rate
 from agentbench.rollout.resolve import AGENT_NAMES, AgentLike, ResolvedAgent, resolve_agent
 from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
 

@@ -14,7 +14,7 @@ from agentbench.data.folders import atomic_write
 from agentbench.envs.meta.env import MetaPointMaze
 from agentbench.envs.meta.rules import GOAL_RADIUS
 from agentbench.envs.meta.trials import TrialEnv
-from agentbench.evaluation.statistics import rate
+from agentbench.evaluation.stats.intervals import rate
 
 _TRIALS, _ATTEMPTS = 4, 5
 _HIT, _MISS, _GOAL = "#0072b2", "#d55e00", "#96d7be"

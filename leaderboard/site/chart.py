@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import product
 from typing import NamedTuple
 
-from agentbench.evaluation.stored import Estimate
+from agentbench.evaluation.schema import Estimate
 from agentbench.leaderboard.site.tables import Row, Table
 
 HEIGHT = 260

@@ -7,8 +7,8 @@ import numpy as np
 
 from agentbench.core import registry
 from agentbench.core.digest import digest
-from agentbench.evaluation.paired import Floats
-from agentbench.evaluation.stored import Estimate, Summary
+from agentbench.evaluation.schema import Estimate, Summary
+from agentbench.evaluation.stats.paired import Floats
 from agentbench.evaluation.suites import Suite
 from agentbench.leaderboard.pages import visible
 from agentbench.leaderboard.submission import Facts

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
-from agentbench.evaluation.stored import Estimate
+from agentbench.evaluation.schema import Estimate
 from agentbench.leaderboard.pages import visible
 from agentbench.leaderboard.site.tables import KINDS, Row, Table
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agentbench.evaluation.paired import LEVEL, Floats, Paired
+from agentbench.evaluation.stats.paired import LEVEL, Floats, Paired
 
 _AT_ONCE = 32
 _DIGITS = 9

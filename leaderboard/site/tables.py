@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentbench.core.digest import digest
-from agentbench.evaluation.stored import Estimate
+from agentbench.evaluation.schema import Estimate
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite, list_suites
 from agentbench.leaderboard.means import spread_runs, stacked, stacked_mean, suite_mean
 from agentbench.leaderboard.site import ranking

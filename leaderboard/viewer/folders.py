@@ -15,9 +15,8 @@ from agentbench.core.errors import AgentBenchError, DataError, UsageError, requi
 from agentbench.core.jsonable import OBJECT
 from agentbench.data.credit_log import CREDIT_FILE, read_credit
 from agentbench.data.stored import Stored, read_stored
-from agentbench.evaluation.runs import Run
-from agentbench.evaluation.stored import Record
-from agentbench.evaluation.upgrades import misreading
+from agentbench.evaluation.runs.run import Run, upgrade_hint
+from agentbench.evaluation.schema import Record
 from agentbench.leaderboard.viewer.page import Section, Written, write_viewer
 
 PAGE_FILE = "view.html"
@@ -128,7 +127,7 @@ def _training_game(training: _Training, changes: Mapping[str, Any]) -> AnyEnv:
     game = registry.make(training.env, {**arguments, "split": arguments.get("split") or "train"})
     if game.fingerprint != training.fingerprints.get("train"):
         problem = f"{training.env} now has other data or arguments than in the training; set those that it had"
-        raise DataError(problem + misreading(training.env, training.env_options, training.versions))
+        raise DataError(problem + upgrade_hint(training.env, training.env_options, training.versions))
     return game
 
 

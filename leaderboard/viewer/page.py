@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from agentbench.core.env import AnyEnv
 from agentbench.core.progress import progress
 from agentbench.data.credit_log import Credited
-from agentbench.evaluation.stored import Record
+from agentbench.evaluation.schema import Record
 from agentbench.leaderboard.pages import visible, write_page
 from agentbench.leaderboard.viewer.blocks import Blocks, packed
 from agentbench.leaderboard.viewer.contents import content, index_row

@@ -9,8 +9,8 @@ from agentbench.core.episode import Episode
 from agentbench.core.errors import DataError, ServerError, UsageError, brief
 from agentbench.core.history import Reply
 from agentbench.data.credit_log import Credited
-from agentbench.evaluation.replay import replay
-from agentbench.evaluation.stored import Record, Tokens
+from agentbench.evaluation.runs.run import replay
+from agentbench.evaluation.schema import Record, Tokens
 
 
 class Story(NamedTuple):

@@ -45,7 +45,7 @@ def measure(out, tasks, repeats, workers, scheduler=None):
     with contextlib.ExitStack() as stack:
         where = {"workers": int(workers)}
         if scheduler:
-            from agentbench.evaluation.clusters import connect
+            from agentbench.evaluation.parallel.dask import connect
 
             where = {"executor": stack.enter_context(connect(scheduler))}
         run = agentbench.evaluate(Idle(), Waiter, limit=int(tasks), repeats=int(repeats), out=out, **where)

@@ -8,7 +8,7 @@ import sys
 import time
 
 from agentbench import evaluate, submit
-from agentbench.evaluation.replay import replay
+from agentbench.evaluation.runs.run import replay
 from agentbench.leaderboard.verifier import Verifier
 
 

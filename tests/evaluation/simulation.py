@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from agentbench.evaluation.paired import LEVEL, Paired
-from agentbench.evaluation.runs import Run
-from agentbench.evaluation.statistics import over_runs
-from agentbench.evaluation.stored import AgentConfig, Configuration, EnvConfig, RunFile
+from agentbench.evaluation.runs.run import Run
+from agentbench.evaluation.schema import AgentConfig, Configuration, EnvConfig, RunFile
+from agentbench.evaluation.stats.intervals import over_runs
+from agentbench.evaluation.stats.paired import LEVEL, Paired
 
 TRIALS = 2000
 HARDNESS = 1.5

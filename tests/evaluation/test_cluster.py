@@ -15,7 +15,7 @@ import pytest
 from agentbench import AgentBenchError, DataError, Run, UsageError, evaluate, verify
 from agentbench.cli import main
 from agentbench.core.imports import load_object
-from agentbench.evaluation import parcels
+from agentbench.evaluation.parallel import worker as parcels
 from tests.evaluation.cluster import HOST, Cluster
 from tests.evaluation.test_executors import Lucky, questions, vanish_once_packed
 from tests.leaderboard.packing import TINY, entry, episodes
@@ -126,7 +126,7 @@ def test_the_same_bytes_on_one_process_on_workers_and_on_dask_with_a_worker_kill
 def test_a_suite_through_the_clients_executor_leaves_nothing_behind(client):
     run = evaluate(TINY, "random", executor=client.get_executor())
     assert list(run.episodes()) == list(evaluate(TINY, "random").episodes())
-    assert list(client.run(lambda: len(sys.modules["agentbench.evaluation.parcels"]._held)).values()) == [0]
+    assert list(client.run(lambda: len(sys.modules["agentbench.evaluation.parallel.worker"]._held)).values()) == [0]
     wait_for(lambda: not any(client.has_what().values()))
     assert client.submit(abs, -1).result() == 1
 

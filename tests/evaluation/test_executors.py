@@ -15,9 +15,9 @@ import pytest
 from agentbench import AgentBenchError, DataError, Run, UsageError, evaluate, train, verify
 from agentbench.cli import main
 from agentbench.core.digest import digest
-from agentbench.evaluation import parcels
-from agentbench.evaluation.pools import Pool
-from agentbench.evaluation.summary import Tally
+from agentbench.evaluation.parallel import worker as parcels
+from agentbench.evaluation.parallel.pool import Pool
+from agentbench.evaluation.stats.summary import Tally
 from agentbench.rollout.tasks import choose_tasks, tasks_digest
 from tests.leaderboard.packing import TINY, entry, episodes
 from tests.toy import Count, solve

@@ -11,9 +11,8 @@ from agentbench import DataError, UsageError, evaluate, export
 from agentbench.cli import main
 from agentbench.envs.alfworld.logic import translate
 from agentbench.envs.searchqa.sources import BENCHMARKS
-from agentbench.evaluation.runs import unweighted_mean
-from agentbench.evaluation.statistics import rate
-from agentbench.evaluation.stored import Estimate
+from agentbench.evaluation.schema import Estimate
+from agentbench.evaluation.stats.intervals import rate, unweighted_mean
 from agentbench.evaluation.suites import load_suite, make_panel
 from tests.envs.alfworld.support import archived
 from tests.servers import serve

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from agentbench.evaluation.paired import Paired, holm
-from agentbench.evaluation.statistics import average, over_runs, rate
-from agentbench.evaluation.stored import Record, Tokens
-from agentbench.evaluation.summary import Tally
+from agentbench.evaluation.schema import Record, Tokens
+from agentbench.evaluation.stats.intervals import average, over_runs, rate
+from agentbench.evaluation.stats.paired import Paired, holm
+from agentbench.evaluation.stats.summary import Tally
 from tests.evaluation.simulation import LUCK, REGIMES, Regime
 
 SEED = 7

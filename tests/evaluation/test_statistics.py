@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from agentbench.evaluation.statistics import average, pass_at, rate
+from agentbench.evaluation.stats.intervals import average, pass_at, rate
 
 
 @pytest.mark.parametrize(("wins", "tasks"), [(0, 10), (3, 10), (10, 10), (1, 1), (412, 1000)])

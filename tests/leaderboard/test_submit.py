@@ -9,7 +9,7 @@ import pytest
 
 from agentbench import DataError, Reply, UsageError, evaluate, submit, verify
 from agentbench.cli import main
-from agentbench.evaluation.statistics import over_runs
+from agentbench.evaluation.stats.intervals import over_runs
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite
 from agentbench.leaderboard.meta import make_facts
 from tests.leaderboard.packing import TINY, run_of
@@ -73,7 +73,7 @@ def test_an_own_copy_of_unpinned_data_is_pointed_out(enter, tmp_path, monkeypatc
     (tmp_path / "corpus.jsonl").write_text('{"id": "0", "contents": "Oslo\\nA capital."}')
     panel = Panel(name="qa", env="agentbench/SearchQA-v0", arguments={"data": "nq"}, locations=("data", "corpus"))
     suite = Suite(name="known", panels=(panel,), builtin=True)
-    monkeypatch.setattr("agentbench.evaluation.suites.generated.SUITES", (suite,))
+    monkeypatch.setattr("agentbench.evaluation.suites.builtin.GENERATED_SUITES", (suite,))
     copies = {"data": str(tmp_path / "qa.jsonl"), "corpus": str(tmp_path / "corpus.jsonl")}
     with pytest.warns(UserWarning, match="qa were verified on your own copy"):
         found = enter(evaluate(suite, Leaky(), env_options=copies), suite=suite)
@@ -239,7 +239,7 @@ def test_a_wrong_fact_is_named(tmp_path, name, text, message):
 def test_the_command_verifies_first_loses_nothing_and_prints_safe_commands(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     small = Suite(name="small", panels=(Panel(name="tour", env="agentbench/PCTSP-v0", tasks=2),), builtin=True)
-    monkeypatch.setattr("agentbench.evaluation.suites.generated.SUITES", (small,))
+    monkeypatch.setattr("agentbench.evaluation.suites.builtin.GENERATED_SUITES", (small,))
     evaluate(builtin_suite("small-v0"), "random", out="run")
     name, out = "-It's `x` $(y); é", tmp_path / "a b;.json.gz"
     assert main(["submit", "run", f"--name={name}", "--out", str(out)]) == 0
@@ -265,7 +265,7 @@ def test_a_run_enters_a_part_of_its_suite_and_parts_enter_the_whole(tmp_path, mo
         Suite(name=name, panels=panels, builtin=True)
         for name, panels in (("left", TINY.panels[:2]), ("right", TINY.panels[2:]))
     )
-    monkeypatch.setattr("agentbench.evaluation.suites.generated.SUITES", (whole, left, right))
+    monkeypatch.setattr("agentbench.evaluation.suites.builtin.GENERATED_SUITES", (whole, left, right))
     runs, options = (
         [evaluate(suite, "random") for suite in (left, right)],
         {"name": "x", "out": tmp_path / "out.json.gz"},

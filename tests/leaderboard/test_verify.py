@@ -8,7 +8,7 @@ import pytest
 from agentbench import DataError, evaluate, submit, verify
 from agentbench.cli import main
 from agentbench.core.digest import digest
-from agentbench.evaluation.replay import replay
+from agentbench.evaluation.runs.run import replay
 from agentbench.evaluation.suites import Suite, builtin_suite, list_suites, make_panel
 from agentbench.leaderboard.chunks import Chunk, check_chunk
 from agentbench.leaderboard.grounds import make_ground

@@ -72,7 +72,9 @@ def test_without_the_package_only_making_it_fails(monkeypatch, capsys):
     assert "protocol" in capsys.readouterr().out
 
     checked = []
-    monkeypatch.setattr("agentbench.evaluation.determinism.check", lambda env, **_: checked.append(env) or "passed")
+    monkeypatch.setattr(
+        "agentbench.evaluation.determinism.check.check", lambda env, **_: checked.append(env) or "passed"
+    )
     assert main(["check"]) == 0
     assert checked == [entry.id for entry in agentbench.list_envs() if "MetaWorld" not in entry.id]
     assert capsys.readouterr().err.count("Skipped") == 2

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from agentbench.evaluation.statistics import over_runs
-from agentbench.evaluation.stored import Tokens
+from agentbench.evaluation.schema import Tokens
+from agentbench.evaluation.stats.intervals import over_runs
+from agentbench.evaluation.stats.summary import Tally
 from agentbench.evaluation.suites import Panel, Suite
-from agentbench.evaluation.summary import Tally
 from agentbench.leaderboard import Facts
 from agentbench.leaderboard.site.entries import Entry, Result
 

@@ -3,9 +3,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from agentbench.evaluation.paired import Paired
-from agentbench.evaluation.runs import unweighted_mean
-from agentbench.evaluation.statistics import rate
+from agentbench.evaluation.stats.intervals import rate, unweighted_mean
+from agentbench.evaluation.stats.paired import Paired
 from agentbench.evaluation.suites import builtin_suite
 from agentbench.leaderboard.means import stacked
 from agentbench.leaderboard.site.ranking import places, win_rates

@@ -7,7 +7,7 @@ import zlib
 
 from agentbench import Episode, Reply
 from agentbench.data.credit_log import Credited
-from agentbench.evaluation.stored import Record
+from agentbench.evaluation.schema import Record
 
 NASTY = '</script><img src=x onerror=alert(1)><!--<script> "&amp; {{ 7*7 }} \0\r\u202e\ud800 é😀'
 SHOWN = '</script><img src=x onerror=alert(1)><!--<script> "&amp; {{ 7*7 }} \\x00\\r\\u202e\\ud800 é😀'

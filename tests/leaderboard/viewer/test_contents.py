@@ -9,7 +9,7 @@ import agentbench
 from agentbench import ServerError
 from agentbench.core import registry
 from agentbench.envs.meta.rules import GOAL_RADIUS
-from agentbench.evaluation.replay import replay
+from agentbench.evaluation.runs.run import replay
 from agentbench.leaderboard.viewer import blocks
 from agentbench.leaderboard.viewer.page import Section, fragment, write_viewer
 from tests.leaderboard.viewer.samples import credited, drawn, mixed, played, unpacked

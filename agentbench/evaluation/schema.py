@@ -1,4 +1,4 @@
-"""The stored form of a run: `run.json`, and the lines of `episodes.jsonl`."""
+"""The stored format of a run: the models of `run.json` and of the lines of `episodes.jsonl`."""
 
 import json
 from typing import Any, ClassVar, Literal, Self
@@ -11,10 +11,12 @@ from agentbench.core.jsonable import action_to_json
 from agentbench.data.stored import Stored
 
 FORMAT = 1
+RUN_FILE = "run.json"
+EPISODES_FILE = "episodes.jsonl"
 
 
 class _Extended(Stored):
-    """Has fields that only some runs use, such as those on suites. Other runs' files do not mention them."""
+    """A model whose `optional` fields are left out of the file while they are empty."""
 
     optional: ClassVar[tuple[str, ...]]
 
@@ -24,12 +26,14 @@ class _Extended(Stored):
 
 
 class Tokens(Stored):
+    """The numbers of tokens that a model read and wrote."""
+
     prompt: int = 0
     completion: int = 0
 
 
 class Record(_Extended):
-    """One episode. Its observations are not stored: replay gives them back."""
+    """One stored episode. Observations are not stored, since replay gives them back."""
 
     optional = ("successes",)
 
@@ -41,7 +45,7 @@ class Record(_Extended):
     rewards: list[float]
     valid: list[bool]
     score: float | None
-    """`None` after an error, which is no score."""
+    """The final score, or `None` if the episode ended in an error."""
     success: bool | None
     tokens: Tokens
     overflows: int
@@ -84,13 +88,21 @@ class Record(_Extended):
             successes=list(info.get("successes", ())),
         )
 
+    @classmethod
+    def parse(cls, line: bytes) -> Self | None:
+        """The record on a line of `episodes.jsonl`, or `None` if the line is damaged."""
+        try:
+            return cls.model_validate(json.loads(line))
+        except (ValueError, RecursionError):
+            return None
+
     def line(self) -> bytes:
-        """Its line of `episodes.jsonl`. It is ASCII, so that any text survives and no reader finds a second line."""
+        """The record as a line of `episodes.jsonl`. Escaping to ASCII keeps any text intact and on one line."""
         return json.dumps(self.model_dump(), separators=(",", ":")).encode() + b"\n"
 
 
 class Estimate(Stored):
-    """A mean over tasks, with its 95% interval. One task gives no interval for a graded score."""
+    """A mean over tasks with its 95% confidence interval. A graded score on a single task has no interval."""
 
     mean: float
     low: float | None
@@ -102,7 +114,7 @@ class Estimate(Stored):
 
 
 class Scores(Stored):
-    """The results on some tasks. Episodes that ended in an error are left out."""
+    """The score and success rate on a set of tasks. Episodes that ended in an error are left out."""
 
     tasks: int
     episodes: int
@@ -126,7 +138,7 @@ class Published(Stored):
     label: str
     mean: float
     gap: float | None
-    """The run's shortfall as a share of it; `None` if the paper played other tasks."""
+    """The run's shortfall as a share of this mean, or `None` if the paper played other tasks."""
 
 
 class Summary(Scores, _Extended):
@@ -156,6 +168,8 @@ class Summary(Scores, _Extended):
 
 
 class AgentConfig(Stored):
+    """The agent of a run."""
+
     name: str
     settings: dict[str, Any]
     privileged: bool
@@ -164,6 +178,8 @@ class AgentConfig(Stored):
 
 
 class EnvConfig(_Extended):
+    """One environment of a run, and the tasks that were chosen from it."""
+
     optional = ("repeats", "agent_settings")
 
     id: str
@@ -176,12 +192,14 @@ class EnvConfig(_Extended):
     verifiable: bool
     generated: bool
     repeats: int | None = None
-    """Its own number, where it is below the run's."""
+    """This environment's number of repeats, if it is lower than the run's."""
     agent_settings: dict[str, Any] = {}
     """Those settings of the agent that are not the same in all of the run's environments."""
 
 
 class SuiteConfig(Stored):
+    """The suite that a run played."""
+
     id: str
     digest: str
     changes: list[str] = []
@@ -191,13 +209,15 @@ class SuiteConfig(Stored):
 
 
 class Configuration(_Extended):
+    """Everything that decides the episodes of a run, apart from the content of its data."""
+
     optional = ("suite",)
 
     agent: AgentConfig
     seed: int
     repeats: int
     environments: dict[str, EnvConfig]
-    """By the name that their episodes carry as `env`: the id, or in a suite the panel's name."""
+    """The key is what records carry as `env`: the environment's id, or in a suite the panel's name."""
     suite: SuiteConfig | None = None
     """The suite of which the environments are panels. The run may hold only some of them."""
 
@@ -207,7 +227,7 @@ class Configuration(_Extended):
 
 
 class RunFile(Stored):
-    """`run.json`."""
+    """The content of `run.json`."""
 
     format: int = FORMAT
     status: Literal["running", "incomplete", "complete"]
@@ -218,5 +238,5 @@ class RunFile(Stored):
     summary: dict[str, Summary]
 
     def text(self) -> str:
-        """The file's content."""
+        """The JSON text of the file."""
         return json.dumps(self.model_dump(), indent=2) + "\n"

@@ -1,25 +1,29 @@
-"""From episodes to a summary, in a few numbers for each task."""
+"""Summarising the episodes of one environment: scores, pass@k, counts, and gaps to the best known scores."""
 
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress, zip_longest
 
-from agentbench.evaluation import statistics
-from agentbench.evaluation.stored import Estimate, Record, Scores, Summary, Tokens
+from agentbench.core.env import AnyEnv
+from agentbench.evaluation.schema import Estimate, Gap, Published, Record, Scores, Summary, Tokens
+from agentbench.evaluation.stats import intervals
 from agentbench.rollout.tasks import finder
 
 _COMMON_ERRORS = 3
 
 
 class Tally:
-    """Adds up one environment's records. Given the `ids` of all its tasks, it keeps no id itself."""
+    """Running totals of one environment's records, in three numbers for each task.
+
+    If `ids` lists all the tasks, the tally stores no id of its own, which keeps the memory of a large run flat.
+    """
 
     def __init__(self, *, tasks: int, repeats: int, ids: Sequence[str] | None = None) -> None:
         self._planned, self._repeats = tasks * repeats, repeats
-        self._met: dict[str, int] = {}
+        self._rows_by_id: dict[str, int] = {}
         self._ids = ids
-        self._row: Callable[[str], int | None] = self._met.get if ids is None else finder(ids)
+        self._row: Callable[[str], int | None] = self._rows_by_id.get if ids is None else finder(ids)
         rows = 0 if ids is None else len(ids)
         self._episodes, self._wins = array("I", [0]) * rows, array("I", [0]) * rows
         self._totals = array("d", [0]) * rows
@@ -42,7 +46,7 @@ class Tally:
             self._errors[str(record.error)] += 1
             return
         if (row := self._row(record.task)) is None:
-            row = self._met[record.task] = len(self._episodes)
+            row = self._rows_by_id[record.task] = len(self._episodes)
             for column in (self._episodes, self._wins, self._totals):
                 column.append(0)
         if not self._episodes[row]:
@@ -54,7 +58,7 @@ class Tally:
         self._graded |= record.score not in (0, 1)
 
     def summary(self) -> Summary:
-        """The results so far."""
+        """The summary of the records that were added so far."""
         by_type, overall, counts = self._rows_by_type, self._scores(self._rows(1)), self._counts
         sizes = sorted({*(1 << power for power in range(self._repeats.bit_length())), self._repeats})
         return Summary(
@@ -74,10 +78,10 @@ class Tally:
 
     def means(self) -> Mapping[str, float]:
         """The mean score of each task that has one."""
-        return _Means(self._met if self._ids is None else self._ids, self._row, self._totals, self._episodes)
+        return _Means(self._rows_by_id if self._ids is None else self._ids, self._row, self._totals, self._episodes)
 
     def _rows(self, least: int) -> Sequence[int]:
-        """Those of the tasks with at least so many scores."""
+        """The rows of the tasks that have at least this many scores."""
         return array("I", (row for row, episodes in enumerate(self._episodes) if episodes >= least))
 
     def _scores(self, rows: Sequence[int]) -> Scores:
@@ -85,17 +89,19 @@ class Tally:
             return Scores(tasks=0, episodes=0, score=None, success=None)
         episodes = sum(self._episodes[row] for row in rows)
         means = array("d", (self._totals[row] / self._episodes[row] for row in rows))
-        score = statistics.average(means) if self._graded else statistics.rate(means, episodes)
+        score = intervals.average(means) if self._graded else intervals.rate(means, episodes)
         means = array("d", (self._wins[row] / self._episodes[row] for row in rows))
-        return Scores(tasks=len(rows), episodes=episodes, score=score, success=statistics.rate(means, episodes))
+        return Scores(tasks=len(rows), episodes=episodes, score=score, success=intervals.rate(means, episodes))
 
     def _pass_at(self, k: int) -> Estimate | None:
         rows = self._rows(k)
-        chances = array("d", (statistics.pass_at(k, self._episodes[row], self._wins[row]) for row in rows))
-        return statistics.rate(chances, sum(self._episodes[row] // k for row in rows)) if rows else None
+        chances = array("d", (intervals.pass_at(k, self._episodes[row], self._wins[row]) for row in rows))
+        return intervals.rate(chances, sum(self._episodes[row] // k for row in rows)) if rows else None
 
 
 class _Means(Mapping[str, float]):
+    """A view of a tally that maps each scored task to its mean, without a copy."""
+
     def __init__(
         self, ids: Iterable[str], row: Callable[[str], int | None], totals: Sequence[float], episodes: Sequence[int]
     ) -> None:
@@ -111,3 +117,24 @@ class _Means(Mapping[str, float]):
 
     def __len__(self) -> int:
         return sum(map(bool, self._episodes))
+
+
+def with_gaps(summary: Summary, env: AnyEnv, scores: Mapping[str, float]) -> Summary:
+    """Add to a summary its gaps to the best known scores and to published means. `scores` holds each task's mean."""
+
+    def gap(score: float, best: float) -> float:
+        share = (best - score if env.higher_is_better else score - best) / abs(best)
+        return round(share, 12) + 0.0  # Rounding errors are no gap, and -0.0 becomes 0.0.
+
+    # A gap is a share of the best score, so tasks whose best is 0 are left out.
+    known = {task: best for task in scores if (best := env.best_known(task)) and best.score}
+    changes: dict[str, object] = {}
+    if known:
+        share = intervals.average([gap(scores[task], best.score) for task, best in known.items()], rates=False)
+        changes["gap"] = Gap(tasks=len(known), kinds=sorted({best.kind for best in known.values()}), share=share)
+    if summary.score is not None:
+        changes["published"] = [
+            Published(label=label, mean=mean, gap=gap(summary.score.mean, mean) if same else None)
+            for label, mean, same in env.published_means(scores.keys())
+        ]
+    return summary.model_copy(update=changes)

@@ -189,7 +189,7 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else copy.copy(value)
 
 
-def main(request: Path, answer: Path) -> None:
+def main(request: str, answer: str) -> None:
     """Read what to play from one file, and write the traces, or why there are none, to another."""
     import cloudpickle
 
@@ -198,7 +198,7 @@ def main(request: Path, answer: Path) -> None:
     import time_machine
 
     del sys.modules["pytest"]
-    sys.path[:], now, conditions, subject, scripts = pickle.loads(request.read_bytes())
+    sys.path[:], now, conditions, subject, scripts = pickle.loads(Path(request).read_bytes())
     result: tuple[list[list[Fields]], bytes] | str
     try:
         # The subject's modules are imported only now, in case they read the clock or draw as they load.
@@ -208,4 +208,4 @@ def main(request: Path, answer: Path) -> None:
         result = [trace.turns for trace in traces], cloudpickle.dumps([trace.actions for trace in traces])
     except Exception as error:
         result = str(error) if isinstance(error, AgentBenchError) else describe(error)
-    answer.write_bytes(pickle.dumps(result))
+    Path(answer).write_bytes(pickle.dumps(result))

@@ -1,9 +1,57 @@
-"""The suites on published data. They are frozen: a change needs a new version, and the old one stays."""
+"""The built-in suites. They are frozen: a change needs a new version, and the old one stays."""
 
 from typing import Any
 
-from agentbench.evaluation.suites.shapes import Panel, Suite
+from agentbench.core.errors import UsageError, brief, suggest
+from agentbench.evaluation.suites.suite import Panel, Suite
 
+# The suites that need no download. These are the fingerprints of the test splits with default arguments.
+_FINGERPRINTS = {
+    "SearchQA": "d4e9f8b8a59385bd8608be70b23a45718de7478b4236358ec321a4604c05aa30",
+    "TextCraft": "787d091eec47eb87fb0280925214b6b768cf31a7f35337a33b0116213a0e1148",
+    "ALFWorld": "19486a9325bb62dbcc4213cb1e9d0ec7592d3dbc27fb5269ab3bdbebadc6a8ab",
+    "WebShop": "55ab0eb0d4ff0038a737febc5c3f81652ac62e885018a5bd004cd6870a7d903f",
+    "Orienteering": "f7a62a94beb2bbdab56bc1cf105191dfaf3a93d400b2f7f8b6dc5fd856de9754",
+    "PCTSP": "197348936665fa3260efefdfdbf902a82c0318736723dfa2b7720967cff8a088",
+    "StochasticPCTSP": "12d7f9af0023bee49d1504efde676024036feed94fac02207b512643a965a0ce",
+    "Knapsack": "ffd26f8fc5566ebca1b80d0ea4d26aa90794ce180ffaa6400b731257792b7348",
+    "MetaPointMaze": "3296d7e9c1a3026cfe0427f6b28cc0a00d19824a0210e697ce84ff4621f7fee9",
+}
+
+
+def _panels(**sizes: int) -> tuple[Panel, ...]:
+    return tuple(
+        Panel(name=name.lower(), env=f"agentbench/{name}-v0", tasks=tasks, fingerprint=_FINGERPRINTS[name])
+        for name, tasks in sizes.items()
+    )
+
+
+_TEXT = _panels(SearchQA=800, TextCraft=100, ALFWorld=134, WebShop=500)
+_COMBINATORIAL = _panels(Orienteering=200, PCTSP=200, StochasticPCTSP=200, Knapsack=200)
+_META = _panels(MetaPointMaze=100)
+_CORE = (*_TEXT, *_COMBINATORIAL, *_META)
+
+GENERATED_SUITES = (
+    Suite(
+        name="core",
+        summary="Every environment of the base install",
+        panels=_CORE,
+        parts=("text-v0", "combinatorial-v0", "meta-v0"),
+        builtin=True,
+    ),
+    Suite(name="text", summary="The part of core that a language model can play", panels=_TEXT, builtin=True),
+    Suite(name="combinatorial", summary="The routing and packing part of core", panels=_COMBINATORIAL, builtin=True),
+    Suite(name="meta", summary="The part of core that asks for adaptation", panels=_META, builtin=True),
+    Suite(
+        name="smoke",
+        summary="A few tasks of each panel of core, to try an agent or an install",
+        panels=tuple(panel.model_copy(update={"tasks": 4}) for panel in _CORE),
+        builtin=True,
+    ),
+)
+
+
+# The suites on published data.
 _QA_SETS = {
     "nq": ("test", 3_610),
     "triviaqa": ("test", 11_313),
@@ -44,7 +92,7 @@ _VERL_AGENT_DIFFERENCES = (
     "The prompt is in other words, and is not limited in tokens.",
     "Actions are not lower-cased, a reply without action tags is tried whole, and think tags are optional.",
 )
-_GAMES = {
+_ALFWORLD_SPLITS = {
     "valid_seen": (140, "b369baebbe3e140ffc99fc1388b25eae4734461322cad43abab243c48d4c4b39"),
     "valid_unseen": (134, "d89b959bcd0b4698a26636e2485c739f46a2f6ec2eedff740223d87ca039c7a6"),
 }
@@ -60,13 +108,13 @@ _ROUTING = {
     ("StochasticPCTSP", 50): "c4ceac1ce3747ca3ce6b4579223f0e60ec00e94834bd2c85d6bdd76399c2b894",
     ("StochasticPCTSP", 100): "eb93f0a4f7348afb43af029b25b2bab867339909ccd85e6d231bcbd137229e46",
 }
-_ARM_IDS = {
+_METAWORLD_IDS = {
     "ML10": "c33257aafac765bdc95b6d4ff5e076b4f928c1781a469f2435861d694f78b4fc",
     "ML45": "663a3fb900a99956a7f93e46fde1d8f38fb71fbd338f026652a919a18ddbd06b",
 }
 
 
-def _arm_panels(protocol: str) -> tuple[Panel, ...]:
+def _metaworld_panels(protocol: str) -> tuple[Panel, ...]:
     return tuple(
         Panel(
             name=name.lower(),
@@ -76,11 +124,11 @@ def _arm_panels(protocol: str) -> tuple[Panel, ...]:
             split_ids=ids,
             verifiable=False,
         )
-        for name, ids in _ARM_IDS.items()
+        for name, ids in _METAWORLD_IDS.items()
     )
 
 
-SUITES = (
+PUBLISHED_SUITES = (
     Suite(
         name="search-r1",
         summary="Seven QA sets over Wikipedia of 2018, searched with BM25",
@@ -111,7 +159,7 @@ SUITES = (
                 split_ids=ids,
                 **_VERL_AGENT,
             )
-            for split, (size, ids) in _GAMES.items()
+            for split, (size, ids) in _ALFWORLD_SPLITS.items()
         ),
         protocol="verl-agent",
         differences=(
@@ -160,13 +208,31 @@ SUITES = (
     Suite(
         name="metaworld",
         summary="The held-out families of ML10 and ML45, with the goal hidden",
-        panels=_arm_panels("official"),
+        panels=_metaworld_panels("official"),
         builtin=True,
     ),
     Suite(
         name="metaworld-metta",
         summary="The same as METTA plays them, with the goal shown",
-        panels=_arm_panels("metta"),
+        panels=_metaworld_panels("metta"),
         builtin=True,
     ),
 )
+
+
+def list_suites() -> list[Suite]:
+    """Every built-in suite. Of two versions, the older comes first."""
+    return [*GENERATED_SUITES, *PUBLISHED_SUITES]
+
+
+def builtin_suite(name: str) -> Suite:
+    """The built-in suite with exactly this id, such as `core-v0`. No file is read, so the id may be untrusted."""
+    suites = {suite.id: suite for suite in list_suites()}
+    if name not in suites:
+        raise UsageError(f"no built-in suite {brief(name)}; {suggest(name[:100], suites)}")
+    return suites[name]
+
+
+def find_builtin(name: str) -> Suite | None:
+    """The built-in suite with an id or a name, in any case. Without a version it is the latest."""
+    return next((suite for suite in reversed(list_suites()) if name.lower() in (suite.name, suite.id)), None)

@@ -1,6 +1,6 @@
-"""The difference between two sides that played the same tasks, where both the tasks and a side's runs are samples.
+"""The paired test between two sides that played the same tasks. Both the tasks and a side's runs are samples.
 
-A side is an array of `[..., runs, tasks]` with each run's mean on each task. Leading axes are separate comparisons.
+A side is an array of shape (..., runs, tasks) with each run's mean on each task. Leading axes are separate comparisons.
 """
 
 from typing import Any
@@ -11,25 +11,27 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 
 LEVEL = 0.05
+"""The significance level of all tests."""
 _ROUNDING = 1e-12
 _LEAST_SHARE = 0.1
 """Runs that agree by chance may shrink the variance to this share of what the tasks alone show, and no further."""
 _NORMAL = 1e9
 """Degrees of freedom at which Student's distribution is the normal one."""
-_HALVINGS = 40
+_BISECTION_STEPS = 40
 
 
 def subtract(first: Floats, second: Floats) -> Floats:
-    """`first - second`. One total, added up in two orders, gives 0."""
+    """`first - second`, with 0 where the two differ only by rounding, as one total does when summed in two orders."""
     return np.where(np.abs(first - second) <= _ROUNDING * np.abs(first), 0.0, first - second)
 
 
 class Paired:
-    """The mean of `first - second`. Its interval holds exactly those values that its test does not reject.
+    """The mean of `first - second`, with a test and an interval that holds the values which the test accepts.
 
     The variance is the spread between runs, plus that part of the spread between tasks which all runs of a side share
     and which their own spread therefore misses. `rates` says that every episode scored 0 or 1: the tasks' part then
-    depends on the value under test, as in Tango's interval, which keeps it honest when few tasks differ.
+    depends on the value under test, as in Tango's interval, which keeps the coverage when few tasks differ.
+    `lean` chooses the degrees of freedom, from Satterthwaite's at 0 to Welch's at 2.
     """
 
     def __init__(self, first: Floats, second: Floats, *, rates: bool, lean: float = 1.0) -> None:
@@ -48,8 +50,8 @@ class Paired:
             self._losses = np.maximum(-changes, 0.0).mean(-1)
             # Where every task is won, lost or tied outright, this is McNemar's test.
             outright = np.isin(changes, (-1, 0, 1)).all(-1) & (of_runs < _ROUNDING) | (of_tasks < _ROUNDING**2)
-            worth = _ratio(self._trinomial(self.mean), np.minimum(self._variance, of_tasks))
-            self._size = np.where(outright, self._tasks, worth)
+            effective_size = _ratio(self._trinomial(self.mean), np.minimum(self._variance, of_tasks))
+            self._size = np.where(outright, self._tasks, effective_size)
             self._beyond_tasks = np.maximum(self._variance - of_tasks, 0.0)
             self._freedom = np.where(outright & (of_runs < _ROUNDING), _NORMAL, self._freedom)
 
@@ -75,7 +77,7 @@ class Paired:
             return self.mean - half, self.mean + half
         inside = np.stack([self.mean, self.mean])
         outside = np.stack([-np.ones_like(self.mean), np.ones_like(self.mean)])
-        for _ in range(_HALVINGS):
+        for _ in range(_BISECTION_STEPS):
             middle = (inside + outside) / 2
             kept = (middle - self.mean) ** 2 <= critical**2 * self._variance_at(middle)
             inside, outside = np.where(kept, middle, inside), np.where(kept, outside, middle)
@@ -86,7 +88,7 @@ class Paired:
         return variance
 
     def _trinomial(self, value: Floats) -> Floats:
-        """The variance of a win, tie or loss with mean `value`, at the likeliest chance of a loss."""
+        """The variance of a win, tie or loss with mean `value`, at the maximum-likelihood rate of losses."""
         slope = 2 * self._losses + self.mean - value * (2 - self.mean)
         loss = (slope + np.sqrt(np.maximum(slope**2 + 8 * self._losses * value * (1 - value), 0.0))) / 4
         variance: Floats = np.maximum(2 * loss + value * (1 - value), 0.0)
@@ -94,7 +96,7 @@ class Paired:
 
 
 def holm(values: list[float]) -> list[float]:
-    """p-values adjusted so that the chance of any false alarm among them keeps to the level."""
+    """Holm's adjusted p-values, which keep the chance of any false alarm among them at the significance level."""
     adjusted, highest = [1.0] * len(values), 0.0
     for place, number in enumerate(sorted(range(len(values)), key=values.__getitem__)):
         adjusted[number] = highest = max(highest, min(1.0, values[number] * (len(values) - place)))
@@ -102,7 +104,7 @@ def holm(values: list[float]) -> list[float]:
 
 
 def _between_runs(side: Floats) -> tuple[Floats, Floats, int]:
-    """The variance of a side's mean as its runs show it, the part of it that is noise on single tasks, and the runs."""
+    """The between-run variance of a side's mean, the part of it that is per-task noise, and the number of runs."""
     runs, tasks = side.shape[-2:]
     centred = subtract(side, side.mean(-2, keepdims=True))
     scale = runs * (runs - 1)
@@ -120,7 +122,7 @@ def _freedom(parts: list[tuple[Floats, int]], lean: float) -> Floats:
     return found
 
 
-def _ratio(above: Any, below: Any) -> Floats:
-    """`above / below`, and 0 where that has no value."""
+def _ratio(above: Floats | float, below: Floats | float) -> Floats:
+    """`above / below`, and 0 where `below` is not positive."""
     found: Floats = np.where(below > 0, above / np.where(below > 0, below, 1.0), 0.0)
     return found

@@ -11,8 +11,8 @@ from agentbench.core.episode import Episode
 from agentbench.core.errors import UsageError
 from agentbench.core.progress import progress
 from agentbench.data.folders import atomic_write
-from agentbench.evaluation.replay import replay
-from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
+from agentbench.evaluation.runs.run import Run, replay
+from agentbench.evaluation.schema import EPISODES_FILE, RUN_FILE
 
 FORMAT = 1
 
@@ -25,7 +25,7 @@ def export(
     layout: Layout | None = None,
     env_options: Mapping[str, Any] | None = None,
 ) -> int:
-    """Write a run's transcripts as JSON Lines, and return how many lines that took.
+    """Write a run's transcripts as JSON Lines, and return the number of lines.
 
     Each episode is replayed and checked against its digest; those that ended in an error are left out, as are the
     panels of a suite that are not text.
@@ -44,11 +44,11 @@ def export(
     if target.name in (RUN_FILE, EPISODES_FILE) and (target.parent / RUN_FILE).exists():
         raise UsageError(f"{target}: belongs to a run; write the transcripts to another file")
     configs = run.configuration.environments
-    games = {name: run.game(name, env_options) for name, config in configs.items() if config.chat}
-    if not games:
+    envs = {name: run.game(name, env_options) for name, config in configs.items() if config.chat}
+    if not envs:
         raise UsageError(f"{next(iter(configs.values())).id} is not a text environment, so it has no transcripts")
-    for game in games.values():
-        places = [getattr(game.options, name) for name in game.options.locations]
+    for env in envs.values():
+        places = [getattr(env.options, name) for name in env.options.locations]
         if any(isinstance(place, str) and target.resolve().is_relative_to(Path(place).resolve()) for place in places):
             raise UsageError(f"{target}: is part of the run's own data; write the transcripts elsewhere")
     lines = 0
@@ -58,27 +58,27 @@ def export(
             bar.update()
             if record.error is not None or (only_success and not record.success):
                 continue
-            if record.env not in games or (game := games[record.env]).chat is None:
+            if record.env not in envs or (env := envs[record.env]).chat is None:
                 continue
-            facts = record.model_dump(include={"env", "task", "task_type", "repeat", "score", "success"})
-            for sample in _samples(game.chat.replace(layout=layout or game.chat.layout), replay(game, record)):
-                file.write(json.dumps(sample | facts | {"format": FORMAT}).encode() + b"\n")
+            metadata = record.model_dump(include={"env", "task", "task_type", "repeat", "score", "success"})
+            for sample in _samples(env.chat.replace(layout=layout or env.chat.layout), replay(env, record)):
+                file.write(json.dumps(sample | metadata | {"format": FORMAT}).encode() + b"\n")
                 lines += 1
     return lines
 
 
 def _samples(chat: Chat, episode: Episode) -> Iterator[dict[str, Any]]:
-    """One sample for the episode if each prompt extends the one before, and else one for each turn."""
+    """The training samples of an episode: one if each prompt extends the one before, and else one for each turn."""
     steps = episode.steps
     whole = chat.layout != "rebuild" and (chat.window is None or chat.window >= len(steps) - 1)
     for turn in range(len(steps) - 1 if whole else 0, len(steps)):
         step = steps[turn]
         messages = chat.messages(steps[:turn], step.observation, step.info)
-        said = chat.text(step.reply)
+        reply = chat.text(step.reply)
         if messages[-1]["role"] != "assistant":
             messages.append({"role": "assistant", "content": ""})
         before = len(messages[-1]["content"])
-        messages[-1]["content"] += said
+        messages[-1]["content"] += reply
         if whole and chat.layout == "continue":
             spans, start = [], 0
             for earlier, following in zip(steps, [*steps[1:], None], strict=True):
@@ -87,5 +87,5 @@ def _samples(chat: Chat, episode: Episode) -> Iterator[dict[str, Any]]:
         elif whole:
             spans = [[at, 0, len(each["content"])] for at, each in enumerate(messages) if each["role"] == "assistant"]
         else:
-            spans = [[len(messages) - 1, before, before + len(said)]]
+            spans = [[len(messages) - 1, before, before + len(reply)]]
         yield {"messages": messages, "agent_spans": spans}

@@ -7,8 +7,8 @@ from concurrent.futures import CancelledError, Executor, Future
 from typing import Any
 
 from agentbench.core.errors import ServerError, UsageError, brief, describe, missing_extra
-from agentbench.evaluation.parcels import forget
-from agentbench.evaluation.pools import Pool
+from agentbench.evaluation.parallel.pool import Pool
+from agentbench.evaluation.parallel.worker import forget
 
 try:
     import distributed

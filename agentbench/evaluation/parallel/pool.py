@@ -15,7 +15,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future,
 from typing import Any, TypeVar
 
 from agentbench.core.errors import AgentBenchError, UsageError, describe, require_count
-from agentbench.evaluation.parcels import Call, forget
+from agentbench.evaluation.parallel.worker import Call, forget
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -171,7 +171,7 @@ def open_pool(workers: int, executor: Executor | None) -> Iterator[Pool | None]:
 
 def _borrowed(executor: Any, workers: int) -> Pool:
     if "distributed" in sys.modules:
-        from agentbench.evaluation.clusters import as_cluster
+        from agentbench.evaluation.parallel.dask import as_cluster
 
         if cluster := as_cluster(executor):
             return cluster

@@ -15,14 +15,13 @@ from agentbench.core.progress import progress
 from agentbench.data.folders import atomic_write
 from agentbench.data.stored import versions
 from agentbench.evaluation.folders import claim
-from agentbench.evaluation.gaps import with_gaps
 from agentbench.evaluation.journal import Journal
+from agentbench.evaluation.parallel.pool import Pool, open_pool
 from agentbench.evaluation.plan import Plan
-from agentbench.evaluation.pools import Pool, open_pool
 from agentbench.evaluation.request import Subject, make_plan, resolve
-from agentbench.evaluation.runs import EPISODES_FILE, RUN_FILE, Run
-from agentbench.evaluation.stored import RunFile
-from agentbench.evaluation.summary import Tally
+from agentbench.evaluation.runs.run import Run
+from agentbench.evaluation.schema import EPISODES_FILE, RUN_FILE, RunFile
+from agentbench.evaluation.stats.summary import Tally, with_gaps
 from agentbench.evaluation.workers import is_one_shipment, play
 from agentbench.rollout.resolve import AgentLike
 

@@ -21,7 +21,7 @@ from agentbench.core.digest import encode
 from agentbench.core.errors import UsageError, brief, describe, require_count, suggest
 from agentbench.core.imports import import_own, is_import_string, load_object, qualified_name
 from agentbench.core.rng import keyed
-from agentbench.evaluation.probe import EXCEPTION, Conditions, Fields, Subject
+from agentbench.evaluation.determinism.probe import EXCEPTION, Conditions, Fields, Subject
 from agentbench.rollout.resolve import AgentLike
 
 _DAY = 86400
@@ -38,7 +38,7 @@ _CAUSES = {
     "rewind": "state that a snapshot does not hold",
 }
 _NO_CAUSE = "something that differs in every process: a precise clock, an unseeded generator or an object's address"
-_CHILD = "import sys, pathlib, agentbench.evaluation.probe as probe; probe.main(*map(pathlib.Path, sys.argv[1:]))"
+_CHILD = "import sys, agentbench.evaluation.determinism.probe as probe; probe.main(*sys.argv[1:])"
 
 CheckTarget = str | Callable[..., gymnasium.Env[Any, Any]]
 
@@ -200,7 +200,7 @@ def _run(
 
 def _home() -> str:
     """A search path on which the child finds this very package, installed or not."""
-    return os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2]))))
+    return os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(Path(__file__).parents[3]))))
 
 
 def _first_difference(

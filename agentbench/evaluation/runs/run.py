@@ -1,41 +1,38 @@
-"""Reading a run."""
+"""Reading a stored run, and replaying its records."""
 
 import io
 import json
-import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
+from agentbench.core.episode import Episode
 from agentbench.core.errors import DataError, UsageError, brief
-from agentbench.core.jsonable import OBJECT
+from agentbench.core.history import Reply
+from agentbench.core.jsonable import OBJECT, action_from_json
 from agentbench.data.stored import read_stored
-from agentbench.evaluation.journal import parse_record
-from agentbench.evaluation.locations import located, stray_key
-from agentbench.evaluation.stored import FORMAT, Configuration, Estimate, Record, RunFile, Summary
-from agentbench.evaluation.summary import Tally
-from agentbench.evaluation.upgrades import misreading
-
-RUN_FILE = "run.json"
-EPISODES_FILE = "episodes.jsonl"
+from agentbench.evaluation.schema import (
+    EPISODES_FILE,
+    FORMAT,
+    RUN_FILE,
+    Configuration,
+    Estimate,
+    Record,
+    RunFile,
+    Summary,
+)
+from agentbench.evaluation.stats.intervals import unweighted_mean
+from agentbench.evaluation.stats.summary import Tally
+from agentbench.evaluation.suites.suite import panel_locations, unknown_location
+from agentbench.rollout.replay import Claim, replay_claims
 
 
 def read_run_file(folder: Path) -> RunFile:
-    """The `run.json` of a folder."""
+    """Read the `run.json` of a folder."""
     return read_stored(folder / RUN_FILE, RunFile, FORMAT, "run")
-
-
-def unweighted_mean(scores: Sequence[Estimate]) -> Estimate:
-    """The mean of independent estimates. Each side of its interval pools theirs, as variances add."""
-    mean = math.fsum(score.mean for score in scores) / len(scores)
-    sides = [(s.mean - s.low, s.high - s.mean) for s in scores if s.low is not None and s.high is not None]
-    if len(sides) < len(scores):
-        return Estimate(mean=mean, low=None, high=None)
-    below, above = (math.hypot(*side) / len(scores) for side in zip(*sides, strict=True))
-    return Estimate(mean=mean, low=mean - below, high=mean + above)
 
 
 class Run:
@@ -44,11 +41,11 @@ class Run:
     def __init__(self, file: RunFile, episodes: Path | bytes) -> None:
         self._file, self._episodes = file, episodes
         self.path = episodes.parent if isinstance(episodes, Path) else None
-        """Its folder, if it was stored."""
+        """The run's folder, or `None` for a run that is kept in memory."""
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Self:
-        """The run in a folder."""
+        """Open the run in a folder. The summary of an unfinished run is computed from its episodes."""
         folder = Path(folder).expanduser()
         run = cls(read_run_file(folder), folder / EPISODES_FILE)
         if run._file.status == "running":
@@ -98,44 +95,45 @@ class Run:
         return all(summary.complete for summary in self.summaries.values())
 
     def game(self, name: str, changes: Mapping[str, Any] | None = None) -> AnyEnv:
-        """The environment that episodes name as `env`, as the agent had it, for replay.
+        """Make one of the run's environments again, as the agent had it. `name` is what records carry as `env`.
 
-        `changes` say where data is now, or give an object that the run could not store. `PANEL.data` is one panel's.
+        `changes` are arguments that say where the data is now, or give an object that the run could not store. In a
+        suite, the key `PANEL.data` applies to one panel.
         """
         config = self.configuration.environments[name]
         arguments = {**config.arguments, **self._changes_for(name, changes or {})}
         for key, value in arguments.items():
             if isinstance(value, dict) and OBJECT in value:
-                cure = "give it again as an environment option"
-                raise UsageError(f"the run's {key} was the object {value[OBJECT]}; {cure}")
+                hint = "give it again as an environment option"
+                raise UsageError(f"the run's {key} was the object {value[OBJECT]}; {hint}")
         try:
-            game = registry.make(config.id, arguments)
-            if game.fingerprint != self.fingerprints[name]:
+            env = registry.make(config.id, arguments)
+            if env.fingerprint != self.fingerprints[name]:
                 raise DataError(f"{name} now has other data or arguments than in the run; set those that it had")
         except (DataError, UsageError) as error:
-            explained = str(error) + misreading(config.id, config.arguments, self._file.versions)
+            explained = str(error) + upgrade_hint(config.id, config.arguments, self._file.versions)
             raise (DataError if isinstance(error, DataError) else UsageError)(explained) from None
-        if game.chat is not None:
-            game.chat = game.chat.replace(**config.chat)
-        return game
+        if env.chat is not None:
+            env.chat = env.chat.replace(**config.chat)
+        return env
 
     def _changes_for(self, name: str, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         if self.configuration.suite is None:
             return changes
         takes = {panel: env.arguments for panel, env in self.configuration.environments.items()}
-        if (key := stray_key(changes, takes)) is not None:
+        if (key := unknown_location(changes, takes)) is not None:
             raise UsageError(f"no panel of this run was given {brief(key)}; leave it out")
-        return located(name, takes[name], changes)
+        return panel_locations(name, takes[name], changes)
 
     def to_dict(self) -> dict[str, object]:
-        """What `run.json` holds."""
+        """The content of `run.json`."""
         content: dict[str, object] = json.loads(self._file.text())
         return content
 
     def episodes(self) -> Iterator[Record]:
         """The stored episodes, one at a time."""
         if self._file.status == "running":
-            # Its process was killed, or still writes: an episode that failed may have a later line.
+            # The writer was killed or is still running, so an episode that failed may have a second, later line.
             yield from {(record.env, record.task, record.repeat): record for record in self._read()}.values()
             return
         count = 0
@@ -150,7 +148,7 @@ class Run:
     def _read(self) -> Iterator[Record]:
         with self._open() as file:
             for row, line in enumerate(file, 1):
-                record = parse_record(line)
+                record = Record.parse(line)
                 if record and record.env in self.fingerprints:
                     yield record
                 elif line.strip() and (line.endswith(b"\n") or self._file.status != "running"):
@@ -167,3 +165,38 @@ class Run:
     def __repr__(self) -> str:
         scores = ", ".join(f"{name}: {summary.score}" for name, summary in self.summaries.items())
         return f"Run({self.configuration.agent.name} on {scores}{'' if self.complete else ', incomplete'})"
+
+
+def replay(env: AnyEnv, record: Record) -> Episode:
+    """Replay a record into an episode. Raises `DataError` if the environment does not give what was stored."""
+    texts = record.replies or [None] * len(record.actions)
+    found: Episode | str = "its actions, rewards, valid flags and replies differ in number"
+    if len(record.actions) == len(record.rewards) == len(record.valid) == len(texts):
+        replies = [Reply(action_from_json(each), text=text) for each, text in zip(record.actions, texts, strict=True)]
+        result = (record.score, record.success) if record.error is None else None
+        claim = Claim(record.task, record.repeat, replies, record.valid, record.rewards, result, record.digest)
+        (found,) = replay_claims(env, [claim])
+    if isinstance(found, str):
+        raise DataError(f"task {record.task!r}, repeat {record.repeat}, does not replay: {found}")
+    return found
+
+
+_KNOWN_MISREADINGS = {
+    ("0.1.0", "agentbench/SearchQA-v0"): "golds such as 1969.0 or [2.5, 7.25], further golds, prompts or code pages",
+    ("0.1.0", "agentbench/WebShop-v0"): "catalogues whose files do not match",
+}
+
+
+def upgrade_hint(env_id: str, arguments: Mapping[str, Any], versions: Mapping[str, str]) -> str:
+    """A sentence for the error that a stored result does not replay, if its release could misread the user's files.
+
+    It is empty if that release had no such fault.
+    """
+    release = versions.get("agentbench", "")
+    faults = _KNOWN_MISREADINGS.get((release, env_id))
+    if faults is None or not any(Path(str(arguments.get(name))).is_absolute() for name in ("data", "corpus")):
+        return ""
+    return (
+        f". This was stored by agentbench {release}, which misread {faults}. If neither the unchanged files nor an "
+        "argument such as encoding make it replay, then its scores are wrong; evaluate again into a new folder"
+    )

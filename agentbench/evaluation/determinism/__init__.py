@@ -1,0 +1,1 @@
+"""The determinism check, which replays episodes in fresh processes and compares them."""

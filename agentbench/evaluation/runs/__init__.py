@@ -1,0 +1,1 @@
+"""Run folders: writing one, resuming it, and reading it back."""

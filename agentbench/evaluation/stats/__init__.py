@@ -1,0 +1,1 @@
+"""Statistics over tasks: confidence intervals, paired tests, and the summary of a run."""
