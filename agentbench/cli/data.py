@@ -82,7 +82,7 @@ def export(
 ) -> None:
     """Write built-in games in the upstream format. --set takes split (by default all) and world_seed."""
     from agentbench.core.registry import resolve
-    from agentbench.envs.alfworld.export import export as export_games
+    from agentbench.envs.alfworld.generate.export import export as export_games
 
     if (entry := resolve(env)).family != "alfworld":
         raise UsageError(f"{entry.id} has no games to export; choose alfworld")

@@ -10,7 +10,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, missing_extra
 from agentbench.core.options import Options
 from agentbench.data.folders import first_difference
-from agentbench.envs.meta.trials import Array, Observation, TrialEnv, admit
+from agentbench.envs.meta.trials import Array, Observation, TrialEnv, admit_action
 from agentbench.rollout.agent import Turn
 from agentbench.rollout.state_cache import EpisodeStateCache
 
@@ -65,7 +65,7 @@ class Adapter:
 
     def _note(self, mind: _Mind, action: Any, observation: Observation) -> None:
         size = self.policy.action_size
-        sequence = [] if action is None else [tokens.following(observation, admit(action, size)[0])]
+        sequence = [] if action is None else [tokens.following(observation, admit_action(action, size)[0])]
         if action is None or observation["done"]:
             sequence.append(tokens.opening(observation, size))
         for token in sequence:

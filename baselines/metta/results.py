@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from agentbench.envs.meta.env import MetaPointMaze
-from agentbench.envs.meta.mazes import Maze, cell_of
+from agentbench.envs.meta.rules import Maze, cell_of
 from agentbench.envs.meta.trials import Array, TrialEnv
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from agentbench.baselines.metta.memory import keep
 from agentbench.baselines.metta.policy import Policy
 from agentbench.baselines.metta.tokens import Places
 from agentbench.baselines.training.failures import NotFiniteError
-from agentbench.envs.meta.batch import batch_of
-from agentbench.envs.meta.trials import Array, TrialEnv, narrowed
+from agentbench.envs.meta.trials import Array, TrialEnv, clip_actions
+from agentbench.envs.meta.vector import make_batch
 
 
 class Rollouts(NamedTuple):
@@ -36,7 +36,7 @@ def play(policy: Policy, game: TrialEnv[Any], tasks: Array, generator: Any = Non
 
     At each tick every unfinished trial takes in one token, so its environment rests while that is an attempt's last.
     """
-    batch, rows = batch_of(game, tasks), np.arange(len(tasks))
+    batch, rows = make_batch(game, tasks), np.arange(len(tasks))
     state, left = policy.memory.start(len(rows)), np.full(len(rows), game.episodes)
     raw, ticks = token.opening(batch.observe(rows), game.action_size), []
     with torch.no_grad():
@@ -46,7 +46,7 @@ def play(policy: Policy, game: TrialEnv[Any], tasks: Array, generator: Any = Non
             actions = mean = policy.actor(features)
             if generator is not None:
                 actions = mean + policy.log_std.exp() * torch.empty_like(mean).normal_(generator=generator)
-            forces = narrowed(actions.cpu().numpy())
+            forces = clip_actions(actions.cpu().numpy())
             if np.isnan(forces).any():
                 raise NotFiniteError("an action is nan")
             batch.step(rows[~last], forces[~last])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from agentbench.envs.combinatorial.formats.metric import Metric
+from agentbench.envs.combinatorial.distances import Metric
 
 _ROWS = 256
 

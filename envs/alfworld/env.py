@@ -1,35 +1,104 @@
-"""`agentbench/ALFWorld-v0`."""
+"""How a language model sees ALFWorld: the instruction, and advice for each task type."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
+from agentbench.core.chat import Chat
 from agentbench.core.env import Outcome, Snapshot
 from agentbench.core.errors import NoOracleError
+from agentbench.core.options import EnvOptions
 from agentbench.core.text_env import TextEnv
-from agentbench.envs.alfworld.commands import WRONG_DIALECT
-from agentbench.envs.alfworld.dialects import Dialect
-from agentbench.envs.alfworld.facts import true_facts
-from agentbench.envs.alfworld.house import State
-from agentbench.envs.alfworld.native import Native
-from agentbench.envs.alfworld.options import ALFWorldOptions
+from agentbench.envs.alfworld.backends import (
+    Backend,
+    NativeBackend,
+    TextWorldBackend,
+    TextWorldFrame,
+    require_textworld,
+)
+from agentbench.envs.alfworld.house import State, true_facts
 from agentbench.envs.alfworld.oracle import best_command
-from agentbench.envs.alfworld.problem import Problem
-from agentbench.envs.alfworld.prompts import make_chat
+from agentbench.envs.alfworld.problem import CLEAN, COOL, HEAT, LIGHT, PLACING, SIMPLE, TWO, Dialect, Problem
+from agentbench.envs.alfworld.refusals import WRONG_DIALECT
 from agentbench.envs.alfworld.rules import Frame
-from agentbench.envs.alfworld.tasks import load_tasks
-from agentbench.envs.alfworld.upstream import Replay, Upstream, require_packages
+from agentbench.envs.alfworld.tasks import Selection, load_tasks
+
+_INSTRUCTION = """\
+You are doing a chore in a house, one text command at a time. Write every name with its number, as in "drawer 2".
+
+Commands:
+go to RECEPTACLE
+open RECEPTACLE, close RECEPTACLE
+take OBJECT from RECEPTACLE
+{placing}
+clean OBJECT with RECEPTACLE, heat OBJECT with RECEPTACLE, cool OBJECT with RECEPTACLE
+slice OBJECT with KNIFE
+use OBJECT
+examine THING, inventory, look
+
+Each turn lists the commands that work at that moment. Think briefly inside <think></think>, then give exactly one of \
+them inside <action></action>."""
+
+SKILLS = {
+    "": (
+        "You can carry one object, and act only on receptacles where you stand. Search the likeliest places first, "
+        "open those that are closed, and do not return to one that you have searched. Take only the exact kind that "
+        "the task names: a mug is not a cup. If nothing happens, choose another command from the list."
+    ),
+    SIMPLE: "Find the object and take it. Go to a receptacle of the named kind, open it if needed, and put it there.",
+    LIGHT: (
+        "Find the object and take it. Go to where the lamp stands and use the lamp while you still hold the object. "
+        "If you pass the lamp first, remember its place."
+    ),
+    CLEAN: (
+        "Find the object and take it. Carry it to a sinkbasin and clean it with that, without putting it down. "
+        "Then bring it to the named receptacle."
+    ),
+    HEAT: (
+        "Find the object and take it. Carry it to the microwave and heat it with that; the door can stay shut, and "
+        "the stove will not do. Then bring it to the named receptacle."
+    ),
+    COOL: (
+        "Find the object and take it. Carry it to the fridge and cool it with that; the door can stay shut, and "
+        "leaving it inside does not cool it. Then bring it to the named receptacle."
+    ),
+    TWO: (
+        "Deliver the two objects one at a time, both to the very same receptacle. Note where you see a second one "
+        "while you look for the first, and leave alone the one that you have delivered."
+    ),
+}
 
 
-class _Backend(Protocol):
-    """Each takes back only the kind of frame that it gave."""
+def _make_chat(dialects: Sequence[Dialect]) -> Chat:
+    """The chat for games in these dialects."""
+    placing = " or ".join("{} OBJECT {} RECEPTACLE".format(*PLACING[dialect]) for dialect in dialects)
+    return Chat(
+        layout="turns",
+        instruction=_INSTRUCTION.format(placing=placing),
+        template="{observation}\n\nAdmissible commands:\n{actions}",
+        stop=("</action>",),
+        tag="action",
+        skills=dict(SKILLS),
+    )
 
-    def start(self, task: int) -> Frame | Replay: ...
 
-    def step(self, task: int, frame: Any, action: str) -> Outcome[Any]: ...
+class ALFWorldOptions(EnvOptions):
+    """The defaults are ALFWorld's."""
+
+    locations: ClassVar[Mapping[str, Collection[str]]] = {"data": ("builtin", "official")}
+    by_content: ClassVar[Collection[str]] = ("dialect",)
+
+    dialect: Dialect | None = None
+    """`put` (`put X in/on Y`) or `move` (`move X to Y`). Left out, the game file's; `move` for built-in games."""
+    backend: Literal["native", "textworld"] = "native"
+    """`native`, or `textworld` to play on upstream's own packages, which need the `textworld` extra."""
+
+    def __post_init__(self) -> None:
+        if self.backend == "textworld" and self.rules == "strict":
+            raise ValueError('backend="textworld" has only upstream\'s rules; leave out rules or backend')
 
 
-class ALFWorld(TextEnv[Frame | Replay]):
+class ALFWorld(TextEnv[Frame | TextWorldFrame]):
     """Do a household chore by text commands, such as `go to fridge 1` and `take apple 1 from fridge 1`."""
 
     id = "agentbench/ALFWorld-v0"
@@ -41,48 +110,49 @@ class ALFWorld(TextEnv[Frame | Replay]):
 
     def __init__(self, **arguments: Any) -> None:
         options = ALFWorldOptions.parse(self.id, arguments)
-        native = options.backend == "native"
+        native, strict = options.backend == "native", options.rules == "strict"
         if not native:
-            require_packages()
-        self._tasks = tasks = load_tasks(options)
-        self._backend: _Backend = Native(tasks, strict=options.rules == "strict") if native else Upstream(tasks)
-        self._warned = options.rules == "strict"  # They take either verb.
-        self.dialect = tasks.spoken[0] if len(tasks.spoken) == 1 else None
-        super().__init__(options, task_ids=tasks.ids, content=tasks.digest, chat=make_chat(tasks.spoken))
+            require_textworld()
+        selection = Selection(options.data, options.split, options.world_seed, options.dialect, strict, native)
+        self._tasks = tasks = load_tasks(selection)
+        self._backend: Backend[Any] = NativeBackend(tasks, strict=strict) if native else TextWorldBackend(tasks)
+        self._warned = strict  # The strict rules accept the verbs of both dialects, so they never warn.
+        self.dialect = tasks.used_dialects[0] if len(tasks.used_dialects) == 1 else None
+        super().__init__(options, task_ids=tasks.ids, content=tasks.digest, chat=_make_chat(tasks.used_dialects))
 
-    def problem(self, snapshot: Snapshot[Frame | Replay] | None = None) -> Problem:
+    def problem(self, snapshot: Snapshot[Frame | TextWorldFrame] | None = None) -> Problem:
         """The goal, and the facts that hold now or at a snapshot. It is for graders and analysis, not for agents."""
         now = self.snapshot() if snapshot is None else self._own(snapshot)
-        state = self._known(now)
+        state = self._native_state(now)
         problem, _ = self._tasks.problem(now.task)
         return problem._replace(facts=true_facts(problem, self._tasks.house(now.task), state))
 
-    def _start(self, task: int) -> Frame | Replay:
+    def _start(self, task: int) -> Frame | TextWorldFrame:
         return self._backend.start(task)
 
-    def _advance(self, now: Snapshot[Frame | Replay], action: str) -> Outcome[Frame | Replay]:
+    def _advance(self, now: Snapshot[Frame | TextWorldFrame], action: str) -> Outcome[Frame | TextWorldFrame]:
         outcome = self._backend.step(now.task, now.state, action)
         if outcome.reason and not self._warned and outcome.reason in WRONG_DIALECT.values():
             self._warned = True
             other = "put" if self._tasks.dialects[now.task] == "move" else "move"
-            cure = f'for an agent that says "{other}", set dialect="{other}" or rules="strict"'
-            warnings.warn(f"{self.id}: {outcome.reason}; {cure}", stacklevel=3)
+            hint = f'for an agent that says "{other}", set dialect="{other}" or rules="strict"'
+            warnings.warn(f"{self.id}: {outcome.reason}; {hint}", stacklevel=3)
         return outcome
 
-    def _observe(self, now: Snapshot[Frame | Replay]) -> str:
+    def _observe(self, now: Snapshot[Frame | TextWorldFrame]) -> str:
         return now.state.text
 
     def _task_type(self, task: int) -> str:
         return self._tasks.kinds[task]
 
-    def _details(self, now: Snapshot[Frame | Replay]) -> Mapping[str, Any]:
+    def _details(self, now: Snapshot[Frame | TextWorldFrame]) -> Mapping[str, Any]:
         return {"admissible_actions": now.state.commands}
 
-    def _oracle(self, now: Snapshot[Frame | Replay]) -> str:
-        state = self._known(now)
+    def _oracle(self, now: Snapshot[Frame | TextWorldFrame]) -> str:
+        state = self._native_state(now)
         return best_command(self._tasks.house(now.task), state)
 
-    def _known(self, now: Snapshot[Frame | Replay]) -> State:
+    def _native_state(self, now: Snapshot[Frame | TextWorldFrame]) -> State:
         if now.state.state is None:
             cause = self._tasks.unsupported(now.task) or "what the installed textworld does"
             raise NoOracleError(f"the state of this game is unknown: the native engine does not implement {cause}")

@@ -14,7 +14,7 @@ from agentbench.envs.alfworld.problem import LIGHT, TWO
 from agentbench.envs.alfworld.rules import apply, closed, is_won, ready
 
 
-class _Errand(NamedTuple):
+class _Visit(NamedTuple):
     receptacle: int
     command: str
     """Empty where being there is enough."""
@@ -22,14 +22,14 @@ class _Errand(NamedTuple):
     """Whether the door must be open."""
 
 
-_Plan = tuple[_Errand, ...]
+_Route = tuple[_Visit, ...]
 
 
 def best_command(house: House, state: State) -> str:
     """The next command of a win. Raises `DeadEndError` if there is none."""
     if is_won(house, state):
         return "look"
-    if commands := _shortest(house, state, _plans(house, state)):
+    if commands := _shortest(house, state, _routes(house, state)):
         return commands[0]
     if state.held != NOTHING:
         everywhere = range(len(house.receptacles))
@@ -38,16 +38,16 @@ def best_command(house: House, state: State) -> str:
             raise DeadEndError(f"the game cannot be won: no receptacle accepts the {house.objects[state.held]}")
         for command in commands:
             state, _ = apply(house, state, command)
-        if any(_plans(house, state)):
+        if any(_routes(house, state)):
             return commands[0]
     raise DeadEndError("the game cannot be won: no object can be brought to meet the goal")
 
 
-def _shortest(house: House, state: State, plans: Iterator[_Plan]) -> list[str]:
-    return min((_spell(house, state, plan) for plan in plans), key=len, default=[])
+def _shortest(house: House, state: State, plans: Iterator[_Route]) -> list[str]:
+    return min((_commands(house, state, plan) for plan in plans), key=len, default=[])
 
 
-def _spell(house: House, state: State, plan: _Plan) -> list[str]:
+def _commands(house: House, state: State, plan: _Route) -> list[str]:
     at, shut, commands = state.at, closed(house, state), []
     for receptacle, command, inside in plan:
         if house.place[receptacle] != at:
@@ -61,15 +61,15 @@ def _spell(house: House, state: State, plan: _Plan) -> list[str]:
     return commands
 
 
-def _plans(house: House, state: State) -> Iterator[_Plan]:
+def _routes(house: House, state: State) -> Iterator[_Route]:
     """Every direct way to win: with the held object, or if the hand is empty, with one that is fetched."""
     sources = [
-        (thing, _Errand(source, f"take {house.objects[thing]} from {house.receptacles[source]}", inside=True))
+        (thing, _Visit(source, f"take {house.objects[thing]} from {house.receptacles[source]}", inside=True))
         for source, things in enumerate(state.inside)
         for thing in things
         if (house.wanted & house.pickupable) >> thing & 1
     ]
-    beginnings: list[tuple[int, _Plan]] = []
+    beginnings: list[tuple[int, _Route]] = []
     if state.held == NOTHING:
         beginnings = [(thing, (take,)) for thing, take in sources]
     elif house.wanted >> state.held & 1:
@@ -86,19 +86,19 @@ def _plans(house: House, state: State) -> Iterator[_Plan]:
             yield fetch + ending
 
 
-def _to_lamp(house: House, state: State, thing: int, source: int | None) -> Iterator[_Plan]:
+def _to_lamp(house: House, state: State, thing: int, source: int | None) -> Iterator[_Route]:
     for receptacle, things in enumerate(state.inside):
         for lamp in things:
             if house.lamps >> lamp & 1 and (lamp, receptacle) != (thing, source):
-                yield (_Errand(receptacle, "" if state.used >> lamp & 1 else f"use {house.objects[lamp]}"),)
+                yield (_Visit(receptacle, "" if state.used >> lamp & 1 else f"use {house.objects[lamp]}"),)
 
 
-def _to_target(house: House, state: State, thing: int, source: int | None) -> Iterator[_Plan]:
+def _to_target(house: House, state: State, thing: int, source: int | None) -> Iterator[_Route]:
     verb = house.treatment
-    treatments: list[_Plan] = [()]
+    treatments: list[_Route] = [()]
     if not ready(house, state) >> thing & 1:
         treatments = [
-            (_Errand(appliance, f"{verb} {house.objects[thing]} with {house.receptacles[appliance]}"),)
+            (_Visit(appliance, f"{verb} {house.objects[thing]} with {house.receptacles[appliance]}"),)
             for appliance, treats in enumerate(house.treats)
             if treats == verb
         ]
@@ -110,8 +110,8 @@ def _to_target(house: House, state: State, thing: int, source: int | None) -> It
 
 
 def _to_pair(
-    house: House, state: State, thing: int, source: int | None, sources: list[tuple[int, _Errand]]
-) -> Iterator[_Plan]:
+    house: House, state: State, thing: int, source: int | None, sources: list[tuple[int, _Visit]]
+) -> Iterator[_Route]:
     for target in house.targets:
         if target == source or not house.accepts[target] >> thing & 1:
             continue
@@ -123,6 +123,6 @@ def _to_pair(
             yield from ((first, take, _put(house, other, target)) for other, take in seconds)
 
 
-def _put(house: House, thing: int, receptacle: int) -> _Errand:
+def _put(house: House, thing: int, receptacle: int) -> _Visit:
     command = f"{house.verb} {house.objects[thing]} {house.preposition} {house.receptacles[receptacle]}"
-    return _Errand(receptacle, command, inside=True)
+    return _Visit(receptacle, command, inside=True)

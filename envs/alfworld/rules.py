@@ -1,14 +1,16 @@
 """The rules of the house: which commands are admissible, what they do, and when the game is won."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from agentbench.envs.alfworld import narration
 from agentbench.envs.alfworld.house import NOTHING, House, State
 from agentbench.envs.alfworld.problem import LIGHT, TWO
 
 Item = TypeVar("Item")
 
 NOTHING_HAPPENS = "Nothing happens."
+
+_MIDDLE = "You are in the middle of a room. Looking quickly around you, you see {}."
 
 
 class Frame(NamedTuple):
@@ -22,7 +24,7 @@ class Frame(NamedTuple):
 
 def first_frame(house: House) -> Frame:
     """The start of a game."""
-    return Frame(narration.opening(house), admissible(house, house.start), is_won(house, house.start), house.start)
+    return Frame(first_observation(house), admissible(house, house.start), is_won(house, house.start), house.start)
 
 
 def next_frame(house: House, frame: Frame, command: str) -> Frame:
@@ -79,12 +81,12 @@ def apply(house: House, state: State, command: str) -> tuple[State, str]:
         receptacle = house.receptacle_numbers[command[6:]]
         at = house.place[receptacle]
         where = house.locations[at] if house.variant.dialect == "put" else command[6:]
-        return State._make((at, *state[1:])), f"You arrive at {where}. {narration.contents(house, state, receptacle)}"
+        return State._make((at, *state[1:])), f"You arrive at {where}. {describe_receptacle(house, state, receptacle)}"
     verb, *words = command.split(" ")
     if not words:
         if verb == "help":
             return state, house.variant.help
-        return state, narration.surroundings(house, state) if verb == "look" else narration.inventory(house, state)
+        return state, describe_surroundings(house, state) if verb == "look" else describe_inventory(house, state)
     first = f"{words[0]} {words[1]}"
     if len(words) == 2:
         return _apply_to_one(house, state, verb, first)
@@ -126,14 +128,14 @@ def _apply_to_one(house: House, state: State, verb: str, name: str) -> tuple[Sta
     if verb == "use":
         return state._replace(used=state.used | 1 << house.object_numbers[name]), f"You turn on the {name}."
     if name not in house.receptacle_numbers:
-        return state, narration.appearance(house, state, state.held)
+        return state, describe_object(house, state, state.held)
     receptacle = house.receptacle_numbers[name]
     if verb == "examine":
-        return state, narration.contents(house, state, receptacle)
+        return state, describe_receptacle(house, state, receptacle)
     state = state._replace(opened=state.opened ^ 1 << receptacle)
     if verb == "close":
         return state, f"You close the {name}."
-    return state, f"You open the {name}. {narration.contents(house, state, receptacle)}"
+    return state, f"You open the {name}. {describe_receptacle(house, state, receptacle)}"
 
 
 def _apply_to_two(house: House, state: State, verb: str, name: str, other: str) -> tuple[State, str]:
@@ -177,3 +179,66 @@ def _with(items: tuple[Item, ...], position: int, item: Item) -> tuple[Item, ...
     changed = list(items)
     changed[position] = item
     return tuple(changed)
+
+
+def first_observation(house: House) -> str:
+    """The first observation."""
+    start = house.start
+    room = describe_surroundings(house, start) if house.around[start.at] else _MIDDLE.format(_listed(house.receptacles))
+    return f"-= Welcome to TextWorld, ALFRED! =-\n\n{room}\n\nYour task is to: {house.sentence}"
+
+
+def describe_surroundings(house: House, state: State) -> str:
+    """The reply to `look`."""
+    at = state.at
+    if not house.around[at]:
+        return _MIDDLE.format("nothing")
+    facing = _listed([house.receptacles[number] for number in house.around[at]], article="")
+    strays = [
+        house.objects[thing]
+        for thing, source in state.taken
+        if house.place[source] == at and state.lying[thing] >> at & 1
+    ]
+    return f"You are facing the {facing}. Next to it, you see {_listed(strays)}."
+
+
+def describe_receptacle(house: House, state: State, receptacle: int) -> str:
+    """A receptacle, and what can be seen in it."""
+    name = house.receptacles[receptacle]
+    openable = house.openable >> receptacle & 1
+    if openable and not state.opened >> receptacle & 1:
+        return f"The {name} is closed."
+    things = _listed([house.objects[thing] for thing in state.inside[receptacle]])
+    return f"The {name} is open. In it, you see {things}." if openable else f"On the {name}, you see {things}."
+
+
+def describe_inventory(house: House, state: State) -> str:
+    """The reply to `describe_inventory`."""
+    if state.held == NOTHING:
+        return "You are not carrying anything."
+    return f"You are carrying: a {house.objects[state.held]}."
+
+
+def describe_object(house: House, state: State, thing: int) -> str:
+    """The reply to examining a held object."""
+    name = house.objects[thing]
+    if thing in house.containers:
+        inner = _listed([house.objects[each] for each in house.containers[thing]])
+        return f"This is a normal {name}. In it, you see {inner}."
+    clean, hot, cool, sliced = (mask >> thing & 1 for mask in (state.clean, state.hot, state.cool, state.sliced))
+    warmth = "hot" if hot else "cool" if cool else ""
+    if quality := f"{warmth} and clean" if warmth and clean else "clean" if clean else warmth:
+        if sliced:
+            return f"This is a {quality} sliced {name}."
+        return f"This is a {'cold' if quality == 'cool' else quality} {name}."
+    if (house.toggleable & state.used) >> thing & 1:
+        return f"This {name} is on."
+    if sliced and house.sliceable >> thing & 1:
+        return f"This is a sliced {name}."
+    return f"There's nothing special about {name}."
+
+
+def _listed(names: Sequence[str], article: str = "a ") -> str:
+    if len(names) < 2:
+        return article + names[0] if names else "nothing"
+    return f"{article}{(', ' + article).join(names[:-1])}, and {article}{names[-1]}"

@@ -4,22 +4,40 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError
 from agentbench.core.memo import Memo
 from agentbench.core.splits import interleave, select_splits
 from agentbench.data.download import fetch
-from agentbench.envs.alfworld import generate, sources
-from agentbench.envs.alfworld.dialects import Dialect, Variant
-from agentbench.envs.alfworld.discovery import SPLITS, Entry
-from agentbench.envs.alfworld.gamefile import Script, unpack_problem, unpack_script
+from agentbench.envs.alfworld import sources
+from agentbench.envs.alfworld.generate import task_sampler
+from agentbench.envs.alfworld.generate.export import game_file
 from agentbench.envs.alfworld.house import House, build_house
-from agentbench.envs.alfworld.options import ALFWorldOptions
-from agentbench.envs.alfworld.problem import Problem
-from agentbench.envs.alfworld.store import load_entries
+from agentbench.envs.alfworld.loading.games import (
+    SPLITS,
+    GameEntry,
+    GameTexts,
+    load_entries,
+    unpack_problem,
+    unpack_texts,
+)
+from agentbench.envs.alfworld.problem import Dialect, Problem, Variant
 
 _KEPT_IN_MEMORY = 16
+
+
+class Selection(NamedTuple):
+    """The environment's arguments that decide which games are loaded and how they are compiled."""
+
+    data: str
+    split: str | None
+    world_seed: int
+    dialect: Dialect | None
+    strict: bool
+    native: bool
+    """Whether the native engine plays the games. If not, their texts are kept for the textworld back end."""
 
 
 class Tasks(ABC):
@@ -29,17 +47,17 @@ class Tasks(ABC):
         self,
         ids: Iterable[str],
         kinds: Iterable[str],
-        own: Sequence[Dialect],
+        own_dialects: Sequence[Dialect],
         content: object,
-        options: ALFWorldOptions,
+        selection: Selection,
     ) -> None:
-        """`own` is the dialect that each game is written in."""
+        """`own_dialects` is the dialect that each game is written in."""
         self.ids, self.kinds = tuple(ids), tuple(kinds)
-        self.dialects = tuple(options.dialect or dialect for dialect in own)
-        self.spoken = tuple(sorted(set(self.dialects)))
+        self.dialects = tuple(selection.dialect or dialect for dialect in own_dialects)
+        self.used_dialects = tuple(sorted(set(self.dialects)))
         """The dialects that occur."""
-        self.digest = digest(content, self.spoken)
-        self._strict = options.rules == "strict"
+        self.digest = digest(content, self.used_dialects)
+        self._strict = selection.strict
         self._houses: list[House | None] = [None] * len(self.ids)
 
     @abstractmethod
@@ -47,7 +65,7 @@ class Tasks(ABC):
         """What the native engine plays, in the game's own dialect."""
 
     @abstractmethod
-    def script(self, task: int) -> Script:
+    def texts(self, task: int) -> GameTexts:
         """What upstream plays, in the game's own dialect."""
 
     def unsupported(self, task: int) -> str:
@@ -68,37 +86,35 @@ class Tasks(ABC):
         return house
 
 
-class _Generated(Tasks):
-    def __init__(self, splits: Sequence[str], options: ALFWorldOptions) -> None:
-        seed = options.world_seed
-        self._keys = [(seed, split, number) for split in splits for number in range(generate.SIZES[split])]
-        ids = [generate.task_id(*key) for key in self._keys]
-        content = (generate.VERSION, seed, [(split, generate.SIZES[split]) for split in splits])
-        super().__init__(ids, map(_folder_prefix, ids), [Variant().dialect] * len(ids), content, options)
+class _GeneratedTasks(Tasks):
+    def __init__(self, splits: Sequence[str], selection: Selection) -> None:
+        seed = selection.world_seed
+        self._keys = [(seed, split, number) for split in splits for number in range(task_sampler.SIZES[split])]
+        ids = [task_sampler.task_id(*key) for key in self._keys]
+        content = (task_sampler.VERSION, seed, [(split, task_sampler.SIZES[split]) for split in splits])
+        super().__init__(ids, map(_folder_prefix, ids), [Variant().dialect] * len(ids), content, selection)
 
     def problem(self, task: int) -> tuple[Problem, Variant]:
-        return generate.problem(*self._keys[task]), Variant()
+        return task_sampler.generate_problem(*self._keys[task]), Variant()
 
-    def script(self, task: int) -> Script:
-        from agentbench.envs.alfworld.export import game_file
-
+    def texts(self, task: int) -> GameTexts:
         fields = game_file(self.problem(task)[0])
-        return Script(*(fields[key] for key in Script._fields))
+        return GameTexts(*(fields[key] for key in GameTexts._fields))
 
 
-class _Loaded(Tasks):
-    def __init__(self, entries: Sequence[Entry], options: ALFWorldOptions) -> None:
+class _LoadedTasks(Tasks):
+    def __init__(self, entries: Sequence[GameEntry], selection: Selection) -> None:
         self._games = games = [entry.game for entry in entries]
         ids = [entry.id for entry in entries]
         kinds = [entry.game.kind or _folder_prefix(entry.id) for entry in entries]
         content = (ids, [game.digest for game in games])
-        super().__init__(ids, kinds, [game.dialect for game in games], content, options)
+        super().__init__(ids, kinds, [game.dialect for game in games], content, selection)
 
     def problem(self, task: int) -> tuple[Problem, Variant]:
         return unpack_problem(self._games[task])
 
-    def script(self, task: int) -> Script:
-        return unpack_script(self._games[task])
+    def texts(self, task: int) -> GameTexts:
+        return unpack_texts(self._games[task])
 
     def unsupported(self, task: int) -> str:
         return self._games[task].unsupported
@@ -110,40 +126,43 @@ class _Loaded(Tasks):
 _shared = Memo[Tasks](_KEPT_IN_MEMORY)
 
 
-def load_tasks(options: ALFWorldOptions) -> Tasks:
+def load_tasks(selection: Selection) -> Tasks:
     """The selected games: split by split, with the task types interleaved."""
-    split = options.split and SPLITS.get(options.split.strip().lower(), options.split)
+    split = selection.split and SPLITS.get(selection.split.strip().lower(), selection.split)
     source: object
-    make: Callable[[ALFWorldOptions], Tasks]
-    if options.data == "builtin":
-        source, make = options.world_seed, functools.partial(_Generated, select_splits(split, generate.SIZES))
+    make: Callable[[Selection], Tasks]
+    if selection.data == "builtin":
+        source, make = (
+            selection.world_seed,
+            functools.partial(_GeneratedTasks, select_splits(split, task_sampler.SIZES)),
+        )
     else:
-        path = fetch(sources.OFFICIAL) if options.data == "official" else Path(options.data)
-        source, entries = load_entries(path, keep_scripts=options.backend == "textworld")
+        path = fetch(sources.OFFICIAL) if selection.data == "official" else Path(selection.data)
+        source, entries = load_entries(path, keep_texts=not selection.native)
         make = functools.partial(_select, path, entries, split)
-    return _shared.get((source, split, options.dialect, options.rules), lambda: make(options))
+    return _shared.get((source, split, selection.dialect, selection.strict), lambda: make(selection))
 
 
-def _select(path: Path, entries: Sequence[Entry], split: str | None, options: ALFWorldOptions) -> Tasks:
+def _select(path: Path, entries: Sequence[GameEntry], split: str | None, selection: Selection) -> Tasks:
     try:
         splits = select_splits(split, {entry.split for entry in entries} - {""}) or ("",)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    chosen: dict[str, Entry] = {}
+    chosen: dict[str, GameEntry] = {}
     for entry in (entry for name in splits for entry in _interleaved([e for e in entries if e.split == name])):
         first = chosen.setdefault(entry.id, entry)
         if first.game.digest != entry.game.digest:
             raise DataError(f"{path}: {first.name} and {entry.name} are different games with one id; keep one of them")
-        if entry.game.unsupported and options.backend == "native":
+        if entry.game.unsupported and selection.native:
             where = f"{path}: {entry.name}" if entry.name else path
             cause = f"the native engine does not implement {entry.game.unsupported}"
             raise DataError(f'{where}: {cause}; unless the file is damaged, play it with backend="textworld"')
-    return _Loaded(list(chosen.values()), options)
+    return _LoadedTasks(list(chosen.values()), selection)
 
 
-def _interleaved(entries: Sequence[Entry]) -> list[Entry]:
+def _interleaved(entries: Sequence[GameEntry]) -> list[GameEntry]:
     """The games with each type spread evenly, so that the first so many are a fair sample of the types."""
-    by_kind: dict[str, list[Entry]] = {}
+    by_kind: dict[str, list[GameEntry]] = {}
     for entry in entries:
         by_kind.setdefault(entry.game.kind or _folder_prefix(entry.id), []).append(entry)
     return interleave(by_kind.values(), tie=lambda entry: entry.id)

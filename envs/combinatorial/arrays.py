@@ -8,12 +8,15 @@ import functools
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor."""
+NumpyArray: TypeAlias = NDArray[Any]
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 def library(array: Array) -> Any:
@@ -21,7 +24,7 @@ def library(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
-def like(values: Array, model: Array) -> Array:
+def like(values: NumpyArray, model: Array) -> Array:
     """NumPy values in the library and on the device of `model`."""
     return values if isinstance(model, np.ndarray) else library(model).tensor(values, device=model.device)
 
@@ -134,7 +137,7 @@ def is_float(array: Array) -> bool:
     return bool(array.dtype.kind == "f" if isinstance(array, np.ndarray | np.generic) else array.is_floating_point())
 
 
-def padded(arrays: Sequence[Array]) -> Array:
+def padded(arrays: Sequence[NumpyArray]) -> NumpyArray:
     """NumPy arrays stacked, with zeros at the end of every axis along which one is short."""
     stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
     for target, array in zip(stacked, arrays, strict=True):
@@ -142,12 +145,12 @@ def padded(arrays: Sequence[Array]) -> Array:
     return stacked
 
 
-def frozen(array: Array) -> Array:
+def frozen(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """The NumPy array itself, made read-only."""
     array.setflags(write=False)
     return array
 
 
 @functools.lru_cache(64)
-def _starts(shape: tuple[int, ...], width: int) -> Array:
+def _starts(shape: tuple[int, ...], width: int) -> NumpyArray:
     return frozen(np.arange(0, math.prod(shape) * width, width).reshape(shape))

@@ -1,4 +1,4 @@
-"""`agentbench/Orienteering-v0`, `PCTSP-v0`, `StochasticPCTSP-v0` and `Knapsack-v0`."""
+"""The arguments of the combinatorial environments."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -10,20 +10,33 @@ import numpy as np
 
 from agentbench.core.env import BestKnown, Env, Outcome, PublishedMean, Snapshot
 from agentbench.core.errors import UsageError
-from agentbench.envs.combinatorial import drawing, observations, oracle, position, references, turns
-from agentbench.envs.combinatorial.arrays import Array
+from agentbench.envs.combinatorial import observations, oracle, references, rendering
+from agentbench.envs.combinatorial.arrays import NumpyArray
 from agentbench.envs.combinatorial.generate import Distribution
 from agentbench.envs.combinatorial.instances import Instances, PCTSPInstances, Problem
 from agentbench.envs.combinatorial.observations import Observation
-from agentbench.envs.combinatorial.options import CombinatorialOptions, KnapsackOptions, OrienteeringOptions
-from agentbench.envs.combinatorial.position import Position
-from agentbench.envs.combinatorial.tasks import Builtin, load_tasks
+from agentbench.envs.combinatorial.tasks import (
+    BuiltinTasks,
+    CombinatorialOptions,
+    KnapsackOptions,
+    OrienteeringOptions,
+    load_tasks,
+)
+from agentbench.envs.combinatorial.turns import (
+    REFUSED,
+    EpisodeState,
+    admit_action,
+    play_turn,
+    stack_states,
+    step_unbatched,
+    unstack_states,
+)
 
-_FEW = 6
+_MAX_UNBATCHED_MOVES = 6
 """Up to so many moves are quicker one by one."""
 
 
-class Combinatorial(Env[Position, Observation, int]):
+class Combinatorial(Env[EpisodeState, Observation, int]):
     """Build a solution one node or item at a time. An action is its index, and `info["score"]` is the objective."""
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}
@@ -37,13 +50,13 @@ class Combinatorial(Env[Position, Observation, int]):
     def __init__(self, **arguments: Any) -> None:
         options = self.Options.parse(self.id, arguments)
         self.tasks = tasks = load_tasks(self.problem, options)
-        self.distribution = tasks.source if isinstance(tasks, Builtin) else None
+        self.distribution = tasks.source if isinstance(tasks, BuiltinTasks) else None
         max_turns = options.max_turns or 2 * tasks.size + 1
         super().__init__(options, task_ids=tasks.ids, content=(tasks.content, max_turns))
         self.max_turns = max_turns
-        self.builtin_is_generated = not (isinstance(tasks, Builtin) and tasks.is_published)
-        self.observation_space = observations.space(tasks.shown(0), tasks.bounds())
-        self.width = len(tasks.shown(0)["weight" if self.problem == "knapsack" else "prize"])
+        self.builtin_is_generated = not (isinstance(tasks, BuiltinTasks) and tasks.is_published)
+        self.observation_space = observations.space(tasks.static_observation(0), tasks.bounds())
+        self.width = len(tasks.static_observation(0)["weight" if self.problem == "knapsack" else "prize"])
         """N, the number of actions."""
         self.action_space = gymnasium.spaces.Discrete(self.width)  # type: ignore[assignment]
 
@@ -59,7 +72,7 @@ class Combinatorial(Env[Position, Observation, int]):
         observation, reward, terminated, truncated, info = super().step(action)
         return _copied(observation), reward, terminated, truncated, info
 
-    def action_masks(self) -> Array:
+    def action_masks(self) -> NumpyArray:
         """bool [N]: the legal actions, under the name that sb3-contrib looks for."""
         return np.frombuffer(self.snapshot().state.mask, bool).copy()
 
@@ -74,65 +87,67 @@ class Combinatorial(Env[Position, Observation, int]):
         """The keyword arguments of a task's grader. They hold StochasticPCTSP's real prizes, so this is privileged."""
         return self.tasks.grading(self._number(task))
 
-    def solution(self, snapshot: Snapshot[Position] | None = None) -> list[int]:
+    def solution(self, snapshot: Snapshot[EpisodeState] | None = None) -> list[int]:
         """The nodes after the depot or the packed items, in order, with any that the turn limit added."""
         return self._own(snapshot or self.snapshot()).state.solution
 
     def best_known(self, task: str) -> BestKnown | None:
-        return references.best(self.tasks, self._number(task))
+        return references.best_known_value(self.tasks, self._number(task))
 
     def published_means(self, tasks: Collection[str]) -> list[PublishedMean]:
-        return references.published(self.tasks, tasks)
+        return references.published_test_means(self.tasks, tasks)
 
     @cached_property
     def _task_numbers(self) -> Mapping[str, int]:
         return self.tasks.numbers
 
-    def _start(self, task: int) -> Position:
-        return position.unstack(self.tasks.rules((task,)).start(), [b""])[0]
+    def _start(self, task: int) -> EpisodeState:
+        return unstack_states(self.tasks.rules((task,)).start(), [b""])[0]
 
     def _admit(self, action: object) -> tuple[int, str]:
-        return turns.admit(action, self.width)
+        return admit_action(action, self.width)
 
-    def _advance(self, now: Snapshot[Position], action: int) -> Outcome[Position]:
+    def _advance(self, now: Snapshot[EpisodeState], action: int) -> Outcome[EpisodeState]:
         state = now.state
-        plain = action != turns.REFUSED and state.mask[action] and not state.done and now.turn + 1 < self.max_turns
-        if not plain or (rules := self.tasks.lone(now.task)) is None:
+        plain = action != REFUSED and state.mask[action] and not state.done and now.turn + 1 < self.max_turns
+        if not plain or (rules := self.tasks.unbatched_rules(now.task)) is None:
             return self._advance_together([(now, action)])[0]
-        after = position.step_alone(rules, state, action, state.path + self._mark(action))
+        after = step_unbatched(rules, state, action, state.path + self._path_bytes(action))
         return self._outcome(now, after, "", after.done)
 
-    def _advance_many(self, moves: Sequence[tuple[Snapshot[Position], int]]) -> list[Outcome[Position]]:
-        return self._advance_together(moves) if len(moves) > _FEW else super()._advance_many(moves)
+    def _advance_many(self, moves: Sequence[tuple[Snapshot[EpisodeState], int]]) -> list[Outcome[EpisodeState]]:
+        return self._advance_together(moves) if len(moves) > _MAX_UNBATCHED_MOVES else super()._advance_many(moves)
 
-    def _advance_together(self, moves: Sequence[tuple[Snapshot[Position], int]]) -> list[Outcome[Position]]:
-        played = turns.play(
+    def _advance_together(self, moves: Sequence[tuple[Snapshot[EpisodeState], int]]) -> list[Outcome[EpisodeState]]:
+        result = play_turn(
             self.tasks.rules(tuple(now.task for now, _ in moves)),
-            position.stack([now.state for now, _ in moves]),
+            stack_states([now.state for now, _ in moves]),
             np.array([action for _, action in moves], np.int64),
             np.array([now.turn + 1 >= self.max_turns for now, _ in moves]),
         )
         paths = [now.state.path for now, _ in moves]
-        for moved, nodes in played.taken:
+        for moved, nodes in result.taken:
             for row, (went, node) in enumerate(zip(moved.tolist(), nodes.tolist(), strict=True)):
                 if went:
-                    paths[row] += self._mark(node)
-        ends = zip(moves, position.unstack(played.state, paths), played.terminated.tolist(), strict=True)
-        reasons = played.reasons
+                    paths[row] += self._path_bytes(node)
+        ends = zip(moves, unstack_states(result.state, paths), result.terminated.tolist(), strict=True)
+        reasons = result.reasons
         return [self._outcome(now, after, reasons.get(row, ""), end) for row, ((now, _), after, end) in enumerate(ends)]
 
-    def _mark(self, action: int) -> bytes:
-        """What a move adds to `Position.path`."""
+    def _path_bytes(self, action: int) -> bytes:
+        """What a move adds to `EpisodeState.path`."""
         return action.to_bytes(4, "little") if action or self.problem == "knapsack" else b""
 
-    def _outcome(self, now: Snapshot[Position], after: Position, reason: str, ended: bool) -> Outcome[Position]:
+    def _outcome(
+        self, now: Snapshot[EpisodeState], after: EpisodeState, reason: str, ended: bool
+    ) -> Outcome[EpisodeState]:
         reward = after.score - now.score if self.higher_is_better else now.score - after.score
         return Outcome(after, reason, reward, after.score, ended, ended)
 
-    def _observe(self, now: Snapshot[Position]) -> Observation:
+    def _observe(self, now: Snapshot[EpisodeState]) -> Observation:
         state = now.state
         observation = {
-            **self.tasks.shown(now.task),
+            **self.tasks.static_observation(now.task),
             "remaining": np.array([0.0 if state.remaining < 0 else state.remaining]),
             "unvisited": np.frombuffer(state.unvisited, np.int8),
             "action_mask": np.frombuffer(state.mask, np.int8),
@@ -141,14 +156,14 @@ class Combinatorial(Env[Position, Observation, int]):
             observation["current"] = np.int64(state.current)
         return observation
 
-    def _oracle(self, now: Snapshot[Position]) -> int:
+    def _oracle(self, now: Snapshot[EpisodeState]) -> int:
         return oracle.best_action(self.tasks, now.task, now.state)
 
     def _task_type(self, task: int) -> str:
-        return self.tasks.kind(task)
+        return self.tasks.task_type(task)
 
-    def _render(self, now: Snapshot[Position]) -> Any:
-        return drawing.render(self.tasks, now.task, now.state, self.render_mode)
+    def _render(self, now: Snapshot[EpisodeState]) -> Any:
+        return rendering.render(self.tasks, now.task, now.state, self.render_mode)
 
 
 def _copied(observation: Observation) -> Observation:

@@ -8,7 +8,7 @@ import numpy as np
 from agentbench.core.errors import UsageError
 from agentbench.core.memo import Memo
 from agentbench.core.rng import Rng, keyed, mix_array
-from agentbench.envs.combinatorial.arrays import Array, frozen, length
+from agentbench.envs.combinatorial.arrays import NumpyArray, frozen, length
 from agentbench.envs.combinatorial.instances import (
     Instances,
     KnapsackInstances,
@@ -73,18 +73,20 @@ def fresh(source: Distribution, count: int, *key: object) -> Instances:
     return numbered(source, np.arange(count), *key)
 
 
-def numbered(source: Distribution, numbers: Array, *key: object) -> Instances:
+def numbered(source: Distribution, numbers: NumpyArray, *key: object) -> Instances:
     """The instances at these places in the key's endless sequence. Each is the same in every batch."""
     seeds = mix_array(np.asarray(numbers).astype(np.uint64) + np.uint64(keyed("instances", *key)))[:, None]
     columns = Rng("columns", source.size)
 
-    def uniform(width: int) -> Array:
+    def uniform(width: int) -> NumpyArray:
         return (mix_array(seeds + columns.bits_array(width)) >> np.uint64(11)).view(np.int64) * 2.0**-53
 
     return _build(source, uniform, lambda width: (uniform(width) * 100).astype(np.int64))
 
 
-def _build(source: Distribution, uniform: Callable[[int], Array], percent: Callable[[int], Array]) -> Instances:
+def _build(
+    source: Distribution, uniform: Callable[[int], NumpyArray], percent: Callable[[int], NumpyArray]
+) -> Instances:
     """The order of the draws, and of the operations on them, is that of Kool's generator: it decides the last bit."""
     problem, size, prizes, scale = source
     if problem == "knapsack":
@@ -104,5 +106,5 @@ def _build(source: Distribution, uniform: Callable[[int], Array], percent: Calla
     return PCTSPInstances(coords, _after_depot(expected), _after_depot(penalty), real)
 
 
-def _after_depot(values: Array) -> Array:
+def _after_depot(values: NumpyArray) -> NumpyArray:
     return np.concatenate([np.zeros((len(values), 1)), values], axis=1)

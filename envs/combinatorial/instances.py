@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 from agentbench.envs.combinatorial.arrays import Array
-from agentbench.envs.combinatorial.formats.metric import Metric
+from agentbench.envs.combinatorial.distances import Metric
 
 Problem: TypeAlias = Literal["orienteering", "pctsp", "stochasticpctsp", "knapsack"]
 """A problem, by its environment's short name."""

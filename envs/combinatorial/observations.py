@@ -6,14 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from agentbench.envs.combinatorial.arrays import Array
-from agentbench.envs.combinatorial.formats.metric import AXES, Metric
-from agentbench.envs.combinatorial.instances import (
-    Instances,
-    KnapsackInstances,
-    OrienteeringInstances,
-    PCTSPInstances,
-)
+from agentbench.envs.combinatorial.arrays import NumpyArray
+from agentbench.envs.combinatorial.distances import AXES, Metric
+from agentbench.envs.combinatorial.instances import Instances, KnapsackInstances, OrienteeringInstances, PCTSPInstances
 
 Observation = dict[str, Any]
 
@@ -23,23 +18,23 @@ METRICS = ("EXPLICIT", "EUC_2D", "EUC_3D", "MAN_2D", "MAN_3D", "MAX_2D", "MAX_3D
 _PUBLIC = ("coords", "prize", "penalty", "budget", "weight", "value", "capacity", "present")
 
 
-def static(instances: Instances, matrix: int = 0) -> dict[str, Array]:
+def static(instances: Instances, matrix: int = 0) -> dict[str, NumpyArray]:
     """The entries that never change, for a batch. `matrix` is the side to which explicit distances are padded."""
-    shown = {name: instances[name] for name in _PUBLIC if name in instances}
-    shown = {name: array[:, None] if array.ndim == 1 else array for name, array in shown.items()}
-    if "present" in shown:
-        shown["present"] = shown["present"].view(np.int8)
+    static = {name: instances[name] for name in _PUBLIC if name in instances}
+    static = {name: array[:, None] if array.ndim == 1 else array for name, array in static.items()}
+    if "present" in static:
+        static["present"] = static["present"].view(np.int8)
     if metrics := getattr(instances, "metrics", None):
-        shown["metric"] = np.array([METRICS.index(metric.kind) for metric in metrics], np.int64)
+        static["metric"] = np.array([METRICS.index(metric.kind) for metric in metrics], np.int64)
         if matrix:
-            shown["matrix"] = np.zeros((len(metrics), matrix, matrix), np.int64)
-            for target, metric in zip(shown["matrix"], metrics, strict=True):
+            static["matrix"] = np.zeros((len(metrics), matrix, matrix), np.int64)
+            for target, metric in zip(static["matrix"], metrics, strict=True):
                 if metric.kind == "EXPLICIT":
                     target[: len(metric), : len(metric)] = metric.data
-    return shown
+    return static
 
 
-def space(example: Mapping[str, Array], bounds: Mapping[str, tuple[float, float]]) -> spaces.Dict:
+def space(example: Mapping[str, NumpyArray], bounds: Mapping[str, tuple[float, float]]) -> spaces.Dict:
     """The space of the observations whose static entries are shaped like one task's."""
     width = len(example["weight" if "weight" in example else "prize"])
     entries: dict[str, spaces.Space[Any]] = {}

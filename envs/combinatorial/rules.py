@@ -17,7 +17,6 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from agentbench.envs.combinatorial import detours
 from agentbench.envs.combinatorial.arrays import (
     Array,
     anywhere,
@@ -37,7 +36,7 @@ from agentbench.envs.combinatorial.arrays import (
     repeated,
     where,
 )
-from agentbench.envs.combinatorial.formats.metric import Metric
+from agentbench.envs.combinatorial.distances import Metric, distance_rows, leg_lengths, mask_dead_ends, shortest_home
 from agentbench.envs.combinatorial.instances import Batched, Instances, KnapsackInstances, OrienteeringInstances
 
 SLACK = 1e-12
@@ -56,8 +55,8 @@ class State(NamedTuple):
     remaining: Array
     """The budget or capacity that is left. In PCTSP, the prize still to collect, which stops at 0."""
     score: Array
-    """The objective so far. In PCTSP it is the length travelled, to which closing the tour adds `owed`."""
-    owed: Array
+    """The objective so far. In PCTSP it is the length travelled, to which closing the tour adds `penalties`."""
+    penalties: Array
     """The penalties of the unvisited nodes; 0 outside PCTSP."""
     moved: Array
     """bool: whether the last action was taken. False after an illegal one, and for a rollout that was resting."""
@@ -82,7 +81,7 @@ class Rules(Batched, ABC):
     def step(self, state: State, actions: Array) -> State:
         """The state after one action of each rollout."""
 
-    def lone(self) -> Self | None:
+    def unbatched(self) -> Self | None:
         """The first instance's rules with no batch axes, for a `step` on scalars; `None` if they need those axes."""
         return self.map(lambda array: array[0])
 
@@ -114,15 +113,15 @@ class RoutingRules(Rules, ABC):
     table: Array | None
     metrics: tuple[Metric, ...] | None
 
-    def lone(self) -> Self | None:
-        return super().lone() if self.table is None and self.metrics is None else None
+    def unbatched(self) -> Self | None:
+        return super().unbatched() if self.table is None and self.metrics is None else None
 
     def distances(self, nodes: Array) -> Array:
         """From nodes [B, M] to all: a new [B, M, N]."""
         if self.table is not None:
             return pick_rows(self.table, nodes)
         if self.metrics is not None:
-            return like(detours.rows(self.metrics, nodes, self.x.shape[1]), self.x)
+            return like(distance_rows(self.metrics, nodes, self.x.shape[1]), self.x)
         x, y = self.x, self.y
         return length(*offsets(x, y, nodes))
 
@@ -130,7 +129,7 @@ class RoutingRules(Rules, ABC):
         if self.table is not None:
             return pick(self.table.reshape(len(self.table), -1), origin * self.table.shape[1] + target)
         if self.metrics is not None:
-            return like(detours.legs(self.metrics, origin, target), origin)
+            return like(leg_lengths(self.metrics, origin, target), origin)
         x, y = self.x, self.y
         return length(pick(x, target) - pick(x, origin), pick(y, target) - pick(y, origin))
 
@@ -157,7 +156,7 @@ class OrienteeringRules(RoutingRules):
         score = state.score + where(moved & away, pick(self.prize, current), 0)
         done = state.done | (moved & ~away)
         mask = self._mask(unvisited, current, remaining, done)
-        return State(mask, unvisited, current, remaining, score, state.owed, moved, done)
+        return State(mask, unvisited, current, remaining, score, state.penalties, moved, done)
 
     def _mask(self, unvisited: Array, current: Array, remaining: Array, done: Array) -> Array:
         mask = self._in_reach(current, remaining)
@@ -165,7 +164,7 @@ class OrienteeringRules(RoutingRules):
         clear(mask, done)
         mask[..., 0] = True
         if self.metrics is not None:
-            return like(detours.tighten(self.metrics, mask, unvisited, current, remaining), mask)
+            return like(mask_dead_ends(self.metrics, mask, unvisited, current, remaining), mask)
         return mask
 
     def _in_reach(self, current: Array, remaining: Array) -> Array:
@@ -198,9 +197,9 @@ class PCTSPRules(RoutingRules):
 
     def start(self, rollouts: int = 1) -> State:
         # Unlike `sum`, `cumsum` adds in one order everywhere.
-        owed = repeated(self.nodes[..., 3].cumsum(1)[:, -1], rollouts)
-        unvisited, depot, zeros, no = self._blank(owed, rollouts)
-        return State(unvisited, unvisited, depot, zeros + 1, zeros, owed, no, no)
+        penalties = repeated(self.nodes[..., 3].cumsum(1)[:, -1], rollouts)
+        unvisited, depot, zeros, no = self._blank(penalties, rollouts)
+        return State(unvisited, unvisited, depot, zeros + 1, zeros, penalties, no, no)
 
     def step(self, state: State, actions: Array) -> State:
         moved, current, unvisited = self._take(state, actions)
@@ -210,19 +209,19 @@ class PCTSPRules(RoutingRules):
         remaining = state.remaining - prize * moved
         short = remaining > SLACK
         remaining = where(short, remaining, 0.0)
-        owed = state.owed - penalty * moved
+        penalties = state.penalties - penalty * moved
         # While every rollout owes more than rounding could leave, each has unvisited nodes.
-        if isinstance(owed, np.ndarray) and owed.dtype == np.float64 and owed.min() > 1e-6:
+        if isinstance(penalties, np.ndarray) and penalties.dtype == np.float64 and penalties.min() > 1e-6:
             held_back = short
         else:
             more = anywhere(unvisited)
-            owed, held_back = where(more, owed, 0.0), short & more
-        score = state.score + length(x - from_x, y - from_y) + owed * closing
+            penalties, held_back = where(more, penalties, 0.0), short & more
+        score = state.score + length(x - from_x, y - from_y) + penalties * closing
         done = state.done | closing
         mask = copied(unvisited)
         clear(mask, done)
         mask[..., 0] = ~held_back
-        return State(mask, unvisited, current, remaining, score, owed, moved, done)
+        return State(mask, unvisited, current, remaining, score, penalties, moved, done)
 
 
 @dataclass(frozen=True)
@@ -244,7 +243,7 @@ class KnapsackRules(Rules):
         remaining = state.remaining - where(moved, pick(self.weight, current), 0)
         score = state.score + where(moved, pick(self.value, current), 0)
         mask, done = self._mask(unvisited, remaining)
-        return State(mask, unvisited, current, remaining, score, state.owed, moved, done)
+        return State(mask, unvisited, current, remaining, score, state.penalties, moved, done)
 
     def _mask(self, unvisited: Array, remaining: Array) -> tuple[Array, Array]:
         room = remaining + per_node(self.capacity) * SLACK if is_float(remaining) else remaining
@@ -274,7 +273,7 @@ def rules_for(instances: Instances, *, table: bool = False) -> Rules:
     if metrics is None:
         home = length(x - x[:, :1], y - y[:, :1]) - instances.budget[:, None] * SLACK
     else:
-        shortest = [detours.shortest_home(metric) for metric in metrics]
+        shortest = [shortest_home(metric) for metric in metrics]
         home = like(np.stack([np.pad(path, (0, x.shape[1] - len(path))) for path in shortest]), x)
     return OrienteeringRules(available, x, y, pairs, metrics, instances.prize, instances.budget, home)
 

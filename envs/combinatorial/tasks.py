@@ -1,31 +1,144 @@
-"""The instances that the data options select: built-in ones, or those in files."""
+"""The ids of built-in tasks, such as `dist20-test-17`. There are too many to store, so they are worked out."""
 
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any, Literal, cast
+from typing import Any, Literal, cast, overload
 
 import numpy as np
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError
 from agentbench.core.memo import Memo
+from agentbench.core.options import EnvOptions, option
 from agentbench.core.splits import STANDARD, select_splits
-from agentbench.data.text import check_encoding, encoding_option
-from agentbench.envs.combinatorial import formats, generate, observations
-from agentbench.envs.combinatorial.arrays import Array, frozen, padded
-from agentbench.envs.combinatorial.formats import KnapsackRecord, OrienteeringRecord
-from agentbench.envs.combinatorial.instances import Instances, KnapsackInstances, OrienteeringInstances, Problem
-from agentbench.envs.combinatorial.numbering import TaskIds, TaskNumbers
-from agentbench.envs.combinatorial.options import CombinatorialOptions, OrienteeringOptions
+from agentbench.data.text import UTF8, check_encoding, encoding_option
+from agentbench.envs.combinatorial import generate, observations
+from agentbench.envs.combinatorial.arrays import NumpyArray, frozen, padded
+from agentbench.envs.combinatorial.instances import Instances, KnapsackInstances, OrienteeringInstances, Prizes, Problem
+from agentbench.envs.combinatorial.loading import KnapsackRecord, OrienteeringRecord, read_knapsacks, read_orienteering
 from agentbench.envs.combinatorial.rules import Rules, rules_for
 
+_MAX_SIZE = 10_000
 TRAIN_COUNT = 4**13
 """A power of 4, which `core.rng.permuted` shuffles in one pass."""
 
 _LOADED: Memo["Tasks"] = Memo(8)
+
+
+class CombinatorialOptions(EnvOptions):
+    """What all four take. Both values of `rules` play alike."""
+
+    by_content = ("size", "scale", "prizes", "max_turns", "encoding")
+
+    data: str = "builtin"
+    """`builtin`, or for Orienteering and Knapsack a path to a file, folder or archive of instances."""
+    encoding: str = UTF8
+    """The encoding of those files, unless they start with a byte order mark."""
+    world_seed: int = option(0, ge=0)
+    """Fixes the train split. The test and dev sets ignore it."""
+    max_turns: int | None = option(None, ge=1)  # type: ignore[assignment]
+    """How many `step` calls an episode may take; `2 * size + 1` if left out."""
+    size: int = option(20, ge=1, le=_MAX_SIZE)
+    """How many nodes a built-in instance has besides the depot."""
+    scale: float | None = option(None, gt=0, le=1e6)
+    """Penalties are up to `3 * scale / size`. Needed at sizes other than 20, 50, 100, 500, 1000 and 2000."""
+
+
+class OrienteeringOptions(CombinatorialOptions):
+    """The arguments of Orienteering."""
+
+    scale: float | None = option(None, gt=0, le=1e6)
+    """The budget. Needed at sizes other than 20, 50, 100, 500, 1000 and 2000."""
+    prizes: Prizes = "dist"
+    """`dist` (growing with the distance from the depot), `const` (all 1) or `unif` (uniform)."""
+
+
+class KnapsackOptions(CombinatorialOptions):
+    """The arguments of Knapsack."""
+
+    size: int = option(50, ge=1, le=_MAX_SIZE)
+    """How many items a built-in instance has."""
+    scale: float | None = option(None, gt=0, le=1e6)
+    """The capacity. Needed at sizes other than 50, 100, 200, 500, 1000 and 2000."""
+
+
+class TaskIds(Sequence[str]):
+    """The ids of some splits, one after another. `in` and `index` take constant time."""
+
+    def __init__(self, kind: str, counts: Mapping[str, int]) -> None:
+        self._kind = kind
+        self.splits: dict[str, range] = {}
+        """The task numbers of each split."""
+        self._count = 0
+        for split, count in counts.items():
+            self.splits[split] = range(self._count, self._count + count)
+            self._count += count
+
+    def __len__(self) -> int:
+        return self._count
+
+    @overload
+    def __getitem__(self, number: int) -> str: ...
+    @overload
+    def __getitem__(self, number: slice) -> list[str]: ...
+    def __getitem__(self, number: int | slice) -> str | list[str]:
+        if isinstance(number, slice):
+            return [self[each] for each in range(self._count)[number]]
+        if type(number) is not int or number < 0:
+            number = range(self._count)[number]
+        for split, numbers in self.splits.items():
+            if number < numbers.stop:
+                return f"{self._kind}-{split}-{number - numbers.start}"
+        raise IndexError(f"there are only {self._count:,} tasks")
+
+    def find(self, task: object) -> int | None:
+        """The number of an id, if it is one."""
+        if not isinstance(task, str) or task.count("-") != 2 or len(task) > 40:
+            return None
+        _, split, place = task.split("-")
+        if split not in self.splits or not place.isdecimal() or int(place) >= len(self.splits[split]):
+            return None
+        number = self.splits[split][int(place)]
+        return number if self[number] == task else None
+
+    def __contains__(self, task: object) -> bool:
+        return self.find(task) is not None
+
+    def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
+        number = self.find(value)
+        if number is None or number not in range(self._count)[start:stop]:
+            raise ValueError(f"{value!r} is not among the task ids")
+        return number
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TaskIds) and (self._kind, self.splits) == (other._kind, other.splits)
+
+    def __hash__(self) -> int:
+        return hash((self._kind, *self.splits.items()))
+
+    def __repr__(self) -> str:
+        return f"TaskIds({self._count:,} from {self[0]!r} to {self[-1]!r})"
+
+
+class TaskNumbers(Mapping[str, int]):
+    """From an id to its number."""
+
+    def __init__(self, ids: TaskIds) -> None:
+        self._ids = ids
+
+    def __getitem__(self, task: str) -> int:
+        if (number := self._ids.find(task)) is None:
+            raise KeyError(task)
+        return number
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
 
 
 class Tasks(ABC):
@@ -37,24 +150,24 @@ class Tasks(ABC):
         """That of the largest instance."""
         self.rules = functools.lru_cache(4)(self._rules)
         """The rules on a tuple of task numbers."""
-        self.lone = functools.lru_cache(16)(lambda number: self.rules((number,)).lone())
+        self.unbatched_rules = functools.lru_cache(16)(lambda number: self.rules((number,)).unbatched())
         """`Rules.lone` of a task."""
-        self.shown = functools.lru_cache(min(2048, 2**19 // size))(self._shown)
+        self.static_observation = functools.lru_cache(min(2048, 2**19 // size))(self._static_observation)
         """The static part of a task's observations."""
 
     @abstractmethod
-    def load(self, numbers: Sequence[int] | Array) -> Instances:
+    def load(self, numbers: Sequence[int] | NumpyArray) -> Instances:
         """A new batch of these instances, hidden state included."""
 
     @abstractmethod
-    def kind(self, number: int) -> str:
+    def task_type(self, number: int) -> str:
         """A task's type."""
 
     @abstractmethod
     def bounds(self) -> dict[str, tuple[float, float]]:
         """The least and the most that each of the instances' arrays can hold."""
 
-    def static(self, instances: Instances) -> dict[str, Array]:
+    def static(self, instances: Instances) -> dict[str, NumpyArray]:
         """What observations show of a batch from `load`."""
         return observations.static(instances)
 
@@ -74,11 +187,11 @@ class Tasks(ABC):
     def _rules(self, numbers: tuple[int, ...]) -> Rules:
         return rules_for(self.load(numbers))
 
-    def _shown(self, number: int) -> dict[str, Array]:
+    def _static_observation(self, number: int) -> dict[str, NumpyArray]:
         return {name: frozen(array)[0] for name, array in self.static(self.load([number])).items()}
 
 
-class Builtin(Tasks):
+class BuiltinTasks(Tasks):
     """The train split is drawn as it is asked for, and the test and dev sets on first use."""
 
     ids: TaskIds
@@ -93,7 +206,7 @@ class Builtin(Tasks):
         """Whether these are Kool's own instances."""
         super().__init__(ids, TaskNumbers(ids), source.size, (source, splits, world_seed))
 
-    def load(self, numbers: Sequence[int] | Array) -> Instances:
+    def load(self, numbers: Sequence[int] | NumpyArray) -> Instances:
         numbers = np.asarray(numbers, dtype=np.int64)
         parts = []
         for split, span in self.ids.splits.items():
@@ -103,10 +216,10 @@ class Builtin(Tasks):
             if len(rows):
                 parts.append((rows, self._draw(split, numbers[rows] - span.start)))
         first = parts[0][1]
-        joined: dict[str, Array] = {name: np.concatenate([part[name] for _, part in parts]) for name in first}
+        joined: dict[str, NumpyArray] = {name: np.concatenate([part[name] for _, part in parts]) for name in first}
         return dataclasses.replace(first, **joined).select(np.concatenate([rows for rows, _ in parts]).argsort())
 
-    def kind(self, number: int) -> str:
+    def task_type(self, number: int) -> str:
         return self._kind
 
     def bounds(self) -> dict[str, tuple[float, float]]:
@@ -116,13 +229,13 @@ class Builtin(Tasks):
             most = {"coords": 1, "prize": 4 / size, "penalty": scale * 3 / size}
         return {name: (0, high) for name, high in most.items()}
 
-    def _draw(self, split: str, places: Array) -> Instances:
+    def _draw(self, split: str, places: NumpyArray) -> Instances:
         if split == "train":
             return generate.numbered(self.source, places, "train split", self._world_seed)
         return generate.held_out(self.source, cast(Literal["test", "dev"], split)).select(places)
 
 
-class Files(Tasks):
+class FileTasks(Tasks):
     """Instances from files, padded to the largest."""
 
     def __init__(self, records: Sequence[OrienteeringRecord] | Sequence[KnapsackRecord], content: str) -> None:
@@ -135,10 +248,10 @@ class Files(Tasks):
         self._matrix = max((len(metric) for metric in metrics if metric.kind == "EXPLICIT"), default=0)
         super().__init__(ids, {name: number for number, name in enumerate(ids)}, max(size, 1), content)
 
-    def load(self, numbers: Sequence[int] | Array) -> Instances:
+    def load(self, numbers: Sequence[int] | NumpyArray) -> Instances:
         return self._all.select(np.asarray(numbers, dtype=np.int64))
 
-    def kind(self, number: int) -> str:
+    def task_type(self, number: int) -> str:
         return self._kinds[number]
 
     def bounds(self) -> dict[str, tuple[float, float]]:
@@ -146,7 +259,7 @@ class Files(Tasks):
         found = {name: (min(array.min().item(), 0), max(array.max().item(), 1)) for name, array in arrays.items()}
         return {**found, "matrix": (0, 2**53)}
 
-    def static(self, instances: Instances) -> dict[str, Array]:
+    def static(self, instances: Instances) -> dict[str, NumpyArray]:
         return observations.static(instances, self._matrix)
 
 
@@ -157,19 +270,19 @@ def load_tasks(problem: Problem, options: CombinatorialOptions) -> Tasks:
         source = generate.distribution(problem, options.size, prizes=prizes, scale=options.scale)
         splits = select_splits(options.split, STANDARD)
         seed = options.world_seed if "train" in splits else None
-        return _LOADED.get((source, splits, seed), lambda: Builtin(source, splits, seed))
+        return _LOADED.get((source, splits, seed), lambda: BuiltinTasks(source, splits, seed))
     if problem not in ("orienteering", "knapsack"):
         raise UsageError(f"{options.data}: {problem} reads no instance files; leave data as builtin")
     if given := [name for name in ("size", "scale", "prizes") if name in options.changed()]:
         raise UsageError(f"{given[0]} shapes built-in instances only, and {options.data} has its own; leave it out")
     select_splits(options.split, ())
-    read = formats.read_knapsacks if problem == "knapsack" else formats.read_orienteering
+    read = read_knapsacks if problem == "knapsack" else read_orienteering
     with encoding_option("encoding"):
         records = read(options.data, check_encoding(options.encoding))
     content = digest([digest(_identity(record)) for record in records])
     # Stored solutions and pictures decide no episode, so they stay out of the fingerprint.
     extras = digest([_extras(record) for record in records])
-    return _LOADED.get((content, extras), lambda: Files(records, content))
+    return _LOADED.get((content, extras), lambda: FileTasks(records, content))
 
 
 def _identity(record: OrienteeringRecord | KnapsackRecord) -> tuple[object, ...]:
@@ -183,19 +296,19 @@ def _extras(record: OrienteeringRecord | KnapsackRecord) -> tuple[object, ...]:
 
 
 def _batch(records: Sequence[OrienteeringRecord] | Sequence[KnapsackRecord]) -> Instances:
-    if sacks := [record for record in records if isinstance(record, KnapsackRecord)]:
+    if knapsacks := [record for record in records if isinstance(record, KnapsackRecord)]:
         return KnapsackInstances(
-            padded([sack.weights for sack in sacks]),
-            padded([sack.values / sack.value_scale for sack in sacks]),
-            np.array([sack.capacity for sack in sacks], np.int64),
-            padded([np.ones(len(sack.weights), bool) for sack in sacks]),
+            padded([record.weights for record in knapsacks]),
+            padded([record.values / record.value_scale for record in knapsacks]),
+            np.array([record.capacity for record in knapsacks], np.int64),
+            padded([np.ones(len(record.weights), bool) for record in knapsacks]),
         )
-    maps = [record for record in records if isinstance(record, OrienteeringRecord)]
-    metrics = tuple(record.metric for record in maps)
+    routings = [record for record in records if isinstance(record, OrienteeringRecord)]
+    metrics = tuple(record.metric for record in routings)
     return OrienteeringInstances(
         padded([np.zeros((len(each), 2)) if each.kind == "EXPLICIT" else each.data for each in metrics]),
-        padded([record.prizes for record in maps]),
-        np.array([record.budget for record in maps], np.int64),
+        padded([record.prizes for record in routings]),
+        np.array([record.budget for record in routings], np.int64),
         padded([np.ones(len(metric), bool) for metric in metrics]),
         metrics,
     )

@@ -1,31 +1,95 @@
-"""An environment's turn on a batch with one rollout each: refusals, their reasons, and the end at the turn limit."""
+"""One episode's state as a small, hashable value, and its conversion to and from the rules' arrays."""
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from agentbench.envs.combinatorial.arrays import Array
+from agentbench.envs.combinatorial.arrays import NumpyArray
 from agentbench.envs.combinatorial.rules import KnapsackRules, PCTSPRules, Rules, State
 
 REFUSED = -1
 """Stands in for an action that the rules must not see."""
 
 
-class Played(NamedTuple):
+class EpisodeState(NamedTuple):
+    """The fields of `rules.State` for one rollout, and the way that led there."""
+
+    mask: bytes
+    unvisited: bytes
+    current: int
+    remaining: float
+    score: float
+    penalties: float
+    done: bool
+    path: bytes
+    """The nodes or items taken, without the depot, as little-endian uint32."""
+
+    @property
+    def solution(self) -> list[int]:
+        """`path` as numbers."""
+        taken: list[int] = np.frombuffer(self.path, "<u4").tolist()
+        return taken
+
+
+def step_unbatched(rules: Rules, state: EpisodeState, action: int, path: bytes) -> EpisodeState:
+    """The position after an action under `Rules.lone`, which gives the same bits as a batch."""
+    mask, unvisited = np.frombuffer(state.mask, bool), np.frombuffer(state.unvisited, bool)
+    done = np.True_ if state.done else np.False_
+    after = rules.step(
+        State(mask, unvisited, state.current, state.remaining, state.score, state.penalties, done, done),
+        np.int64(action),
+    )
+    numbers = (
+        type(state.remaining)(after.remaining),
+        type(state.score)(after.score),
+        type(state.penalties)(after.penalties),
+    )
+    return EpisodeState(
+        after.mask.tobytes(), after.unvisited.tobytes(), int(after.current), *numbers, bool(after.done), path
+    )
+
+
+def stack_states(states: Sequence[EpisodeState]) -> State:
+    """A batch with one rollout for each position."""
+    masks, unvisited, current, remaining, score, penalties, done, _ = zip(*states, strict=True)
+    shape = (len(states), 1, -1)
+    flags = np.array(done)[:, None]
+    return State(
+        np.frombuffer(b"".join(masks), bool).reshape(shape),
+        np.frombuffer(b"".join(unvisited), bool).reshape(shape),
+        np.array(current, np.int64)[:, None],
+        np.array(remaining)[:, None],
+        np.array(score)[:, None],
+        np.array(penalties)[:, None],
+        flags,
+        flags,
+    )
+
+
+def unstack_states(state: State, paths: Sequence[bytes]) -> list[EpisodeState]:
+    """The positions in a batch with one rollout each."""
+    masks, unvisited, width = state.mask.tobytes(), state.unvisited.tobytes(), state.mask.shape[2]
+    columns = (state.current, state.remaining, state.score, state.penalties, state.done)
+    rows = zip(range(0, len(masks), width), *(column.ravel().tolist() for column in columns), paths, strict=True)
+    return [EpisodeState(masks[at : at + width], unvisited[at : at + width], *rest) for at, *rest in rows]
+
+
+class TurnResult(NamedTuple):
     """What a turn did to B episodes."""
 
     state: State
-    terminated: Array
+    terminated: NumpyArray
     """bool [B]"""
     reasons: dict[int, str]
     """Why an action was invalid, by row."""
-    taken: list[tuple[Array, Array]]
+    taken: list[tuple[NumpyArray, NumpyArray]]
     """(whether it moved, where to), each [B]: first for the action, and then for each move of a completion."""
 
 
-def admit(action: object, width: int) -> tuple[int, str]:
+def admit_action(action: object, width: int) -> tuple[int, str]:
     """An action as an index and "", or `REFUSED` and the reason."""
     if type(action) is not int:
         if isinstance(action, np.ndarray) and action.ndim == 0:
@@ -42,7 +106,9 @@ def admit(action: object, width: int) -> tuple[int, str]:
     return (action, "") if 0 <= action < width else (REFUSED, f"the action is not from 0 to {width - 1}")
 
 
-def play(rules: Rules, state: State, actions: Array, last: Array, resting: Array = False) -> Played:
+def play_turn(
+    rules: Rules, state: State, actions: NumpyArray, last: NumpyArray, resting: NumpyArray = False
+) -> TurnResult:
     """Take admitted actions [B]. Where `last` [B] marks the last turn, an open tour is then completed.
 
     Rows that are `resting` [B] get no reason.
@@ -62,10 +128,10 @@ def play(rules: Rules, state: State, actions: Array, last: Array, resting: Array
     while closing and (unfinished := last & ~after.done[:, 0]).any():
         after = _step(rules, after, np.where(unfinished, after.mask[:, 0].argmax(-1), REFUSED))
         taken.append((after.moved[:, 0], after.current[:, 0]))
-    return Played(after, terminated, reasons, taken)
+    return TurnResult(after, terminated, reasons, taken)
 
 
-def _step(rules: Rules, state: State, actions: Array) -> State:
+def _step(rules: Rules, state: State, actions: NumpyArray) -> State:
     if np.count_nonzero(refused := actions == REFUSED):
         state, actions = state._replace(mask=state.mask & ~refused[:, None, None]), np.where(refused, 0, actions)
     return rules.step(state, actions[:, None])

@@ -5,56 +5,58 @@ from typing import Any, ClassVar
 import numpy as np
 
 from agentbench.core.vector import Info, NativeVector
-from agentbench.envs.combinatorial import drawing, env, position, turns
-from agentbench.envs.combinatorial.arrays import Array, frozen
+from agentbench.envs.combinatorial import rendering
+from agentbench.envs.combinatorial.arrays import NumpyArray, frozen
+from agentbench.envs.combinatorial.env import PCTSP, Combinatorial, Knapsack, Orienteering, StochasticPCTSP
 from agentbench.envs.combinatorial.observations import Observation
 from agentbench.envs.combinatorial.rules import Rules, State, rules_for
+from agentbench.envs.combinatorial.turns import admit_action, play_turn, unstack_states
 
 
-class CombinatorialVector(NativeVector[env.Combinatorial]):
+class CombinatorialVector(NativeVector[Combinatorial]):
     """A slot whose episode has ended starts its next task on the next step. Unchanged arrays are shared, read-only."""
 
-    single: ClassVar[type[env.Combinatorial]]
+    single: ClassVar[type[Combinatorial]]
 
     _rules: Rules
     _state: State
     _static: Observation
 
     def __init__(self, num_envs: int = 1, **arguments: Any) -> None:
-        game = self.single(**arguments)
-        super().__init__(game, num_envs)
+        env = self.single(**arguments)
+        super().__init__(env, num_envs)
         self._tasks, self._turn, self._moves = (np.zeros(num_envs, np.int64) for _ in range(3))
         self._ids, self._kinds = np.full(num_envs, "", object), np.full(num_envs, "", object)
         self._no_reasons = frozen(np.full(num_envs, "", object))
         self._score, self._ended = np.zeros(num_envs), np.zeros(num_envs, bool)
-        self._paths = np.zeros((game.width + 1, num_envs), np.int64)
+        self._paths = np.zeros((env.width + 1, num_envs), np.int64)
         self._slots, self._everywhere = np.arange(num_envs), frozen(np.ones(num_envs, bool))
 
-    def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
+    def step(self, actions: NumpyArray) -> tuple[Observation, NumpyArray, NumpyArray, NumpyArray, Info]:
         """One action for each slot. That of a slot which is about to start anew is ignored."""
         self._require_running()
-        resting, game = self._ended, self.env
+        resting, env = self._ended, self.env
         admitted, refusals = self._admit(actions)
         turn = self._turn + 1
-        last = (turn >= game.max_turns) & ~resting
-        played = turns.play(self._rules, self._state, admitted, last, resting)
-        self._state, self._turn = played.state, turn
-        for moved, nodes in played.taken:
+        last = (turn >= env.max_turns) & ~resting
+        result = play_turn(self._rules, self._state, admitted, last, resting)
+        self._state, self._turn = result.state, turn
+        for moved, nodes in result.taken:
             self._paths.ravel()[self._moves * self.num_envs + self._slots] = nodes
-            self._moves += moved if game.problem == "knapsack" else moved & (nodes != 0)
-        before, self._score = self._score, played.state.score[:, 0].astype(np.float64)
-        rewards = self._score - before if game.higher_is_better else before - self._score
-        terminated = played.terminated & ~resting
+            self._moves += moved if env.problem == "knapsack" else moved & (nodes != 0)
+        before, self._score = self._score, result.state.score[:, 0].astype(np.float64)
+        rewards = self._score - before if env.higher_is_better else before - self._score
+        terminated = result.terminated & ~resting
         truncated = last & ~terminated
         self._ended = terminated | truncated
         if len(slots := resting.nonzero()[0]):
             rewards[slots] = 0
             self._begin(slots, self._task_orders.take(slots))
-        info = self._info(played.reasons | refusals, terminated.copy())
+        info = self._info(result.reasons | refusals, terminated.copy())
         info |= {f"_{name}": self._everywhere for name in info}
         return self._observe(), rewards, terminated, truncated, info
 
-    def action_masks(self) -> Array:
+    def action_masks(self) -> NumpyArray:
         """bool [num_envs, N]: the legal actions."""
         self._require_running()
         return self._state.mask[:, 0].copy()
@@ -68,22 +70,22 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
         if self.render_mode is None:
             return None
         paths = [np.array(solution, "<u4").tobytes() for solution in self.solutions()]
-        pairs = zip(self._tasks.tolist(), position.unstack(self._state, paths), strict=True)
-        return tuple(drawing.render(self.env.tasks, task, now, self.render_mode) for task, now in pairs)
+        pairs = zip(self._tasks.tolist(), unstack_states(self._state, paths), strict=True)
+        return tuple(rendering.render(self.env.tasks, task, state, self.render_mode) for task, state in pairs)
 
-    def _admit(self, actions: Array) -> tuple[Array, dict[int, str]]:
+    def _admit(self, actions: NumpyArray) -> tuple[NumpyArray, dict[int, str]]:
         given, width = np.asarray(actions), self.env.width
         if given.shape != (self.num_envs,):
             raise TypeError(f"expected one integer for each of {self.num_envs} slots, not the shape {given.shape}")
         if given.dtype.kind in "iu" and given.min() >= 0 and given.max() < width:
             return given.astype(np.int64, copy=False), {}
         pairs = zip(actions, self._ended, strict=True)
-        admitted = [(0, "") if resting else turns.admit(action, width) for action, resting in pairs]
+        admitted = [(0, "") if resting else admit_action(action, width) for action, resting in pairs]
         return np.array([action for action, _ in admitted]), {
             slot: why for slot, (_, why) in enumerate(admitted) if why
         }
 
-    def _begin(self, slots: Array, numbers: Array) -> None:
+    def _begin(self, slots: NumpyArray, numbers: NumpyArray) -> None:
         """Start these tasks in these slots. Arrays that an observation has shown are replaced, never written to."""
         tasks = self.env.tasks
         instances = tasks.load(numbers)
@@ -98,7 +100,7 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
         self._static = {name: frozen(array) for name, array in static.items()}
         self._tasks[slots] = numbers
         self._ids = frozen(_with_rows(self._ids, slots, [tasks.ids[number] for number in numbers.tolist()]))
-        self._kinds = frozen(_with_rows(self._kinds, slots, [tasks.kind(number) for number in numbers.tolist()]))
+        self._kinds = frozen(_with_rows(self._kinds, slots, [tasks.task_type(number) for number in numbers.tolist()]))
         for counter in (self._turn, self._moves, self._score, self._ended):
             counter[slots] = 0
 
@@ -117,7 +119,7 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
     def _opening_info(self) -> Info:
         return self._info({}, np.zeros(self.num_envs, bool))
 
-    def _info(self, reasons: dict[int, str], success: Array) -> Info:
+    def _info(self, reasons: dict[int, str], success: NumpyArray) -> Info:
         reason, valid = self._no_reasons, self._everywhere
         if rows := list(reasons):
             reason, valid = _with_rows(reason, rows, list(reasons.values())), _with_rows(valid, rows, False)
@@ -132,23 +134,23 @@ class CombinatorialVector(NativeVector[env.Combinatorial]):
         }
 
 
-def _with_rows(array: Array, rows: Array, values: Array) -> Array:
+def _with_rows(array: NumpyArray, rows: NumpyArray, values: NumpyArray) -> NumpyArray:
     array = array.copy()
     array[rows] = values
     return array
 
 
 class OrienteeringVector(CombinatorialVector):
-    single = env.Orienteering
+    single = Orienteering
 
 
 class PCTSPVector(CombinatorialVector):
-    single = env.PCTSP
+    single = PCTSP
 
 
 class StochasticPCTSPVector(CombinatorialVector):
-    single = env.StochasticPCTSP
+    single = StochasticPCTSP
 
 
 class KnapsackVector(CombinatorialVector):
-    single = env.Knapsack
+    single = Knapsack

@@ -1,23 +1,35 @@
-"""`agentbench/MetaPointMaze-v0`, and the Meta-World ids, which have a folder of their own."""
+"""The arguments of MetaPointMaze."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 
 from agentbench.core.env import Snapshot
 from agentbench.core.errors import DeadEndError
+from agentbench.core.options import option
 from agentbench.core.splits import select_splits
-from agentbench.envs.meta import drawing, oracle, rules
-from agentbench.envs.meta.generate import Layout, generate
-from agentbench.envs.meta.mazes import MAZES
+from agentbench.envs.meta import oracle, rendering, rules
 from agentbench.envs.meta.metaworld.env import MetaWorldML10, MetaWorldML45
-from agentbench.envs.meta.options import MazeOptions
 from agentbench.envs.meta.rules import Ball
-from agentbench.envs.meta.trials import Array, Move, Trial, TrialEnv
+from agentbench.envs.meta.tasks import MAZES, Layout, generate_layouts
+from agentbench.envs.meta.trials import Array, Transition, Trial, TrialEnv, TrialOptions
 
 __all__ = ["MetaPointMaze", "MetaWorldML10", "MetaWorldML45"]
+
+
+class MazeOptions(TrialOptions):
+    """The arguments of MetaPointMaze."""
+
+    by_content = (*TrialOptions.by_content, "maze")
+
+    episodes: int | None = option(None, ge=1, le=1000)
+    """How many attempts a trial has: 5 in the easy maze and 10 in the paper's, if left out."""
+    horizon: int | None = option(None, ge=1, le=1_000_000)
+    """How many steps an attempt may take: 12 in the easy maze and 500 in the paper's, if left out."""
+    maze: Literal["easy", "paper"] = "easy"
+    """`easy` is learnt in minutes; `paper` has the size and protocol of METTA's."""
 
 
 class MetaPointMaze(TrialEnv[Ball]):
@@ -33,7 +45,7 @@ class MetaPointMaze(TrialEnv[Ball]):
         self.maze = maze = MAZES[options.maze]
         """The walls and the cells where goals may lie. They are no secret."""
         self.metadata = {**self.metadata, "render_fps": 100 // maze.substeps}
-        splits = generate(options.maze, options.world_seed)
+        splits = generate_layouts(options.maze, options.world_seed)
         self.layouts = tuple(layout for split in select_splits(options.split, splits) for layout in splits[split])
         """Each task's start and goal. They are privileged."""
         (rows, columns), speed = maze.walls.shape, rules.TOP_SPEED
@@ -53,26 +65,26 @@ class MetaPointMaze(TrialEnv[Ball]):
         """A task's `start` and `goal`. It is privileged knowledge."""
         return self.layouts[self._number(task)]
 
-    def _open(self, task: int, attempt: int) -> Ball:
+    def _reset_attempt(self, task: int, attempt: int) -> Ball:
         return Ball(*self.layouts[task].start)
 
-    def _move(self, task: int, body: Ball, action: Array) -> Move[Ball]:
-        ball = rules.roll(self.maze, body, *action.tolist())
+    def _step_attempt(self, task: int, sim_state: Ball, action: Array) -> Transition[Ball]:
+        ball = rules.roll(self.maze, sim_state, *action.tolist())
         there = bool(rules.arrived(ball[:2], self.layouts[task].goal))
-        return Move(ball, float(there), there, there)
+        return Transition(ball, float(there), there, there)
 
-    def _state(self, body: Ball) -> Array:
-        return np.array(body)
+    def _state_vector(self, sim_state: Ball) -> Array:
+        return np.array(sim_state)
 
     def _task_type(self, task: int) -> str:
         return self.options.maze
 
     def _render(self, now: Snapshot[Trial[Ball]]) -> str | Array:
-        return drawing.render(self.maze, self.layouts[now.task], now.state, self.episodes, self.render_mode)
+        return rendering.render(self.maze, self.layouts[now.task], now.state, self.episodes, self.render_mode)
 
     def _oracle(self, now: Snapshot[Trial[Ball]]) -> Array:
         trial, goal = now.state, self.layouts[now.task].goal
         last = len(trial.successes) == self.episodes - 1
-        if last and oracle.out_of_reach(self.maze, trial.body, goal, self.horizon - trial.step):
+        if last and oracle.out_of_reach(self.maze, trial.sim_state, goal, self.horizon - trial.step):
             raise DeadEndError("the goal is too far for the steps that the last attempt has left")
-        return oracle.steer(self.maze, trial.body, goal)
+        return oracle.steer(self.maze, trial.sim_state, goal)

@@ -4,8 +4,21 @@ import math
 
 import numpy as np
 
-from agentbench.envs.meta.mazes import Maze, Point, cell_of, centre, distances, neighbours
-from agentbench.envs.meta.rules import CLIPPED_SPEED, GEAR, GOAL_RADIUS, INERTIA, TICK, TOP_SPEED, Ball
+from agentbench.envs.meta.rules import (
+    CLIPPED_SPEED,
+    GEAR,
+    GOAL_RADIUS,
+    INERTIA,
+    TICK,
+    TOP_SPEED,
+    Ball,
+    Maze,
+    Point,
+    cell_of,
+    centre,
+    distances,
+    neighbours,
+)
 from agentbench.envs.meta.trials import Array
 
 _BRAKING = 0.8 * GEAR / INERTIA

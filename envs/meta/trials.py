@@ -14,7 +14,7 @@ from agentbench.core.options import EnvOptions, option
 
 Array = NDArray[Any]
 Observation = dict[str, Any]
-Body = TypeVar("Body")
+AttemptState = TypeVar("Body")
 
 NOT_A_NUMBER = "the action holds a NaN, so no force was applied"
 
@@ -38,10 +38,10 @@ class TrialOptions(EnvOptions):
             raise ValueError(f"it has no files, so it cannot load {self.data}; leave data out")
 
 
-class Trial(NamedTuple, Generic[Body]):
+class Trial(NamedTuple, Generic[AttemptState]):
     """A trial at one step. The body is a family's own state of the running attempt, immutable and hashable."""
 
-    body: Body
+    sim_state: AttemptState
     successes: tuple[bool, ...] = ()
     """One for each attempt that has ended."""
     step: int = 0
@@ -53,17 +53,17 @@ class Trial(NamedTuple, Generic[Body]):
     """The float64 state in which an attempt ended, if the last step ended one."""
 
 
-class Move(NamedTuple, Generic[Body]):
+class Transition(NamedTuple, Generic[AttemptState]):
     """One step of an attempt."""
 
-    body: Body
+    sim_state: AttemptState
     reward: float
     success: bool
     ends: bool
     """Whether it ends the attempt before the horizon."""
 
 
-class TrialEnv(Env[Trial[Body], Observation, Array], Generic[Body]):
+class TrialEnv(Env[Trial[AttemptState], Observation, Array], Generic[AttemptState]):
     """One Gymnasium episode is `episodes` attempts at one task. The step that ends an attempt starts the next.
 
     `score` is the share of the last `scored` attempts that succeeded, and `success` is that of the very last.
@@ -107,51 +107,51 @@ class TrialEnv(Env[Trial[Body], Observation, Array], Generic[Body]):
         return [self._task_type(task) for task in range(len(self.task_ids))]
 
     @abstractmethod
-    def _open(self, task: int, attempt: int) -> Body:
+    def _reset_attempt(self, task: int, attempt: int) -> AttemptState:
         """The start of an attempt."""
 
     @abstractmethod
-    def _move(self, task: int, body: Body, action: Array) -> Move[Body]:
+    def _step_attempt(self, task: int, sim_state: AttemptState, action: Array) -> Transition[AttemptState]:
         """Apply a float64 action within [-1, 1]."""
 
     @abstractmethod
-    def _state(self, body: Body) -> Array:
+    def _state_vector(self, sim_state: AttemptState) -> Array:
         """What the agent sees of a body, as a new float64 array."""
 
-    def _start(self, task: int) -> Trial[Body]:
-        return Trial(self._open(task, 0))
+    def _start(self, task: int) -> Trial[AttemptState]:
+        return Trial(self._reset_attempt(task, 0))
 
     def _admit(self, action: object) -> tuple[Array, str]:
-        return admit(action, self.action_size)
+        return admit_action(action, self.action_size)
 
-    def _advance(self, now: Snapshot[Trial[Body]], action: Array) -> Outcome[Trial[Body]]:
+    def _advance(self, now: Snapshot[Trial[AttemptState]], action: Array) -> Outcome[Trial[AttemptState]]:
         trial = now.state
-        body, reward, success, ends = self._move(now.task, trial.body, action)
+        sim_state, reward, success, ends = self._step_attempt(now.task, trial.sim_state, action)
         success, step = success or trial.succeeded, trial.step + 1
         if not ends and step < self.horizon:
-            return Outcome(Trial(body, trial.successes, step, success, reward), "", reward, now.score)
+            return Outcome(Trial(sim_state, trial.successes, step, success, reward), "", reward, now.score)
         successes = (*trial.successes, success)
         over = len(successes) == self.episodes
-        following = body if over else self._open(now.task, len(successes))
-        after = Trial(following, successes, 0, False, reward, self._state(body).tobytes())
+        following = sim_state if over else self._reset_attempt(now.task, len(successes))
+        after = Trial(following, successes, 0, False, reward, self._state_vector(sim_state).tobytes())
         score = sum(successes[self.episodes - self.scored :]) / self.scored
         return Outcome(after, "", reward, score, over and success, over)
 
-    def _observe(self, now: Snapshot[Trial[Body]]) -> Observation:
+    def _observe(self, now: Snapshot[Trial[AttemptState]]) -> Observation:
         trial = now.state
         return {
             "attempt": np.int64(min(len(trial.successes), self.episodes - 1)),
             "done": np.int64(trial.final is not None),
             "final_state": np.zeros(self.state_size) if trial.final is None else np.frombuffer(trial.final).copy(),
             "reward": np.array([trial.reward]),
-            "state": self._state(trial.body),
+            "state": self._state_vector(trial.sim_state),
         }
 
-    def _details(self, now: Snapshot[Trial[Body]]) -> Mapping[str, Any]:
+    def _details(self, now: Snapshot[Trial[AttemptState]]) -> Mapping[str, Any]:
         return {"successes": now.state.successes}
 
 
-def admit(action: object, size: int) -> tuple[Array, str]:
+def admit_action(action: object, size: int) -> tuple[Array, str]:
     """An action cast to float32, clipped and widened, so that a stored one replays exactly; and why it is refused."""
     if isinstance(action, list | tuple) and all(isinstance(each, numbers.Real) for each in action):
         action = [min(max(each, -2), 2) if isinstance(each, int) else each for each in action]  # Any size of int.
@@ -162,10 +162,10 @@ def admit(action: object, size: int) -> tuple[Array, str]:
     if given.dtype.kind not in "biuf" or given.shape != (size,):
         shape = f" of shape {given.shape}" if given.dtype.kind in "biuf" else ""
         raise TypeError(f"an action is {size} numbers, not {type(action).__name__}{shape}")
-    forces = narrowed(given)
+    forces = clip_actions(given)
     return (np.zeros(size), NOT_A_NUMBER) if np.count_nonzero(np.isnan(forces)) else (forces, "")
 
 
-def narrowed(actions: Array) -> Array:
+def clip_actions(actions: Array) -> Array:
     """Actions as the rules take them. Clipping first gives the same numbers, and no overflow."""
     return np.minimum(np.maximum(actions, -1.0), 1.0).astype(np.float32).astype(np.float64)

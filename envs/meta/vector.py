@@ -1,15 +1,87 @@
-"""The native vector environment of MetaPointMaze."""
+"""Many trials side by side, of which any may step or rest: for training, and for the vector environment."""
 
 from typing import Any
 
 import numpy as np
 
 from agentbench.core.vector import Info, NativeVector
-from agentbench.envs.meta import drawing
-from agentbench.envs.meta.batch import MazeBatch
+from agentbench.envs.meta import rendering, rules
 from agentbench.envs.meta.env import MetaPointMaze
 from agentbench.envs.meta.rules import Ball
-from agentbench.envs.meta.trials import NOT_A_NUMBER, Array, Observation, Trial, narrowed
+from agentbench.envs.meta.trials import NOT_A_NUMBER, Array, Observation, Trial, TrialEnv, clip_actions
+
+
+class MazeBatch:
+    """A trial in each row. It does what `TrialEnv` does for one, except for the turn limit."""
+
+    def __init__(self, env: MetaPointMaze, tasks: Array) -> None:
+        self._env, count = env, len(tasks)
+        self._starts = np.array([rules.Ball(*layout.start) for layout in env.layouts])
+        self._goals = np.array([layout.goal for layout in env.layouts])
+        self.tasks, self.steps, self.ended = (np.zeros(count, np.int64) for _ in range(3))
+        self.balls, self._final, self.rewards = np.zeros((count, 4)), np.zeros((count, 4)), np.zeros(count)
+        self.successes = np.zeros((count, env.episodes), bool)
+        """[trial, attempt]; false for attempts that have not ended."""
+        self.begin(np.arange(count), tasks)
+
+    def begin(self, rows: Array, tasks: Array) -> None:
+        """Start these tasks in these rows."""
+        self.tasks[rows], self.balls[rows] = tasks, self._starts[tasks]
+        for array in (self.steps, self.ended, self._final, self.rewards, self.successes):
+            array[rows] = 0
+
+    def step(self, rows: Array, forces: Array) -> None:
+        """Apply admitted actions [rows, 2] in rows whose trials are not over."""
+        env, tasks = self._env, self.tasks[rows]
+        balls = rules.roll_many(env.maze, self.balls[rows], forces)
+        there = np.asarray(rules.arrived(balls.T, self._goals[tasks].T))
+        steps = self.steps[rows] + 1
+        done = there | (steps >= env.horizon)
+        self.successes[rows, self.ended[rows]] = there
+        self.ended[rows] += done
+        self.steps[rows], self.rewards[rows] = np.where(done, 0, steps), there
+        self._final[rows] = np.where(done[:, None], balls, 0)
+        again = done & (self.ended[rows] < env.episodes)
+        self.balls[rows] = np.where(again[:, None], self._starts[tasks], balls)
+
+    def observe(self, rows: Array) -> Observation:
+        """The observations of these rows, stacked into new arrays."""
+        ended = self.ended[rows]
+        return {
+            "attempt": np.minimum(ended, self._env.episodes - 1),
+            "done": ((self.steps[rows] == 0) & (ended > 0)).astype(np.int64),
+            "final_state": self._final[rows],
+            "reward": self.rewards[rows, None],
+            "state": self.balls[rows],
+        }
+
+
+class SnapshotBatch:
+    """The same for any trials, through their snapshots."""
+
+    def __init__(self, env: TrialEnv[Any], tasks: Array) -> None:
+        self._env, self._snapshots = env, [env.begin(env.task_ids[task]) for task in tasks.tolist()]
+
+    @property
+    def successes(self) -> Array:
+        """[trial, attempt], once all trials are over."""
+        return np.array([snapshot.state.successes for snapshot in self._snapshots])
+
+    def step(self, rows: Array, forces: Array) -> None:
+        """Apply actions in rows whose trials are not over."""
+        results = self._env.advance([self._snapshots[row] for row in rows], list(forces))
+        for row, (snapshot, _) in zip(rows, results, strict=True):
+            self._snapshots[row] = snapshot
+
+    def observe(self, rows: Array) -> Observation:
+        """The observations of these rows, stacked."""
+        observations = [self._env.observe(self._snapshots[row])[0] for row in rows]
+        return {name: np.stack([each[name] for each in observations]) for name in observations[0]}
+
+
+def make_batch(env: TrialEnv[Any], tasks: Array) -> MazeBatch | SnapshotBatch:
+    """A trial of each of these task numbers."""
+    return MazeBatch(env, tasks) if isinstance(env, MetaPointMaze) else SnapshotBatch(env, tasks)
 
 
 class MetaPointMazeVector(NativeVector[MetaPointMaze]):
@@ -29,7 +101,7 @@ class MetaPointMazeVector(NativeVector[MetaPointMaze]):
         given, batch = np.asarray(actions), self._batch
         if given.dtype.kind not in "biuf" or given.shape != (self.num_envs, 2):
             raise TypeError(f"expected 2 numbers for each of {self.num_envs} slots, not {given.dtype} {given.shape}")
-        forces, moving = narrowed(given), np.flatnonzero(~self._resting)
+        forces, moving = clip_actions(given), np.flatnonzero(~self._resting)
         refused = np.isnan(forces).any(1) & ~self._resting
         forces[refused] = 0
         batch.step(moving, forces[moving])
@@ -49,11 +121,12 @@ class MetaPointMazeVector(NativeVector[MetaPointMaze]):
         if self.render_mode is None:
             return None
         self._require_running()
-        game, batch = self.env, self._batch
+        env, batch = self.env, self._batch
         trials = map(Trial, (Ball(*ball) for ball in batch.balls.tolist()), self._successes, batch.steps.tolist())
         pairs = zip(batch.tasks.tolist(), trials, strict=True)
         return tuple(
-            drawing.render(game.maze, game.layouts[n], now, game.episodes, self.render_mode) for n, now in pairs
+            rendering.render(env.maze, env.layouts[n], snapshot, env.episodes, self.render_mode)
+            for n, snapshot in pairs
         )
 
     def _begin(self, slots: Array, numbers: Array) -> None:

@@ -8,14 +8,13 @@ from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
-from agentbench.envs.textcraft.book import Book
-from agentbench.envs.textcraft.recipes import Amounts, Recipe
+from agentbench.envs.textcraft.recipes import Amounts, Recipe, RecipeBook
 
-MAX_DRAFTS = 20_000
+MAX_EXPANSIONS = 20_000
 """After this many, the search settles for the best plan so far. Only recipes far richer than Minecraft's get there."""
 
 
-class Plan(NamedTuple):
+class CraftingPlan(NamedTuple):
     """What to craft, and what is still lacking for it. It is complete once only base items are."""
 
     turns: int
@@ -27,28 +26,28 @@ class Plan(NamedTuple):
     batches: int = 0
 
 
-def shortest_plan(book: Book, goal: str, inventory: Amounts = (), *, enough: int = 0) -> Plan:
+def shortest_plan(book: RecipeBook, goal: str, inventory: Amounts = (), *, enough: int = 0) -> CraftingPlan:
     """A plan with the fewest turns, or the first one found that takes at most `enough`."""
     held = dict(inventory)
-    best: Plan | None = None
-    drafts = [Plan(1, {goal: 1})]
-    tried = 0
-    while best is None or (drafts and best.turns > enough and tried < MAX_DRAFTS):
-        draft = drafts.pop()
-        if best is not None and draft.turns >= best.turns:
+    best: CraftingPlan | None = None
+    stack = [CraftingPlan(1, {goal: 1})]
+    expanded = 0
+    while best is None or (stack and best.turns > enough and expanded < MAX_EXPANSIONS):
+        partial = stack.pop()
+        if best is not None and partial.turns >= best.turns:
             continue
-        tried += 1
-        wanted = [(book.height[item], item) for item, count in draft.lacking.items() if count > 0]
+        expanded += 1
+        wanted = [(book.height[item], item) for item, count in partial.lacking.items() if count > 0]
         height, item = max(wanted, default=(0, ""))
         if height:
-            options = _extensions(book, draft, item, held, mix=tried < MAX_DRAFTS)
-            drafts += sorted(options, key=attrgetter("turns"))[::-1]
+            options = _expand(book, partial, item, held, mix=expanded < MAX_EXPANSIONS)
+            stack += sorted(options, key=attrgetter("turns"))[::-1]
         else:
-            best = draft
+            best = partial
     return best
 
 
-def best_command(book: Book, goal: str, inventory: Amounts, *, in_bulk: bool) -> str:
+def best_command(book: RecipeBook, goal: str, inventory: Amounts, *, in_bulk: bool) -> str:
     """The first command of a shortest plan: fetch all that it lacks, then craft from the bottom up."""
     plan = shortest_plan(book, goal, inventory)
     for item, count in plan.lacking.items():
@@ -58,23 +57,25 @@ def best_command(book: Book, goal: str, inventory: Amounts, *, in_bulk: bool) ->
     return recipe.command(sum(batches for same, batches in plan.crafts if same == recipe) if in_bulk else 1)
 
 
-def _extensions(book: Book, draft: Plan, item: str, held: Mapping[str, int], *, mix: bool) -> Iterator[Plan]:
+def _expand(
+    book: RecipeBook, partial: CraftingPlan, item: str, held: Mapping[str, int], *, mix: bool
+) -> Iterator[CraftingPlan]:
     """The draft with one more batch of the item by each recipe, or with all the rest where no choice remains."""
     ways = book.variants[item]
-    if draft.crafts and draft.crafts[-1][0].output == item:
+    if partial.crafts and partial.crafts[-1][0].output == item:
         # Going through an item's recipes in one direction meets each mixture once.
-        ways = ways[ways.index(draft.crafts[-1][0]) :]
+        ways = ways[ways.index(partial.crafts[-1][0]) :]
     for recipe in ways:
-        batches = 1 if mix and recipe is not ways[-1] else -(-draft.lacking[item] // recipe.amount)
-        lacking = dict(draft.lacking)
+        batches = 1 if mix and recipe is not ways[-1] else -(-partial.lacking[item] // recipe.amount)
+        lacking = dict(partial.lacking)
         lacking[item] -= batches * recipe.amount
         for name, count in recipe.inputs:
             lacking[name] = lacking.get(name, -held.get(name, 0)) + batches * count
-        total = draft.batches + batches
-        yield Plan(total + _fewest_turns(book, lacking), lacking, (*draft.crafts, (recipe, batches)), total)
+        total = partial.batches + batches
+        yield CraftingPlan(total + _fewest_turns(book, lacking), lacking, (*partial.crafts, (recipe, batches)), total)
 
 
-def _fewest_turns(book: Book, lacking: Mapping[str, int]) -> int:
+def _fewest_turns(book: RecipeBook, lacking: Mapping[str, int]) -> int:
     """A lower bound: each lacking item is fetched, or made by its most generous recipe from inputs that are free."""
     return sum(
         1 if item in book.base else -(-count // book.most_made[item]) for item, count in lacking.items() if count > 0

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from agentbench.core.env import Outcome
-from agentbench.envs.textcraft import state
-from agentbench.envs.textcraft.book import Book
-from agentbench.envs.textcraft.recipes import Amounts, Recipe
-from agentbench.envs.textcraft.state import MAX_DIGITS, State
+from agentbench.envs.textcraft import rules
+from agentbench.envs.textcraft.recipes import Amounts, Recipe, RecipeBook
+from agentbench.envs.textcraft.rules import MAX_DIGITS, State
 from agentbench.graders.crafting import plain_name
 
 _COUNTED = re.compile(r"([0-9]+)(?: ?x)? (.*)")
@@ -24,7 +23,7 @@ class _RefusalError(Exception):
 class StrictRules:
     """The rules for one recipe book."""
 
-    def __init__(self, book: Book) -> None:
+    def __init__(self, book: RecipeBook) -> None:
         self._book = book
         names = sorted({*book.base, *book.recipes, *book.members})
         self._spellings = {other: name for name in names for other in (name + "s", name.removesuffix("s"))}
@@ -40,52 +39,52 @@ class StrictRules:
         """Play one command."""
         try:
             if "\n" in action.strip():
-                raise _RefusalError("Give one command per turn, on one line.", state.SEVERAL_LINES)
+                raise _RefusalError("Give one command per turn, on one line.", rules.SEVERAL_LINES)
             verb, _, rest = plain_name(action).strip(" >`'\".!").partition(" ")
             if verb == "inventory" and not rest:
-                return Outcome(State(state.listing(inventory).rstrip(), inventory))
+                return Outcome(State(rules.describe_inventory(inventory).rstrip(), inventory))
             if verb == "get" and rest:
                 return self._get(inventory, rest)
             if verb == "craft" and rest:
                 return self._craft(goal, inventory, rest)
-            raise _RefusalError(f"Could not execute {_quote(action)}. {_COMMANDS}", state.NOT_A_COMMAND)
+            raise _RefusalError(f"Could not execute {_quote(action)}. {_COMMANDS}", rules.NOT_A_COMMAND)
         except _RefusalError as refusal:
-            return state.refused(inventory, *refusal.args)
+            return rules.refused(inventory, *refusal.args)
 
     def _get(self, inventory: Amounts, text: str) -> Outcome[State]:
-        item, count = self._amount(text, state.UNKNOWN_ITEM)
+        item, count = self._amount(text, rules.UNKNOWN_ITEM)
         if item in self._book.base:
-            return state.fetched(inventory, item, count, f"Got {count} {item}")
+            return rules.fetched(inventory, item, count, f"Got {count} {item}")
         members = self._book.members.get(item)
-        cure = f"it is a kind of item. Craft one of: {', '.join(members)}" if members else "it must be crafted"
-        raise _RefusalError(f"Could not get {item}: {cure}.", state.kind_of(self._book, item))
+        hint = f"it is a kind of item. Craft one of: {', '.join(members)}" if members else "it must be crafted"
+        raise _RefusalError(f"Could not get {item}: {hint}.", rules.wrong_kind_reason(self._book, item))
 
     def _craft(self, goal: str, inventory: Amounts, text: str) -> Outcome[State]:
         output, _, listed = f"{text} ".partition(" using ")
-        item, asked = self._amount(output, state.UNKNOWN_ITEM)
+        item, asked = self._amount(output, rules.UNKNOWN_ITEM)
         if item in self._book.base:
-            raise _RefusalError(f"Could not craft {item}: fetch it with get {asked} {item}.", state.MUST_BE_FETCHED)
+            raise _RefusalError(f"Could not craft {item}: fetch it with get {asked} {item}.", rules.MUST_BE_FETCHED)
         given: Counter[str] = Counter()
         for part in listed.split(","):
             if part.strip():
-                name, count = self._amount(part, state.UNKNOWN_INGREDIENT)
+                name, count = self._amount(part, rules.UNKNOWN_INGREDIENT)
                 given[name] += count
         if not given:
-            cure = f"list the ingredients, as in craft COUNT {item} using COUNT ITEM, COUNT ITEM"
-            raise _RefusalError(f"Could not craft {item}: {cure}.", state.NO_INGREDIENTS)
+            hint = f"list the ingredients, as in craft COUNT {item} using COUNT ITEM, COUNT ITEM"
+            raise _RefusalError(f"Could not craft {item}: {hint}.", rules.NO_INGREDIENTS)
         recipe, batches = self._recipe(item, asked, given)
         held, made = dict(inventory), recipe.amount * batches
         spent = self._payment(item, given, held)
-        return state.crafted(held, spent.items(), recipe.output, made, f"Crafted {made} {recipe.output}", goal)
+        return rules.crafted(held, spent.items(), recipe.output, made, f"Crafted {made} {recipe.output}", goal)
 
     def _amount(self, text: str, unknown: str) -> tuple[str, int]:
         """The name and count in `2 sticks`. Left out, the count is 1."""
         text = text.strip()
         digits, name = found.groups() if (found := _COUNTED.match(text)) else ("1", text)
         if len(digits) > MAX_DIGITS:
-            raise _RefusalError(f"A count may have at most {MAX_DIGITS} digits.", state.COUNT_TOO_LONG)
+            raise _RefusalError(f"A count may have at most {MAX_DIGITS} digits.", rules.COUNT_TOO_LONG)
         if not int(digits):
-            raise _RefusalError("A count must be at least 1.", state.COUNT_ZERO)
+            raise _RefusalError("A count must be at least 1.", rules.COUNT_ZERO)
         if name not in self._spellings:
             raise _RefusalError(f"There is no item {_quote(name)}. Spell names as the recipes do.", unknown)
         return self._spellings[name], int(digits)
@@ -102,13 +101,13 @@ class StrictRules:
                     if whole and asked <= recipe.amount * batches:
                         return recipe, batches
         if near:
-            cure = f"use the counts of this recipe, or a multiple of them all: {near.command()}"
-            raise _RefusalError(f"Could not craft {item}: {cure}.", state.WRONG_COUNTS)
+            hint = f"use the counts of this recipe, or a multiple of them all: {near.command()}"
+            raise _RefusalError(f"Could not craft {item}: {hint}.", rules.WRONG_COUNTS)
         kinds = dict.fromkeys(name for recipe in self._book.recipes.get(item, ()) for name, _ in recipe.inputs)
         members = self._book.members
         notes = "".join(f" These count as {kind}: {', '.join(members[kind])}." for kind in kinds if kind in members)
-        shown = f"Could not craft {item}: no recipe makes it from {', '.join(given)}.{notes}"
-        raise _RefusalError(shown, state.WRONG_INGREDIENTS)
+        reply = f"Could not craft {item}: no recipe makes it from {', '.join(given)}.{notes}"
+        raise _RefusalError(reply, rules.WRONG_INGREDIENTS)
 
     def _totals(self, recipe: Recipe, given: Mapping[str, int]) -> Mapping[str, int]:
         """How much is given for each of a recipe's inputs; nothing if an ingredient is missing or left over."""
@@ -131,8 +130,8 @@ class StrictRules:
                     spent[source] += taken
                     owed -= taken
             if owed:
-                shown = f"Could not craft {item}: it takes {given[name]} {name}, and you have {given[name] - owed}."
-                raise _RefusalError(shown, state.NOT_HELD)
+                reply = f"Could not craft {item}: it takes {given[name]} {name}, and you have {given[name] - owed}."
+                raise _RefusalError(reply, rules.NOT_HELD)
         return spent
 
 
@@ -142,6 +141,6 @@ def _quote(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=4)
-def strict_rules(book: Book) -> StrictRules:
+def strict_rules(book: RecipeBook) -> StrictRules:
     """The rules for a book, shared among its environments."""
     return StrictRules(book)

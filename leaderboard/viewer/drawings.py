@@ -22,7 +22,7 @@ def picture_of(episode: Episode) -> dict[str, Any] | None:
 
 
 def _tour(episode: Episode) -> Picture:
-    from agentbench.envs.combinatorial.drawing import node_places
+    from agentbench.envs.combinatorial.rendering import node_places
 
     game: Any = episode.game
     prize = _present(episode, "prize")

@@ -9,7 +9,7 @@ from agentbench.core.chat import Chat
 from agentbench.core.env import Outcome
 from agentbench.core.options import EnvOptions
 from agentbench.core.text_env import TextEnv
-from agentbench.envs.combinatorial.numbering import TaskIds, TaskNumbers
+from agentbench.envs.combinatorial.tasks import TaskIds, TaskNumbers
 
 
 class Idle(TextEnv):

@@ -9,7 +9,7 @@ import pytest
 
 from agentbench import DataError, UsageError, evaluate, export
 from agentbench.cli import main
-from agentbench.envs.alfworld.logic import translate
+from agentbench.envs.alfworld.loading.variants import translate
 from agentbench.envs.searchqa.sources import BENCHMARKS
 from agentbench.evaluation.schema import Estimate
 from agentbench.evaluation.stats.intervals import rate, unweighted_mean

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from agentbench import UsageError
-from agentbench.envs.combinatorial.formats import read_orienteering
+from agentbench.envs.combinatorial.loading import read_orienteering
 from agentbench.graders import orienteering_grade, pctsp_grade
 
 COORDS = [[0, 0], [3, 0], [3, 4], [0, 40]]

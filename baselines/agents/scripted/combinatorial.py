@@ -11,7 +11,7 @@ from agentbench.core.options import Options, option
 from agentbench.envs.combinatorial import solvers
 from agentbench.envs.combinatorial.instances import OrienteeringInstances
 from agentbench.envs.combinatorial.observations import Observation, instance_of
-from agentbench.envs.combinatorial.solvers.greedy import appeal, densities
+from agentbench.envs.combinatorial.solvers import densities, prize_per_distance
 from agentbench.rollout.agent import Turn
 
 METHODS = {
@@ -129,4 +129,4 @@ def _greedy(seen: Observation) -> int:
     if legal[0] == 0 and (len(legal) == 1 or "penalty" in seen):
         return 0
     legal = legal[legal > 0]
-    return int(legal[appeal(seen["prize"][legal], _distance(seen)(seen["current"], legal)).argmax()])
+    return int(legal[prize_per_distance(seen["prize"][legal], _distance(seen)(seen["current"], legal)).argmax()])

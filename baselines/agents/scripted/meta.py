@@ -9,9 +9,8 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError
 from agentbench.core.options import Options
 from agentbench.envs.meta.env import MetaPointMaze
-from agentbench.envs.meta.mazes import Cell, Maze, Point, cell_of, centre, distances
 from agentbench.envs.meta.oracle import steer
-from agentbench.envs.meta.rules import GOAL_RADIUS, Ball
+from agentbench.envs.meta.rules import GOAL_RADIUS, Ball, Cell, Maze, Point, cell_of, centre, distances
 from agentbench.envs.meta.trials import Array, Observation
 from agentbench.rollout.agent import Turn
 from agentbench.rollout.state_cache import EpisodeStateCache

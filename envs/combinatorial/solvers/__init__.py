@@ -6,22 +6,28 @@ returns the further nodes in order, without the depot. A knapsack solver takes t
 `unpacked`, and returns the further items. An exact solver raises `WorkLimitError` rather than run for long.
 """
 
-from agentbench.envs.combinatorial.solvers.exact_knapsack import exact_knapsack
-from agentbench.envs.combinatorial.solvers.exact_routing import exact_orienteering, exact_pctsp
-from agentbench.envs.combinatorial.solvers.graph import Distance, euclidean, tabulated
-from agentbench.envs.combinatorial.solvers.greedy import greedy_knapsack, greedy_pctsp, tsiligirides
-from agentbench.envs.combinatorial.solvers.search import search_orienteering, search_pctsp
-from agentbench.envs.combinatorial.solvers.work import WorkLimitError
+from agentbench.envs.combinatorial.solvers.base import Distance, WorkLimitError, euclidean, tabulated
+from agentbench.envs.combinatorial.solvers.knapsack import densities, exact_knapsack, greedy_knapsack
+from agentbench.envs.combinatorial.solvers.local_search import search_orienteering, search_pctsp
+from agentbench.envs.combinatorial.solvers.routing import (
+    exact_orienteering,
+    exact_pctsp,
+    greedy_pctsp,
+    prize_per_distance,
+    tsiligirides,
+)
 
 __all__ = [
     "Distance",
     "WorkLimitError",
+    "densities",
     "euclidean",
     "exact_knapsack",
     "exact_orienteering",
     "exact_pctsp",
     "greedy_knapsack",
     "greedy_pctsp",
+    "prize_per_distance",
     "search_orienteering",
     "search_pctsp",
     "tabulated",

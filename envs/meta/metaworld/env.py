@@ -1,25 +1,59 @@
-"""`MetaWorldML10` and `MetaWorldML45`. Importing this loads neither the package nor MuJoCo."""
+"""The arguments of the Meta-World environments, and the two protocols."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from agentbench.core.env import Snapshot
-from agentbench.envs.meta.metaworld import drawing, package
-from agentbench.envs.meta.metaworld.generate import goals
-from agentbench.envs.meta.metaworld.options import PROTOCOLS, MetaWorldOptions
-from agentbench.envs.meta.metaworld.oracle import scripted_action
-from agentbench.envs.meta.metaworld.rules import Body, simulator
-from agentbench.envs.meta.metaworld.tasks import BENCHMARKS, Benchmark, list_tasks
-from agentbench.envs.meta.trials import Array, Move, Trial, TrialEnv
+from agentbench.core.options import option
+from agentbench.envs.meta.metaworld.simulator import (
+    SimState,
+    get_simulator,
+    render_picture,
+    require_metaworld,
+    scripted_action,
+)
+from agentbench.envs.meta.metaworld.tasks import BENCHMARKS, Benchmark, goals, list_tasks
+from agentbench.envs.meta.trials import Array, Transition, Trial, TrialEnv, TrialOptions
 
 _HORIZON = 500
 _STATE_SIZE = 39
 _GOAL = slice(36, 39)
 
 
-class MetaWorld(TrialEnv[Body]):
+class Protocol(NamedTuple):
+    """How a trial is played and scored."""
+
+    episodes: int
+    scored: int | None
+    """How many of the last attempts count; `None` for all."""
+    shows_goal: bool
+    moves_goal: bool
+
+
+PROTOCOLS = {
+    "official": Protocol(episodes=13, scored=3, shows_goal=False, moves_goal=False),
+    "metta": Protocol(episodes=25, scored=None, shows_goal=True, moves_goal=True),
+}
+
+
+class MetaWorldOptions(TrialOptions):
+    """The arguments of `MetaWorldML10` and `MetaWorldML45`."""
+
+    split: str | None = None
+    """`train`, `dev` (other goals of the train families), `test` (the held-out families) or `all`."""
+    world_seed: int = option(0, ge=0, le=2**32 - 1)
+    """Fixes the goals. Those of `train` and `test` are the package's own for this benchmark seed."""
+    episodes: int | None = option(None, ge=1, le=1000)
+    """How many attempts a trial has; if left out, 13 under `official` and 25 under `metta`."""
+    horizon: int | None = option(None, ge=1, le=1_000_000)
+    """How many steps an attempt takes; 500 if left out."""
+    protocol: Literal["official", "metta"] = "official"
+    """`official` hides one goal and scores the last 3 attempts; `metta` shows a new one in each and scores all."""
+
+
+class MetaWorld(TrialEnv[SimState]):
     """A Sawyer arm has several attempts at a task of a family that it is not told."""
 
     Options = MetaWorldOptions
@@ -33,7 +67,7 @@ class MetaWorld(TrialEnv[Body]):
 
     def __init__(self, **arguments: Any) -> None:
         options = MetaWorldOptions.parse(self.id, arguments)
-        package.require(self.id)
+        require_metaworld(self.id)
         self._protocol = PROTOCOLS[options.protocol]
         self._tasks = list_tasks(self._benchmark, options.split)
         task_ids = tuple(task.id for task in self._tasks)
@@ -48,16 +82,16 @@ class MetaWorld(TrialEnv[Body]):
             action_size=4,
         )
 
-    def _open(self, task: int, attempt: int) -> Body:
+    def _reset_attempt(self, task: int, attempt: int) -> SimState:
         chosen = self._tasks[task]
-        goal = chosen.moved(attempt) if self._protocol.moves_goal else chosen.goal
-        return simulator(chosen.family).open(goals(self._benchmark, self.options.world_seed)[chosen.family][goal])
+        goal = chosen.goal_at(attempt) if self._protocol.moves_goal else chosen.goal
+        return get_simulator(chosen.family).reset(goals(self._benchmark, self.options.world_seed)[chosen.family][goal])
 
-    def _move(self, task: int, body: Body, action: Array) -> Move[Body]:
-        return simulator(self._task_type(task)).move(body, action)
+    def _step_attempt(self, task: int, sim_state: SimState, action: Array) -> Transition[SimState]:
+        return get_simulator(self._task_type(task)).step(sim_state, action)
 
-    def _state(self, body: Body) -> Array:
-        state = np.frombuffer(body.seen).copy()
+    def _state_vector(self, sim_state: SimState) -> Array:
+        state = np.frombuffer(sim_state.observation).copy()
         if not self._protocol.shows_goal:
             state[_GOAL] = 0
         return state
@@ -65,18 +99,18 @@ class MetaWorld(TrialEnv[Body]):
     def _task_type(self, task: int) -> str:
         return self._tasks[task].family
 
-    def _oracle(self, now: Snapshot[Trial[Body]]) -> Array:
-        return scripted_action(self._task_type(now.task), now.state.body)
+    def _oracle(self, now: Snapshot[Trial[SimState]]) -> Array:
+        return scripted_action(self._task_type(now.task), now.state.sim_state)
 
-    def _render(self, now: Snapshot[Trial[Body]]) -> Array | str:
+    def _render(self, now: Snapshot[Trial[SimState]]) -> Array | str:
         trial = now.state
         if self.render_mode == "rgb_array":
-            return drawing.picture(self._task_type(now.task), trial.body)
+            return render_picture(self._task_type(now.task), trial.sim_state)
         attempt = min(len(trial.successes) + 1, self.episodes)
         heading = (
             f"{self.task_ids[now.task]}, attempt {attempt} of {self.episodes}, step {trial.step} of {self.horizon}"
         )
-        return drawing.text(heading, trial, self._state(trial.body), shows_goal=self._protocol.shows_goal)
+        return _render_text(heading, trial, self._state_vector(trial.sim_state), shows_goal=self._protocol.shows_goal)
 
 
 class MetaWorldML10(MetaWorld):
@@ -91,3 +125,21 @@ class MetaWorldML45(MetaWorld):
 
     id = "agentbench/MetaWorldML45-v0"
     _benchmark = BENCHMARKS["ML45"]
+
+
+def _render_text(heading: str, trial: Trial[SimState], state: Array, *, shows_goal: bool) -> str:
+    """The attempts so far, and the positions that the agent sees."""
+
+    def place(start: int) -> str:
+        return " ".join(f"{number:+.3f}" for number in state[start : start + 3])
+
+    ended = " ".join("won" if success else "lost" for success in trial.successes) or "none"
+    lines = [
+        heading,
+        f"ended   {ended}",
+        f"hand    {place(0)}, gripper {state[3]:.0%} open",
+        *(f"object  {place(start)}" for start in (4, 11) if state[start : start + 7].any()),
+        f"goal    {place(36) if shows_goal else 'hidden'}",
+        f"reward  {trial.reward:.3f}{', and this attempt has succeeded' if trial.succeeded else ''}",
+    ]
+    return "\n".join(lines)

@@ -1,15 +1,30 @@
 """The families of each benchmark, and which goals each split holds. None of it needs the package."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from unittest.mock import MagicMock
+
+import numpy as np
 
 from agentbench.core.rng import permuted
 from agentbench.core.splits import STANDARD, interleave, select_splits
+from agentbench.envs.meta.metaworld.simulator import full_name, import_metaworld
+from agentbench.envs.meta.trials import Array
 
 GOALS = 50
 DEV_GOALS = 10
 
 _NUMBERS = {"train": range(GOALS), "dev": range(GOALS, GOALS + DEV_GOALS), "test": range(GOALS)}
+
+_LEAST_DISTANCES = {
+    0.1: "assembly disassemble peg-insert-side shelf-place stick-pull stick-push",
+    0.15: """basketball coffee-pull coffee-push hand-insert pick-out-of-hole pick-place pick-place-wall push push-back
+        push-wall reach reach-wall soccer sweep-into""",
+    0.25: "box-close",
+}
+_LEAST_DISTANCE = {family: distance for distance, families in _LEAST_DISTANCES.items() for family in families.split()}
 
 
 class Benchmark(NamedTuple):
@@ -56,7 +71,7 @@ class Task(NamedTuple):
     def id(self) -> str:
         return f"{self.family}/{self.goal:02}"
 
-    def moved(self, attempt: int) -> int:
+    def goal_at(self, attempt: int) -> int:
         """The goal of an attempt where it changes. Each attempt shuffles the split's goals, so all count equally."""
         pool = _NUMBERS[self.split]
         return pool[permuted(self.goal - pool.start, len(pool), "goal", self.family, attempt)] if attempt else self.goal
@@ -71,3 +86,45 @@ def list_tasks(benchmark: Benchmark, split: str | None) -> list[Task]:
         for family in (benchmark.test if name == "test" else benchmark.train)
     ]
     return interleave(groups, tie=lambda task: places[task.family])
+
+
+class _Region(NamedTuple):
+    low: Array
+    high: Array
+    target: Array | None
+    """Where the target stands, in the one family that keeps objects away from a target that is not drawn."""
+
+
+@functools.lru_cache(maxsize=16)
+def goals(benchmark: Benchmark, seed: int) -> Mapping[str, tuple[bytes, ...]]:
+    """Each family's goals, as the float64 vectors that place its scene. Dev goals go on where the train ones end."""
+    found: dict[str, tuple[bytes, ...]] = {}
+    for families, counts in ((benchmark.train, (GOALS, DEV_GOALS)), (benchmark.test, (GOALS,))):
+        stream = np.random.RandomState(seed)  # Unlike `Generator`, its stream is frozen.
+        for count, family in itertools.product(counts, families):
+            drawn = itertools.islice(_placements(family, stream), 1, 2 * count, 2)
+            found[family] = (*found.get(family, ()), *(vector.tobytes() for vector in drawn))
+    return found
+
+
+def _placements(family: str, stream: np.random.RandomState) -> Iterator[Array]:
+    low, high, target = _region(family)
+    while True:
+        vector = stream.uniform(low, high, size=low.size)
+        other = vector[-3:-1] if target is None else target
+        if family not in _LEAST_DISTANCE or np.linalg.norm(vector[:2] - other) >= _LEAST_DISTANCE[family]:
+            yield vector
+
+
+@functools.cache
+def _region(family: str) -> _Region:
+    """Run the family's constructor on a base class that builds no simulator, which would take a quarter second."""
+    metaworld = import_metaworld()
+
+    def skip(self: Any, *, hand_low: object, hand_high: object, **_: object) -> None:
+        self.hand_low, self.hand_high, self.model = np.array(hand_low), np.array(hand_high), MagicMock()
+
+    hollow = type("Hollow", (metaworld.SawyerXYZEnv,), {"__init__": skip})
+    env = type("Bounds", (metaworld.ALL_V3_ENVIRONMENTS[full_name(family)], hollow), {})()
+    space = env._random_reset_space
+    return _Region(space.low, space.high, env.goal[:2] if family == "sweep-into" else None)

@@ -59,7 +59,7 @@ def test_running_moments_equal_those_of_all_rows(torch):
 
 
 def test_tokens_hold_what_the_environment_gave_on_either_kind_of_batch(torch, policy, game, monkeypatch):
-    from agentbench.envs.meta.batch import SnapshotBatch
+    from agentbench.envs.meta.vector import SnapshotBatch
 
     played = rollouts(torch, policy(), game)
     for task in range(40):
@@ -76,7 +76,7 @@ def test_tokens_hold_what_the_environment_gave_on_either_kind_of_batch(torch, po
             tuple(played.successes[task]),
             played.rewards[task].sum(),
         )
-    monkeypatch.setattr("agentbench.baselines.metta.rollouts.batch_of", SnapshotBatch)
+    monkeypatch.setattr("agentbench.baselines.metta.rollouts.make_batch", SnapshotBatch)
     again = rollouts(torch, policy(), game)
     assert all((getattr(again, name) == getattr(played, name)).all() for name in ("raw", "rewards", "successes"))
 

@@ -10,7 +10,7 @@ import agentbench
 from agentbench import DataError, Episode, Training, Turn, UsageError
 from agentbench.baselines.metta.results import exploration
 from agentbench.cli import main
-from agentbench.envs.meta.mazes import MAZES
+from agentbench.envs.meta.tasks import MAZES
 from agentbench.rollout.driver import rollout
 from agentbench.rollout.resolve import resolve_agent
 from tests.baselines.metta.conftest import METHODS, SHORT, weights

@@ -80,7 +80,7 @@ def test_a_files_units_and_position_do_not_matter(saved, tmp_path, device):
 
 def test_a_matrix_is_laid_out_at_its_own_distances(torch):
     from agentbench.baselines.rwpo.geometry import unit_square
-    from agentbench.envs.combinatorial.formats.metric import Metric
+    from agentbench.envs.combinatorial.distances import Metric
 
     points = np.random.RandomState(0).rand(300, 2) * 1e6
     matrix = np.rint(np.linalg.norm(points[:, None] - points, axis=-1)).astype(np.int64)

@@ -3,7 +3,7 @@
 import json
 import re
 
-from agentbench.envs.alfworld import pddl
+from agentbench.envs.alfworld.loading import pddl
 
 BLOCK = re.compile(r'"""(.*?)"""', re.DOTALL)
 STRING = re.compile(r'(""".*?"""|"[^"]*")', re.DOTALL)

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentbench import DataError, DeadEndError, UsageError
-from agentbench.core.memo import Memo
-from agentbench.envs.alfworld import logic, sources, store
+from agentbench.envs.alfworld import sources
+from agentbench.envs.alfworld.loading import games as game_files
+from agentbench.envs.alfworld.loading import variants
 from tests.envs.alfworld.support import archived, finish, make, write
 from tests.servers import serve
 
@@ -151,13 +152,14 @@ def test_official_is_fetched_once_and_checked(tree, tmp_path, empty_cache, monke
     assert (len(asked), list(empty_cache.rglob("*.tw-pddl"))) == (2, [])
 
 
-def test_parsed_games_are_cached_until_a_file_changes(tree, games, empty_cache, monkeypatch):
-    monkeypatch.setattr(store, "_SETTLED_SECONDS", -1)
-    monkeypatch.setattr(store, "_loaded", Memo(8))
+def test_parsed_games_are_cached_until_a_file_changes(tree, games, empty_cache, monkeypatch, tmp_path_factory):
+    monkeypatch.setattr(game_files, "SETTLED_SECONDS", -1)
     env = make(data=tree)
+    copied = shutil.copytree(tree, tmp_path_factory.mktemp("copy") / "games")
     with monkeypatch.context() as patch:
-        for name, value in (("_loaded", Memo(8)), ("read_entries", pytest.fail), ("path_digest", pytest.fail)):
-            patch.setattr(store, name, value)
+        patch.setattr(game_files, "read_entries", pytest.fail)
+        assert make(data=copied).fingerprint == env.fingerprint
+        patch.setattr(game_files, "path_digest", pytest.fail)
         assert make(data=tree).fingerprint == env.fingerprint
     task, game = next(iter(games.items()))
     grammar = game["grammar"].replace("Your task is to: ", "Your task is to: please ")
@@ -168,7 +170,7 @@ def test_parsed_games_are_cached_until_a_file_changes(tree, games, empty_cache, 
 
 def test_help_is_the_files_own_and_dialects_can_mix(games, tmp_path):
     game = next(iter(games.values()))
-    domain, grammar = logic.translate(game["pddl_domain"], game["grammar"], "move")
+    domain, grammar = variants.translate(game["pddl_domain"], game["grammar"], "move")
     write(tmp_path / "a.tw-pddl", game | {"pddl_domain": domain, "grammar": grammar.replace("Available", "\\n  Our")})
     write(tmp_path / "b.tw-pddl", game)
     env = make(data=tmp_path)

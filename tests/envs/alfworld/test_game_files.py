@@ -1,16 +1,15 @@
 """Which game files the native engine takes, which it skips and which it refuses."""
 
 import json
-import logging
 import random
 import re
+import shutil
 
 import pytest
 
 from agentbench import DataError
-from agentbench.core.memo import Memo
-from agentbench.envs.alfworld import store
-from agentbench.envs.alfworld.grammar import Alternative, Grammar, fixed_text
+from agentbench.envs.alfworld.loading import games
+from agentbench.envs.alfworld.loading.grammar import Alternative, Grammar, fixed_text
 from agentbench.envs.alfworld.problem import UnsupportedError
 from tests.envs.alfworld.edits import HARMLESS
 from tests.envs.alfworld.support import archived, finish, make, wander, write
@@ -177,8 +176,8 @@ def downloaded(released, tmp_path):
 
 
 def test_upstreams_own_folder_works_and_only_its_games_are_opened(downloaded, released, monkeypatch):
-    opened, path_digest = [], store.path_digest
-    monkeypatch.setattr(store, "path_digest", lambda path: opened.append(path.name) or path_digest(path))
+    opened, path_digest = [], games.path_digest
+    monkeypatch.setattr(games, "path_digest", lambda path: opened.append(path.name) or path_digest(path))
     monkeypatch.setenv("HOME", str(downloaded.parent.parent))
     env = make(data="~/.cache/alfworld", split="test")
     assert sorted(task.partition("-")[0] for task in env.task_ids) == sorted(released)
@@ -186,28 +185,33 @@ def test_upstreams_own_folder_works_and_only_its_games_are_opened(downloaded, re
 
 
 def test_skipped_games_are_counted_in_one_line_also_from_the_cache(downloaded, empty_cache, monkeypatch, caplog):
-    counts = '1 marked unsolvable, 2 without a "solvable" mark, 2 of a movable or Sliced task'
-    line = f"{downloaded}: read 6 of its games, and skipped as upstream does: {counts}."
-    for reader in (store.read_entries, pytest.fail):
-        monkeypatch.setattr(store, "_loaded", Memo(8))
-        monkeypatch.setattr(store, "read_entries", reader)
+    skipped = (
+        r"2 games of a movable or Sliced task \(.*AppleSliced.*\), "
+        r'2 games without a "solvable" mark \(.*\), 1 game marked unsolvable \(.c-A-None-B-1/trial_1.\)'
+    )
+    for folder in (downloaded, shutil.copytree(downloaded, downloaded.with_name("copy"))):
         caplog.clear()
-        with caplog.at_level(logging.INFO, "agentbench"):
-            make(data=downloaded, split="test")
-            make(data=downloaded, split="all")
-        assert caplog.record_tuples == [("agentbench", logging.INFO, line)]
+        make(data=folder, split="test")
+        make(data=folder, split="all")
+        (line,) = caplog.messages
+        assert re.fullmatch(rf"Read 6 games from .*{folder.name}.; skipped {skipped}\.", line)
+        monkeypatch.setattr(games, "read_entries", pytest.fail)
 
 
 def test_another_format_number_reads_the_games_again(downloaded, empty_cache, monkeypatch):
     make(data=downloaded, split="test")
-    monkeypatch.setattr(store, "_FORMAT", store._FORMAT + 1)
+    monkeypatch.setattr(games, "CACHE_FORMAT", games.CACHE_FORMAT + 1)
     make(data=downloaded, split="test")
     assert len(list(empty_cache.rglob("games.bin"))) == 2
 
 
 @pytest.mark.parametrize(
     ("solvable", "cause"),
-    [(None, 'upstream skips: 1 without a "solvable" mark'), (0, "1 marked unsolvable"), ("false", "not true or false")],
+    [
+        (None, 'upstream skips: 1 game without a "solvable" mark'),
+        (0, "1 game marked unsolvable"),
+        ("false", "not true or false"),
+    ],
 )
 def test_a_lone_game_that_is_not_marked_solvable_is_an_error(released, load, solvable, cause):
     with pytest.raises(DataError, match=cause):

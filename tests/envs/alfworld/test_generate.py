@@ -10,8 +10,8 @@ import gymnasium
 import pytest
 
 from agentbench import UsageError
-from agentbench.envs.alfworld import furnishings, generate
-from agentbench.envs.alfworld.generate import SIZES, problem, task_id
+from agentbench.envs.alfworld.generate import objects
+from agentbench.envs.alfworld.generate.task_sampler import SIZES, generate_problem, task_id
 
 ID = re.compile(r"([a-z_]+)-([A-Za-z]+)-None-([A-Za-z]+)-(\d+)/trial_\w+")
 STYLES = ("kitchen", "living room", "bedroom", "bathroom")
@@ -47,7 +47,7 @@ def sizes(facts):
 
 def layouts(seed, split):
     numbers = {scene(task): number for number, task in enumerate(ids(seed, split))}
-    rooms = {room: index(problem(seed, split, number).facts) for room, number in numbers.items()}
+    rooms = {room: index(generate_problem(seed, split, number).facts) for room, number in numbers.items()}
     return {room: Counter(kind for _, kind in facts["receptacletype"]) for room, facts in rooms.items()}
 
 
@@ -90,11 +90,11 @@ def test_dev_rooms_are_training_rooms_and_test_rooms_are_far_from_them(seed):
 
 
 def test_the_seed_changes_the_rooms_and_a_game_does_not_depend_on_what_came_before():
-    first = problem(0, "test", 5)
+    first = generate_problem(0, "test", 5)
     assert not any(layout in layouts(0, "test").values() for layout in layouts(7, "test").values())
     for seed in range(1, 10):  # More worlds than are cached.
-        assert problem(seed, "test", 5) != first
-    assert problem(0, "test", 5) == first
+        assert generate_problem(seed, "test", 5) != first
+    assert generate_problem(0, "test", 5) == first
 
 
 @pytest.mark.parametrize(("seed", "split"), SAMPLES)
@@ -102,7 +102,7 @@ def test_every_game_is_sound(seed, split):
     states = {"clean": "isclean", "heat": "ishot", "cool": "iscool"}
     wordings, games = set(), set()
     for number, task in enumerate(ids(seed, split)):
-        raw, goal, sentence = problem(seed, split, number)
+        raw, goal, sentence = generate_problem(seed, split, number)
         kind, thing, target, _ = ID.fullmatch(task.lower().replace("-none-", "-None-")).groups()
         assert goal == (kind, f"{thing}type", f"{target}type")
         wordings.add(re.sub(rf"\b({thing}|{target})\b", "_", sentence))
@@ -151,7 +151,9 @@ def oracle_wins(env, task):
 
 
 def test_rooms_are_of_official_size(official):
-    ours = {task: index(problem(0, "train", number).facts) for number, task in enumerate(ids(0, "train")[:600])}
+    ours = {
+        task: index(generate_problem(0, "train", number).facts) for number, task in enumerate(ids(0, "train")[:600])
+    }
     for name in STYLES:
         real, made = (
             [statistics.mean(column) for column in zip(*(sizes(f) for t, f in games.items() if style(t) == name))]  # noqa: B905
@@ -167,15 +169,15 @@ def test_fits_and_abilities_agree_with_the_official_games(official):
         things.update(types.values())
         met.update(product({kind for _, kind in facts["receptacletype"]}, set(types.values())))
         fits.update(facts["cancontain"])
-        for ability in (*furnishings.ABILITIES, "pickupable"):
+        for ability in (*objects.ABILITIES, "pickupable"):
             able[ability].update(types.get(name) for name in facts[ability])
 
-    known = set(map(furnishings.pddl_type, (*furnishings.HAUNTS, *furnishings.FIXTURES)))
+    known = set(map(objects.pddl_type, (*objects.START_ODDS, *objects.FIXTURES)))
     assert known <= things
-    ours = {(furnishings.pddl_type(r), furnishings.pddl_type(o)) for r, each in furnishings.FITS.items() for o in each}
+    ours = {(objects.pddl_type(r), objects.pddl_type(o)) for r, each in objects.FITS.items() for o in each}
     assert ours & met == {pair for pair in fits & met if pair[1] in known}
-    for ability, names in {**furnishings.ABILITIES, "pickupable": furnishings.HAUNTS}.items():
-        assert set(map(furnishings.pddl_type, names)) == able[ability] & known
+    for ability, names in {**objects.ABILITIES, "pickupable": objects.START_ODDS}.items():
+        assert set(map(objects.pddl_type, names)) == able[ability] & known
 
 
 @pytest.mark.slow
@@ -184,11 +186,11 @@ def test_fits_equal_upstreams_own_table(tmp_path, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path))
     from alfworld.gen.constants import VAL_RECEPTACLE_OBJECTS
 
-    for place, things in furnishings.FITS.items():
-        assert set(things) == set(VAL_RECEPTACLE_OBJECTS.get(place, ())) & set(furnishings.HAUNTS), place
+    for place, things in objects.FITS.items():
+        assert set(things) == set(VAL_RECEPTACLE_OBJECTS.get(place, ())) & set(objects.START_ODDS), place
 
 
-@pytest.mark.parametrize("function", [generate.problem, generate.task_id])
+@pytest.mark.parametrize("function", [generate_problem, task_id])
 def test_a_game_that_does_not_exist_is_refused(function):
     for split, number, message in (("tset", 0, "did you mean 'test'"), ("dev", 140, "0 to 139"), ("dev", -1, "not -1")):
         with pytest.raises(UsageError, match=message):

@@ -10,10 +10,9 @@ import pytest
 
 from agentbench import DeadEndError
 from agentbench.envs.alfworld import rules
-from agentbench.envs.alfworld.dialects import Variant
 from agentbench.envs.alfworld.house import build_house
 from agentbench.envs.alfworld.oracle import best_command
-from agentbench.envs.alfworld.problem import KINDS, LIGHT, TREATMENTS, Goal, Problem
+from agentbench.envs.alfworld.problem import KINDS, LIGHT, TREATMENTS, Goal, Problem, Variant
 from agentbench.graders import household_success
 from tests.envs.alfworld.support import archived, finish, make, wander
 

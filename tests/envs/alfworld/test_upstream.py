@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentbench import Batch, NoOracleError
-from agentbench.envs.alfworld import upstream
-from agentbench.envs.alfworld.export import game_file
+from agentbench.envs.alfworld import backends
+from agentbench.envs.alfworld.generate.export import game_file
 from agentbench.envs.alfworld.problem import SIMPLE, Goal, Problem
 from tests.envs.alfworld.support import archived, finish, make, wander, write
 
@@ -37,7 +37,7 @@ def test_random_play_agrees(real_data, dialect, seed, real):
 def test_an_unknown_grammar_plays_and_branches(real_data, tmp_path, monkeypatch):
     game = min(archived(real_data / "alfworld/valid_unseen.tar.xz").items())[1]
     path = write(tmp_path / "game.tw-pddl", game | {"grammar": game["grammar"].replace("You arrive", "You land")})
-    monkeypatch.setattr(upstream, "MAX_INTERPRETERS", limit := len(upstream._interpreters) + 2)
+    monkeypatch.setattr(backends, "MAX_INTERPRETERS", limit := len(backends._interpreters) + 2)
     env = make(data=path, backend="textworld")
     env.reset()
     assert env.step("go to desk 1")[0].startswith("You land at loc")
@@ -49,7 +49,7 @@ def test_an_unknown_grammar_plays_and_branches(real_data, tmp_path, monkeypatch)
     batch = Batch(env, env.task_ids, group_size=2)
     batch.step(["go to bed 1", "look"])
     assert batch.active[0].observation == env.observe(env.snapshot())[0]
-    assert len(upstream._interpreters) == limit
+    assert len(backends._interpreters) == limit
 
 
 def test_an_unknown_domain_predicate_and_goal_are_won(tmp_path):

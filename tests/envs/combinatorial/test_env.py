@@ -11,7 +11,7 @@ import agentbench
 from agentbench.core.digest import digest
 from agentbench.envs.combinatorial import generate
 from agentbench.envs.combinatorial.observations import instance_of
-from agentbench.envs.combinatorial.tasks import Builtin
+from agentbench.envs.combinatorial.tasks import BuiltinTasks
 from tests.envs.combinatorial.playing import NAMES, at_random, finish, grade, make, run, write_mixed, write_oplib
 
 
@@ -97,7 +97,7 @@ def test_unvisited_real_prizes_never_show(monkeypatch):
     real = np.full_like(original.real_prize, 0.9)
     real[:, [4, 9]] = original.real_prize[:, [4, 9]]
     monkeypatch.setattr(generate, "held_out", lambda *_: dataclasses.replace(original, real_prize=real))
-    game.tasks = Builtin(game.distribution, ("test",), None)
+    game.tasks = BuiltinTasks(game.distribution, ("test",), None)
     assert [a == b for a, b in zip(seen(game), expected, strict=True)] == [True, True, True, False]
 
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentbench import DataError
-from agentbench.envs.combinatorial.formats import Metric, documents, read_knapsacks, read_orienteering
-from agentbench.envs.combinatorial.formats.metric import AXES
+from agentbench.envs.combinatorial.distances import AXES, Metric
+from agentbench.envs.combinatorial.loading import read_knapsacks, read_orienteering
 from agentbench.graders import orienteering_grade
 from tests.envs.combinatorial.playing import make
 
@@ -263,12 +263,19 @@ def test_solutions_are_found_whatever_the_case_of_their_names(tmp_path, whole_fo
 
 @pytest.mark.parametrize(("read", "text"), [(read_knapsacks, KNAPSACKS["kplib"]), (read_orienteering, OPLIB)])
 def test_files_that_are_passed_over_are_named(tmp_path, caplog, read, text):
-    with caplog.at_level("INFO", "agentbench"):
-        read(write(tmp_path, {"a.txt": text}).parent)
-        assert not caplog.messages
-        read(write(tmp_path, {"empty.txt": "", "titled.txt": "My instance\n3 10\n"}).parent)
-    counts = "instances read: 1; files passed over as no instance: 2"
-    assert caplog.messages == [f"{tmp_path}: {counts} (empty.txt, titled.txt)."]
+    read(write(tmp_path, {"a.txt": text}).parent)
+    assert not caplog.messages
+    read(write(tmp_path, {"empty.txt": "", "photo.png": b"\x89PNG\0\xff", "titled.txt": "My instance\n3 10\n"}).parent)
+    skipped = "3 files without an instance ('empty.txt', 'photo.png', 'titled.txt')"
+    assert caplog.messages == [f"Read 1 instance from {str(tmp_path)!r}; skipped {skipped}."]
+
+
+@pytest.mark.parametrize(("read", "text"), [(read_knapsacks, KNAPSACKS["kplib"]), (read_orienteering, OPLIB)])
+@pytest.mark.parametrize(("saved", "named"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-8"), ("utf-16-be", "utf-16-be")])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_an_instance_in_a_folder_is_recognised_however_it_was_saved(tmp_path, read, text, saved, named, line_end):
+    write(tmp_path, {"a.txt": text.replace("\n", line_end).encode(saved)})
+    assert [record.name for record in read(tmp_path, named)] == ["a"]
 
 
 def test_folders_without_instances_twins_and_huge_files_are_refused(tmp_path, monkeypatch):
@@ -278,7 +285,7 @@ def test_folders_without_instances_twins_and_huge_files_are_refused(tmp_path, mo
     path = write(tmp_path, {"a.oplib": OPLIB, "a.oplib.gz": gzip.compress(OPLIB.encode())})
     with pytest.raises(DataError, match="remove or rename one"):
         read_orienteering(tmp_path)
-    monkeypatch.setattr(documents, "MAX_CHARACTERS", 100)
+    monkeypatch.setattr("agentbench.envs.combinatorial.loading.text.MAX_CHARACTERS", 100)
     with pytest.raises(DataError, match="give a smaller instance"):
         read_orienteering(path)
 

@@ -8,7 +8,7 @@ import pytest
 
 from agentbench.core.digest import digest
 from agentbench.core.rng import Rng
-from agentbench.envs.combinatorial.formats import Metric
+from agentbench.envs.combinatorial.distances import Metric
 from agentbench.envs.combinatorial.generate import distribution, fresh
 from agentbench.envs.combinatorial.instances import KnapsackInstances, OrienteeringInstances, PCTSPInstances
 from agentbench.envs.combinatorial.rules import State, rules_for

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentbench.envs.combinatorial import solvers
-from agentbench.envs.combinatorial.formats import read_knapsacks, read_orienteering
+from agentbench.envs.combinatorial import references, solvers
 from agentbench.envs.combinatorial.generate import distribution, held_out
+from agentbench.envs.combinatorial.loading import read_knapsacks, read_orienteering
 from agentbench.envs.combinatorial.rules import rules_for
-from agentbench.envs.combinatorial.solvers import best_known, exact_routing
-from agentbench.envs.combinatorial.solvers.greedy import appeal
+from agentbench.envs.combinatorial.solvers.local_search import search
+from agentbench.envs.combinatorial.solvers.routing import LIMIT, prize_per_distance
 from agentbench.graders import knapsack_grade, orienteering_grade, pctsp_grade
 
 TSILIGIRIDES = {
@@ -49,7 +49,7 @@ def test_tsiligirides_has_the_published_means(prizes, size):
     rules = rules_for(batch)
     state = rules.start()
     while not state.done.all():
-        ranks = np.where(state.mask, appeal(batch.prize[:, None], rules.distances(state.current)), -1)
+        ranks = np.where(state.mask, prize_per_distance(batch.prize[:, None], rules.distances(state.current)), -1)
         state = rules.step(state, ranks.argmax(-1))
     # The figures are those of a mask that keeps 1e-6 of the budget back, as Kool's does. That moves one by 0.0001.
     assert state.score.mean() == pytest.approx(TSILIGIRIDES[prizes][(20, 50, 100).index(size)], abs=1e-4)
@@ -77,32 +77,32 @@ def test_the_optimal_knapsack_means(size):
     assert round(knapsack_mean(solvers.exact_knapsack, size), 4) == KNAPSACK[size][0]
 
 
-@pytest.fixture
-def unaided(monkeypatch):
-    """The exact solvers start from a poor path, so that they must find the optimum themselves."""
-    search = exact_routing.search
-    monkeypatch.setattr(exact_routing, "search", lambda goal: search(goal, rounds=0))
+def poor_start(objective):
+    """A weak path to beat, so that the exact solvers must find the optimum themselves."""
+    return search(objective, rounds=0)
+
+
+def trivial_start(objective):
+    return max(objective.empty(), np.arange(objective.graph.size), key=objective.rate)
 
 
 @pytest.mark.parametrize("row", [0, *(pytest.param(row, marks=pytest.mark.slow) for row in (1, 2, 3))])
-def test_the_small_optima(row, unaided):
-    prize = prize_of(solvers.exact_orienteering, published("orienteering", 20), row)
-    cost = cost_of(solvers.exact_pctsp, published("pctsp", 20), row)
+def test_the_small_optima(row):
+    prize = prize_of(solvers.exact_orienteering, published("orienteering", 20), row, warm_start=poor_start)
+    cost = cost_of(solvers.exact_pctsp, published("pctsp", 20), row, warm_start=poor_start)
     assert prize == pytest.approx((5.24, 6.42, 4.53, 5.87)[row])
     assert cost == pytest.approx((2.6469, 2.9405, 3.6546, 2.9289)[row], abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_routing_against_brute_force_from_any_state(seed, monkeypatch):
+def test_routing_against_brute_force_from_any_state(seed):
     """Odd seeds have whole distances that break the triangle inequality, with zeros and ties."""
-    monkeypatch.setattr(
-        exact_routing, "search", lambda goal: max(goal.empty(), np.arange(goal.graph.size), key=goal.rate)
-    )
     draw, size = np.random.RandomState(seed), 7
     everyone, table = np.arange(size), np.triu(draw.randint(0, 9, (size, size)), 1)
     distance = solvers.tabulated(table + table.T) if seed % 2 else solvers.euclidean(8 * draw.rand(size, 2))
     prizes, penalties, limit = draw.randint(0, 5, size), 5 * draw.rand(size), draw.randint(0, 16)
     state = {"current": int(draw.randint(3)), "unvisited": draw.rand(size) < (0.9 if seed % 10 else 0)}
+    cold = {**state, "warm_start": trivial_start}
     free = [node for node in range(1, size) if state["unvisited"][node] and node != state["current"]]
     matrix = distance(everyone[:, None], everyone).tolist()
     routes = [route for count in range(size) for route in itertools.permutations(free, count)]
@@ -118,10 +118,10 @@ def test_routing_against_brute_force_from_any_state(seed, monkeypatch):
         if earned[route] >= limit or len(route) == len(free)
     }
     if fitting:
-        assert fitting[tuple(solvers.exact_orienteering(distance, prizes, limit, **state))] == max(fitting.values())
+        assert fitting[tuple(solvers.exact_orienteering(distance, prizes, limit, **cold))] == max(fitting.values())
         assert tuple(solvers.search_orienteering(distance, prizes, limit, **state, rounds=6)) in fitting
         assert tuple(solvers.tsiligirides(distance, prizes, limit, **state)) in fitting
-    exact = tuple(solvers.exact_pctsp(distance, prizes, penalties, limit, **state))
+    exact = tuple(solvers.exact_pctsp(distance, prizes, penalties, limit, **cold))
     assert costs[exact] == pytest.approx(min(costs.values()))
     assert tuple(solvers.search_pctsp(distance, prizes, penalties, limit, **state, rounds=6)) in costs
     assert tuple(solvers.greedy_pctsp(distance, prizes, limit, **state)) in costs
@@ -164,11 +164,11 @@ def test_the_real_knapsack_optima(real_data):
         items = record.solution if row["method"] == "stored solution rescored" else solvers.exact_knapsack(*problem)
         grade = knapsack_grade(items, value=record.values, weight=record.weights, capacity=record.capacity)
         assert grade.objective / record.value_scale == float(row["recomputed"])
-        assert best_known.stated(record) in (None, (float(row["recomputed"]), "stated optimum"))
+        assert references.stated(record) in (None, (float(row["recomputed"]), "stated optimum"))
     assert not records
 
 
-@pytest.mark.parametrize(("size", "limit"), [(100, exact_routing.LIMIT), (50, 10_000)])
+@pytest.mark.parametrize(("size", "limit"), [(100, LIMIT), (50, 10_000)])
 def test_exact_routing_gives_up_on_large_instances(size, limit):
     with pytest.raises(solvers.WorkLimitError, match="use a heuristic"):
         prize_of(solvers.exact_orienteering, published("orienteering", size), 0, limit=limit)
@@ -200,17 +200,17 @@ def test_the_search_is_near_oplibs_tours(real_data):
     for record in read_orienteering(real_data / "co" / "oplib" / "gen2"):
         stops = [0, *solvers.search_orienteering(record.metric.between, record.prizes, record.budget)]
         assert record.metric.between(stops, np.roll(stops, -1)).sum() <= record.budget
-        gaps.append(1 - record.prizes[stops].sum() / best_known.stated(record).score)
+        gaps.append(1 - record.prizes[stops].sum() / references.stated(record).score)
     assert np.mean(gaps) < 0.03
 
 
 def test_published_means_come_best_first_and_say_that_they_are_published():
-    best = best_known.published_means("orienteering", 50, "const")[0]
+    best = references.published_means("orienteering", 50, "const")[0]
     assert (best.label, best.mean, best.same_tasks) == ("Compass (published, Kool et al. 2019)", 29.58, True)
-    assert best_known.published_means("pctsp", 100)[0][:2] == ("ILS (published, Kool et al. 2019)", 5.98)
-    assert "other instances" in best_known.published_means("knapsack", 50)[0].label
-    assert best_known.published_means("orienteering", 500, "unif") == best_known.published_means("pctsp", 21) == ()
+    assert references.published_means("pctsp", 100)[0][:2] == ("ILS (published, Kool et al. 2019)", 5.98)
+    assert "other instances" in references.published_means("knapsack", 50)[0].label
+    assert references.published_means("orienteering", 500, "unif") == references.published_means("pctsp", 21) == ()
 
 
 def test_an_optimum_says_how_it_is_known():
-    assert best_known.knapsack_optimum([3, 4, 4], [2, 3, 3], 6) == (8, "exact")
+    assert references.knapsack_optimum([3, 4, 4], [2, 3, 3], 6) == (8, "exact")

@@ -16,7 +16,8 @@ import pytest
 import agentbench
 from agentbench.cli import main
 from agentbench.core.digest import encode
-from agentbench.envs.meta.metaworld import generate, rules
+from agentbench.envs.meta.metaworld import simulator
+from agentbench.envs.meta.metaworld import tasks as benchmarks
 from agentbench.envs.meta.metaworld.tasks import BENCHMARKS, list_tasks
 from tests.envs.meta.bare import seen
 
@@ -55,7 +56,7 @@ def test_every_beginning_of_a_split_holds_its_families_equally(name, counts):
 def test_a_moving_goal_stays_in_its_split_and_each_is_met_once_an_attempt(split):
     tasks = list_tasks(BENCHMARKS["ML10"], split)
     own = [(task.family, task.goal) for task in tasks]
-    moved = [[(task.family, task.moved(attempt)) for task in tasks] for attempt in range(3)]
+    moved = [[(task.family, task.goal_at(attempt)) for task in tasks] for attempt in range(3)]
     assert own == moved[0] != moved[1] != moved[2]
     assert all(Counter(each) == Counter(own) for each in moved)
 
@@ -112,8 +113,8 @@ def test_mettas_goal_is_shown_and_moves_between_attempts():
     results = trial("reach/03", lambda _: STILL, protocol="metta", episodes=3, horizon=2)
     shown = [tuple(result[0]["state"][36:]) for result in results[:-1]]
     task = next(task for task in list_tasks(BENCHMARKS["ML10"], "train") if task.id == "reach/03")
-    drawn = generate.goals(BENCHMARKS["ML10"], 0)["reach"]
-    assert shown == [tuple(np.frombuffer(drawn[task.moved(turn // 2)])[3:]) for turn in range(6)]
+    drawn = benchmarks.goals(BENCHMARKS["ML10"], 0)["reach"]
+    assert shown == [tuple(np.frombuffer(drawn[task.goal_at(turn // 2)])[3:]) for turn in range(6)]
     assert len(set(shown)) == 3
 
 
@@ -151,9 +152,9 @@ def test_the_seeds_fix_an_episode_whatever_came_before_and_no_global_generator_i
         return encode([env.reset(seed=seed)[0], *(env.step(env.oracle_action())[:2] for _ in range(30))])
 
     def forget():
-        rules._SIMULATORS.clear()
-        generate.goals.cache_clear()
-        generate._region.cache_clear()
+        simulator._SIMULATORS.clear()
+        benchmarks.goals.cache_clear()
+        benchmarks._region.cache_clear()
 
     gymnasium.make(ML10).reset(seed=0)  # Importing SciPy reads NumPy's functions.
     for name in ("seed", "set_state", "uniform"):

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 from agentbench.core.digest import digest
-from agentbench.envs.meta.metaworld import rules
-from agentbench.envs.meta.metaworld.generate import goals
-from agentbench.envs.meta.metaworld.tasks import BENCHMARKS
+from agentbench.envs.meta.metaworld import simulator
+from agentbench.envs.meta.metaworld.tasks import BENCHMARKS, goals
 from tests.envs.meta.bare import bare_env, package_tasks, same_bits, scripted, seen, start
 
 pytestmark = pytest.mark.slow
@@ -32,7 +31,7 @@ def compiled_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(mujoco.MjModel, "from_xml_path", lambda path: copy.copy(compiled(path)))
         yield
-    rules._SIMULATORS.clear()
+    simulator._SIMULATORS.clear()
 
 
 @functools.cache
@@ -112,12 +111,12 @@ def test_trials_that_take_turns_on_a_simulator_equal_one_with_its_own(family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_reset_edits_no_other_part_of_the_model_than_a_scene_holds(family):
-    with rules.simulator(family).posed(won(family)[2][-1].state.body) as used:
+    with simulator.get_simulator(family).posed(won(family)[2][-1].state.sim_state) as used:
         new = type(used)().model
         arrays = [name for name in dir(new) if isinstance(getattr(new, name), np.ndarray)]
         edited = {name for name in arrays if not same_bits(getattr(new, name), getattr(used.model, name))}
     assert len(arrays) > 200
-    assert edited <= set(rules._MODEL_FIELDS)
+    assert edited <= set(simulator._MODEL_FIELDS)
 
 
 def test_snapshots_of_every_family_go_on_in_a_fresh_process(tmp_path):

@@ -11,8 +11,9 @@ from agentbench.baselines.agents.scripted.general import oracle_episode
 from agentbench.cli import main
 from agentbench.core.digest import encode
 from agentbench.envs.meta import rules
-from agentbench.envs.meta.mazes import MAZES, cell_of, centre, distances
 from agentbench.envs.meta.oracle import steer
+from agentbench.envs.meta.rules import cell_of, centre, distances
+from agentbench.envs.meta.tasks import MAZES
 
 ID = "agentbench/MetaPointMaze-v0"
 both = pytest.mark.parametrize("maze", MAZES)
@@ -181,7 +182,7 @@ def test_the_native_vector_equals_sync_mode(arguments):
         actions = random.normal(size=(5, 2))
         actions[turn % 5, 0] = (np.nan, np.inf, 1e300)[turn % 3]
         for slot, game in enumerate(sync.envs[:2]):
-            actions[slot] = steer(game.maze, game.snapshot().state.body, game.layouts[game.snapshot().task].goal)
+            actions[slot] = steer(game.maze, game.snapshot().state.sim_state, game.layouts[game.snapshot().task].goal)
         result = native.step(actions)
         assert encode(result) == encode(sync.step(actions))
         assert all(each in native.single_observation_space for each in iterate(native.observation_space, result[0]))

@@ -131,7 +131,7 @@ def test_adapts_traces_replay(adapt):
                 inventory = None
             elif inventory is not None and reply != "OK.":
                 outcome = rules.apply(BOOK, episode["problem"][6:-1], inventory, action)
-                assert outcome.state.shown == reply
+                assert outcome.state.observation == reply
                 assert episode["reward"] or not outcome.success
                 inventory = outcome.state.inventory
                 compared[number] += 1

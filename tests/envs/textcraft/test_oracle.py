@@ -81,7 +81,7 @@ def test_no_plan_is_shorter():
 
 
 def test_it_still_wins_when_the_search_is_cut_short(monkeypatch):
-    monkeypatch.setattr(oracle, "MAX_DRAFTS", 2)
+    monkeypatch.setattr(oracle, "MAX_EXPANSIONS", 2)
     game = make(max_turns=99)
     play(game, "magenta_banner")
     finish(game)

@@ -10,7 +10,7 @@ import pytest
 
 from agentbench.core.digest import digest
 from agentbench.core.rng import Rng
-from agentbench.envs.textcraft import rules, state
+from agentbench.envs.textcraft import rules
 from agentbench.envs.textcraft.tasks import load_tasks
 from tests.envs.textcraft.support import aim, contained, finish, listed, make, package, play
 
@@ -60,7 +60,7 @@ def test_random_play_agrees_with_the_package(upstream):
                 *result, _, info = game.step(action)
                 assert tuple(result) == upstream.step(action)[:3], action
                 assert info["valid"] == result[0].startswith(("Got", "Crafted", "Inventory"))
-                assert state.listing(game.snapshot().state.inventory) == upstream.step("inventory")[0]
+                assert rules.describe_inventory(game.snapshot().state.inventory) == upstream.step("inventory")[0]
                 reasons.add(info["reason"])
             wins += info["success"]
     assert 300 < wins < 544
@@ -74,12 +74,13 @@ def test_every_name_and_recipe_agrees_with_the_package(upstream):
     assert {f"minecraft:{task.id}": task.depth for task in TASKS} == dict(tree.item_recipes_min_depth(1))
     assert {"minecraft:" + name.replace(" ", "_") for name in NAMES} == tree.itemid_set | tree.tag_set
     for name in NAMES:
-        assert rules.apply(BOOK, "", (), f"get 2 {name}").state.shown == upstream.step(f"get 2 {name}")[0]
+        assert rules.apply(BOOK, "", (), f"get 2 {name}").state.observation == upstream.step(f"get 2 {name}")[0]
     for recipe in BOOK.batches.values():
         upstream.inventory = {"minecraft:" + name.replace(" ", "_"): count for name, count in recipe.inputs}
         with contained():
             assert (
-                rules.apply(BOOK, "", recipe.inputs, recipe.command()).state.shown == upstream.step(recipe.command())[0]
+                rules.apply(BOOK, "", recipe.inputs, recipe.command()).state.observation
+                == upstream.step(recipe.command())[0]
             )
 
 
@@ -131,7 +132,7 @@ def test_resets_do_not_grow_the_tables_or_change_the_prompt():
 
 
 def test_a_miscount_prints_nothing(capsys):
-    assert play(make(), "stick", "get 3 bamboo", "craft 1 stick using 3 bamboo")[1]["reason"] == state.WRONG_COUNTS
+    assert play(make(), "stick", "get 3 bamboo", "craft 1 stick using 3 bamboo")[1]["reason"] == rules.WRONG_COUNTS
     assert capsys.readouterr() == ("", "")
 
 
@@ -141,4 +142,4 @@ def test_a_huge_count_is_refused_where_the_package_crashes(upstream, form):
     with pytest.raises(ValueError, match="digits"):
         upstream.step(action)
     for kind in ("upstream", "strict"):
-        assert play(make(rules=kind), "stick", action)[1]["reason"] == state.COUNT_TOO_LONG
+        assert play(make(rules=kind), "stick", action)[1]["reason"] == rules.COUNT_TOO_LONG

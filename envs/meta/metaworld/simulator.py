@@ -1,0 +1,204 @@
+"""Finding the `metaworld` package, and importing it at the first reset rather than at `make`."""
+
+import atexit
+import contextlib
+import copy
+import importlib.util
+import pickle
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agentbench.core.errors import UsageError, describe, missing_extra
+from agentbench.core.memo import Memo
+from agentbench.envs.meta.trials import Array, Transition
+
+_MODEL_FIELDS = ("body_pos", "site_pos")
+_NOT_REWARD_STATE = frozenset({"_prev_obs", "_last_stable_obs", "curr_path_length"})
+_ABSENT = object()
+
+_PICTURE_PIXELS = 480
+_CAMERA = "corner3"
+
+_thread_state = threading.local()
+
+
+def require_metaworld(feature: str) -> None:
+    """Refuse to go on without the package."""
+    if importlib.util.find_spec("metaworld") is None:
+        raise missing_extra(feature, "metaworld")
+
+
+def import_metaworld() -> Any:
+    """The package, with its scripted policies."""
+    try:
+        import metaworld.policies
+    except Exception as error:  # MuJoCo raises all sorts when MUJOCO_GL names a library that is not there.
+        hint = "unset MUJOCO_GL if it is set, or install the metaworld extra again"
+        raise UsageError(f"the metaworld package cannot be imported ({describe(error, 200)}); {hint}") from error
+    return metaworld
+
+
+def full_name(family: str) -> str:
+    """What the package calls a family."""
+    return f"{family}-v3"
+
+
+class SimState(NamedTuple):
+    """An attempt at one step. All bytes are float64 arrays."""
+
+    goal: bytes
+    """The vector that places the scene."""
+    physics: bytes
+    """All that MuJoCo integrates from, with the mocap pose and the solver's warm start."""
+    frame: bytes
+    """The newest frame before clipping, which the next observation repeats."""
+    observation: bytes
+    """The package's observation, with the goal shown."""
+    reward_state: tuple[tuple[str, Any], ...] = ()
+    """The numbers that the reward has stored since the reset."""
+
+
+class _Scene(NamedTuple):
+    attributes: dict[str, Any]
+    model: tuple[Array, ...]
+
+
+class Simulator:
+    """One family's environment of the package. Any thread may call it."""
+
+    def __init__(self, family: str) -> None:
+        self._metaworld, self._name = import_metaworld(), full_name(family)
+        import mujoco
+
+        self._mujoco = mujoco
+        self._env = self._metaworld.ALL_V3_ENVIRONMENTS[self._name](reward_function_version="v2")
+        parts = mujoco.mjtState
+        # Nothing applies a force to a body from outside, and those zeros would be most of a snapshot.
+        self._kind = int(parts.mjSTATE_INTEGRATION) & ~int(parts.mjSTATE_XFRC_APPLIED)
+        self._size = mujoco.mj_stateSize(self._env.model, self._kind)
+        self._lock = threading.Lock()
+        self._starts: Memo[tuple[_Scene, SimState]] = Memo(256)
+        self._set_task(b"")
+        self._env.sawyer_observation_space  # noqa: B018 (computed once, here, rather than in each scene)
+        self._new = self._scene()
+
+    def reset(self, goal: bytes) -> SimState:
+        """The state after a reset."""
+        with self._lock:
+            return self._start(goal)[1]
+
+    def step(self, sim_state: SimState, action: Array) -> Transition[SimState]:
+        """One step. The action is narrowed to float32, the type of the package's own actions."""
+        with self._lock:
+            before = self._load(sim_state).attributes
+            observation, reward, _, _, info = self._env.step(action.astype(np.float32))
+            reward_state = tuple(
+                (name, value)
+                for name, value in vars(self._env).items()
+                if value is not before.get(name, _ABSENT) and name not in _NOT_REWARD_STATE
+            )
+            return Transition(
+                self._read_state(sim_state.goal, observation, reward_state), float(reward), bool(info["success"]), False
+            )
+
+    @contextlib.contextmanager
+    def posed(self, sim_state: SimState) -> Iterator[Any]:
+        """The package's environment in this state, to be read only."""
+        with self._lock:
+            self._load(sim_state)
+            self._mujoco.mj_forward(self._env.model, self._env.data)
+            yield self._env
+
+    def _start(self, goal: bytes) -> tuple[_Scene, SimState]:
+        return self._starts.get(goal, lambda: self._reset(goal))
+
+    def _reset(self, goal: bytes) -> tuple[_Scene, SimState]:
+        """Reset the simulator as if it had just been made, so that no earlier goal leaves a trace."""
+        env = self._env
+        self._apply_scene(self._new)
+        vars(env).update({name: copy.copy(value) for name, value in vars(env).items() if _owns_memory(value)})
+        self._mujoco.mj_resetData(env.model, env.data)
+        self._mujoco.mj_forward(env.model, env.data)
+        self._set_task(goal)
+        observation, _ = env.reset()
+        return self._scene(), self._read_state(goal, observation, ())
+
+    def _set_task(self, goal: bytes) -> None:
+        data = {"env_cls": type(self._env), "rand_vec": np.frombuffer(goal).copy(), "partially_observable": False}
+        self._env.set_task(self._metaworld.Task(self._name, pickle.dumps(data)))
+
+    def _scene(self) -> _Scene:
+        return _Scene(dict(vars(self._env)), tuple(getattr(self._env.model, name).copy() for name in _MODEL_FIELDS))
+
+    def _apply_scene(self, scene: _Scene) -> None:
+        self._env.__dict__ = dict(scene.attributes)
+        for name, values in zip(_MODEL_FIELDS, scene.model, strict=True):
+            getattr(self._env.model, name)[:] = values
+
+    def _load(self, sim_state: SimState) -> _Scene:
+        """No `mj_forward` follows: a step reads nothing derived, and it would move the warm start."""
+        env, (scene, _) = self._env, self._start(sim_state.goal)
+        self._apply_scene(scene)
+        vars(env).update(sim_state.reward_state, _prev_obs=np.frombuffer(sim_state.frame))
+        self._mujoco.mj_setState(env.model, env.data, np.frombuffer(sim_state.physics).copy(), self._kind)
+        return scene
+
+    def _read_state(self, goal: bytes, observation: Array, reward_state: tuple[tuple[str, Any], ...]) -> SimState:
+        physics = np.empty(self._size)
+        self._mujoco.mj_getState(self._env.model, self._env.data, physics, self._kind)
+        return SimState(goal, physics.tobytes(), self._env._prev_obs.tobytes(), observation.tobytes(), reward_state)
+
+
+def _owns_memory(value: object) -> bool:
+    """Whether it is an array that a reset could edit in place, as opposed to a view of MuJoCo's memory."""
+    return isinstance(value, np.ndarray) and value.flags.owndata
+
+
+_SIMULATORS: Memo[Simulator] = Memo(50)
+
+
+def get_simulator(family: str) -> Simulator:
+    """This process's simulator of a family, made on first use."""
+    return _SIMULATORS.get(family, lambda: Simulator(family))
+
+
+def scripted_action(family: str, sim_state: SimState) -> Array:
+    """What the family's policy does, clipped as the package would clip it."""
+    # They warn whenever they ask for more than full speed. `catch_warnings` is not safe among threads.
+    warnings.filterwarnings("ignore", r"Constant\(s\) may be too high", module="metaworld")
+    policy = import_metaworld().policies.ENV_POLICY_MAP[full_name(family)]()
+    return np.clip(np.asarray(policy.get_action(np.frombuffer(sim_state.observation).copy()), np.float32), -1, 1)
+
+
+def render_picture(family: str, sim_state: SimState) -> Array:
+    """MuJoCo's picture of the scene, with the goal's marker under either protocol."""
+    with get_simulator(family).posed(sim_state) as env:
+        renderer = _renderer(env.model)
+        renderer.update_scene(env.data, camera=_CAMERA)
+        return np.ascontiguousarray(renderer.render()[::-1, ::-1])  # The camera hangs upside down.
+
+
+def _renderer(model: Any) -> Any:
+    """A GL context belongs to one thread and is slow to make, so each thread keeps its latest."""
+    import mujoco
+
+    if kept := getattr(_thread_state, "renderer", None):
+        if kept.model is model:
+            return kept
+        del _thread_state.renderer
+        atexit.unregister(kept.close)
+        kept.close()
+    # Without these two, a renderer that fails half made prints a traceback as it is collected.
+    kind = type("Renderer", (mujoco.Renderer,), {"_gl_context": None, "_mjr_context": None})
+    try:
+        with warnings.catch_warnings(action="ignore"):  # GLFW warns before MuJoCo raises.
+            _thread_state.renderer = kind(model, _PICTURE_PIXELS, _PICTURE_PIXELS)
+    except Exception as error:
+        hint = "set MUJOCO_GL to egl or osmesa before Python starts, or use render_mode='ansi'"
+        raise UsageError(f"MuJoCo found no OpenGL context to draw with ({describe(error, 120)}); {hint}") from None
+    atexit.register(_thread_state.renderer.close)  # Before EGL shuts down.
+    return _thread_state.renderer

@@ -1,0 +1,88 @@
+"""The two mazes. Cells are 1 wide; x runs along the columns and y down the rows, both from 0."""
+
+import itertools
+from functools import lru_cache
+from typing import NamedTuple
+
+from agentbench.core.rng import Rng
+from agentbench.core.splits import STANDARD
+from agentbench.envs.meta.rules import Cell, Maze, Point, centre, distances
+
+MAZES = {
+    "easy": Maze(
+        plan=(
+            "#######",
+            "#GG#GG#",
+            "##.S.##",
+            "#GG#GG#",
+            "#######",
+        ),
+        episodes=5,
+        horizon=12,
+        substeps=10,
+        apart=(2, 3),
+        scatter=0.25,
+        counts=(400, 200, 200),
+    ),
+    "paper": Maze(
+        plan=(
+            "#########",
+            "#ooo#ooo#",
+            "#o#o#o#o#",
+            "#o#ooo#o#",
+            "#o#####o#",
+            "#ooo#ooo#",
+            "###o#o#o#",
+            "#ooooo#o#",
+            "#########",
+        ),
+        episodes=10,
+        horizon=500,
+        substeps=1,
+        apart=(10, 14),
+        scatter=0.0,
+        counts=(100, 24, 24),
+    ),
+}
+
+_LATTICE_SIDE = 11
+"""A scattered goal lies on a lattice of so many points a side, so that a held-out goal is never a trained one."""
+
+
+class Layout(NamedTuple):
+    """A task."""
+
+    id: str
+    start: Point
+    goal: Point
+    cells: int
+    """The moves between cells on the shortest way."""
+
+
+@lru_cache(16)
+def generate_layouts(name: str, world_seed: int) -> dict[str, tuple[Layout, ...]]:
+    """Each split's tasks. They go round the pairs of cells, so every beginning of a split is a fair sample.
+
+    Each round has an order of its own, or a task's number would give its goal away.
+    """
+    maze, rng = MAZES[name], Rng("pointmaze", name, world_seed)
+    pairs = maze.pairs()
+    spots = [rng.shuffled(_goal_points(maze, goal)) for _, goal in pairs]
+    dealt = ((*pairs[n], spots[n][lap]) for lap in itertools.count() for n in rng.shuffled(range(len(pairs))))
+    return {
+        split: tuple(
+            Layout(f"{name}-{split}-{number:03}", centre(start), point, distances(maze, goal)[start])
+            for number, (start, goal, point) in enumerate(itertools.islice(dealt, count))
+        )
+        for split, count in zip(STANDARD, maze.counts, strict=True)
+    }
+
+
+def _goal_points(maze: Maze, cell: Cell) -> list[Point]:
+    x, y = centre(cell)
+    offsets = (
+        [maze.scatter * (2 * step / (_LATTICE_SIDE - 1) - 1) for step in range(_LATTICE_SIDE)]
+        if maze.scatter
+        else [0.0]
+    )
+    return [(x + across, y + down) for across in offsets for down in offsets]
