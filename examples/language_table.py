@@ -15,7 +15,7 @@ from pathlib import Path
 import gymnasium
 
 import agentbench
-from agentbench.baselines.language.demonstrator import demonstrations
+from agentbench.baselines.language.toy.demonstrator import demonstrations
 from agentbench.core.rng import Rng
 
 METHODS = ["grpo", "hpo", "agentopsd", "twice", "ppo", "gigpo", "vineppo"]
@@ -46,7 +46,7 @@ def run(method: str, seed: int, flags: argparse.Namespace) -> dict[str, float]:
 def demonstrator_success() -> tuple[float, float]:
     """On the test tasks: in haste, and together with the careful demonstrations."""
     game = gymnasium.make("agentbench/TextCraft-v0", split="test").unwrapped
-    shown = demonstrations(game, list(game.task_ids) * 50, 0.6, Rng("table"))
+    shown = demonstrations(game, game.chat, list(game.task_ids) * 50, 0.6, Rng("table"))
     hasty = statistics.fmean(episode.info["success"] for episode, careful in shown if not careful)
     return hasty, statistics.fmean(episode.info["success"] for episode, _ in shown)
 

@@ -1,25 +1,64 @@
 """The `hf:MODEL` agent: a transformers causal model in this process."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
 
-from agentbench.baselines.models.prompts import require_text
+import numpy as np
+from numpy.typing import NDArray
+
 from agentbench.core.env import AnyEnv
-from agentbench.core.errors import missing_extra
+from agentbench.core.episode import Episode
+from agentbench.core.errors import UsageError, missing_extra
+from agentbench.core.history import Step
+from agentbench.core.options import option
+from agentbench.rollout.llm_agent import LLMAgent, require_text
+from agentbench.rollout.sampler import Decoding, Sampler
+from agentbench.rollout.tokens import ChatTokenizer, TokenSequence, pack, sampled_replies
 
 try:
     import torch
-
-    from agentbench.baselines.devices import choose_device, has_bf16
-    from agentbench.baselines.models.policy import Policy, PolicyOptions
-    from agentbench.baselines.samplers.pretrained import Pretrained
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 except ImportError as error:
     raise missing_extra("an hf: agent", "train") from error
 
+from agentbench.baselines.devices import choose_device, has_bf16
+from agentbench.baselines.samplers.pretrained import Pretrained
+from agentbench.baselines.samplers.scoring import micro_batches, prompt_states, reply_logprobs
+from agentbench.baselines.samplers.transformers import Scope, TransformersSampler
+
+_Floats = NDArray[np.float64]
+
 _OPERATIONAL = ("device", "batch_size", "micro_batch_tokens")
+"""The options that decide speed and memory alone, so that a run may resume with others."""
 
 
-class HfOptions(PolicyOptions):
+class LocalModelOptions(Decoding):
+    """The options of a model that runs in this process."""
+
+    batch_size: int = option(8, ge=1)
+    """Episodes generated at once."""
+    micro_batch_tokens: int = option(4096, ge=1)
+    """The most tokens that are scored, or trained on, in one pass. A longer episode goes alone."""
+    context: int | None = option(None, ge=2)
+    """The most tokens of prompt and reply together. By default the model's own limit."""
+    patience: int | None = option(None, ge=1)
+    """Give an episode up after this many invalid turns in a row: its remaining turns pass with empty replies."""
+    plain: bool = False
+    """Join the messages as plain text, for a base model without a chat template."""
+
+    def context_within(self, limit: int) -> int:
+        """The context that these options give a model which reads at most `limit` tokens."""
+        context = min(limit, self.context or limit)
+        if self.max_tokens >= context:
+            raise UsageError(f"max_tokens={self.max_tokens} fills the context of {context} tokens; lower it")
+        return context
+
+
+class HFOptions(LocalModelOptions):
+    """The options of the `hf:` agent."""
+
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1` and so on. `auto` takes CUDA where there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -28,14 +67,103 @@ class HfOptions(PolicyOptions):
     """A branch, tag or commit of the model's repository."""
 
 
-def build(game: AnyEnv, model: str, options: Mapping[str, Any]) -> Policy:
+class HFAgent(LLMAgent):
+    """A language model whose weights are at hand, so that it can also score replies and give hidden states.
+
+    Args:
+        load_model: Gives the model. It is called at the first turn.
+        tokenizer: The model's tokenizer.
+        limit: The most tokens that the model can read.
+        options: How it decodes.
+        scope: Gives the block that the model must run in.
+        sampler: Generates the replies in the model's place, such as a server that has the same weights.
+    """
+
+    def __init__(
+        self,
+        load_model: Callable[[], PreTrainedModel],
+        tokenizer: PreTrainedTokenizerBase,
+        limit: int,
+        options: LocalModelOptions,
+        *,
+        scope: Scope = contextlib.nullcontext,
+        sampler: Sampler | None = None,
+    ) -> None:
+        self._local, self._options = TransformersSampler(load_model, tokenizer, options, scope), options
+        super().__init__(
+            sampler or self._local,
+            ChatTokenizer(tokenizer, plain=options.plain),
+            context=options.context_within(limit),
+            max_tokens=options.max_tokens,
+            batch_size=options.batch_size,
+            patience=options.patience,
+        )
+        self.settings: dict[str, object] = {"temperature": options.temperature}
+        self.chat_fields: Mapping[str, object] = {}
+
+    def reset_cache(self) -> None:
+        """Drop the key-value cache of the last turn, which must not outlive a change of the weights."""
+        self._local.reset_cache()
+
+    def rescore(self, episodes: Sequence[Episode], *, skill: bool = False) -> tuple[list[_Floats], int]:
+        """For each episode the log-probability of each turn's sampled ids, and the number of tokens that were read."""
+
+        def totals(sequences: Sequence[TokenSequence]) -> _Floats:
+            logprobs = reply_logprobs(self._local.model, sequences, self._options.temperature).double().cpu().numpy()
+            lengths = [len(span) for sequence in sequences for span in sequence.spans]
+            return np.add.reduceat(logprobs, np.cumsum(lengths) - lengths)
+
+        return self._per_turn(totals, [self.sequences(episode, skill=skill) for episode in episodes])
+
+    def features(self, episodes: Sequence[Episode]) -> tuple[list[_Floats], int]:
+        """For each episode the last hidden state before each reply, and the number of tokens that were read."""
+
+        def states(sequences: Sequence[TokenSequence]) -> _Floats:
+            return prompt_states(self._local.model, sequences).cpu().double().numpy()
+
+        return self._per_turn(states, [self.sequences(episode) for episode in episodes])
+
+    def sequences(self, episode: Episode, *, skill: bool = False) -> list[TokenSequence]:
+        """An episode's whole replies, under the prompts that this agent would have made for them."""
+        history: list[Step] = []
+        turns = []
+        for step, reply in zip(episode.steps, sampled_replies(episode), strict=True):
+            prompt = self.prompt(episode.chat, history, step.observation, step.info, skill=skill)
+            history.append(step._replace(reply=dataclasses.replace(reply, prompt=prompt)))
+            turns.append((prompt.ids, reply.completion.ids))
+        return pack(turns)
+
+    def _per_turn(
+        self, measure: Callable[[Sequence[TokenSequence]], _Floats], episodes: Sequence[Sequence[TokenSequence]]
+    ) -> tuple[list[_Floats], int]:
+        """Apply `measure`, which gives a row for each turn, to the distinct sequences, and sort its rows by episode."""
+        distinct = list(dict.fromkeys(sequence for own in episodes for sequence in own))
+        measured: dict[TokenSequence, _Floats] = {}
+        with torch.no_grad(), self._local.scope():
+            for indices in micro_batches(distinct, self._options.micro_batch_tokens):
+                batch = [distinct[index] for index in indices]
+                ends = np.cumsum([len(sequence.spans) for sequence in batch])
+                measured.update(zip(batch, np.split(measure(batch), ends[:-1]), strict=True))
+        rows = [np.concatenate([measured[sequence] for sequence in own]) for own in episodes]
+        return rows, sum(len(sequence.ids) for sequence in distinct)
+
+
+def check_options(source: Pretrained, options: LocalModelOptions) -> None:
+    """Refuse options with which a model cannot play."""
+    if not options.plain and not source.tokenizer.chat_template:
+        raise UsageError(f"{source.name} has no chat template; take its instruction-tuned version, or set plain=true")
+    options.context_within(source.context)
+
+
+def build(env: AnyEnv, model: str, options: Mapping[str, object]) -> HFAgent:
     """The `hf:MODEL` agent."""
-    require_text(game, "hf:")
-    chosen = HfOptions.parse("the hf agent", options)
+    require_text(env, "an hf: agent")
+    chosen = HFOptions.parse("the hf agent", options)
     device = choose_device(chosen.device)
     dtype = chosen.dtype if chosen.dtype != "auto" else "bfloat16" if has_bf16(device) else "float32"
     source = Pretrained(model, chosen.revision)
-    policy = Policy(lambda: source.weights(device, getattr(torch, dtype)), source.encoder(chosen), chosen)
-    policy.settings = {name: value for name, value in vars(chosen).items() if name not in _OPERATIONAL}
-    policy.settings |= {"dtype": dtype, "weights": source.identity()}
-    return policy
+    check_options(source, chosen)
+    agent = HFAgent(lambda: source.load(device, getattr(torch, dtype)), source.tokenizer, source.context, chosen)
+    agent.settings = {name: value for name, value in vars(chosen).items() if name not in _OPERATIONAL}
+    agent.settings |= {"dtype": dtype, "weights": source.identity()}
+    return agent

@@ -3,21 +3,19 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 import openai
 from pydantic import BaseModel, Field
 
-from agentbench.baselines.models.prompts import ContextOverflowError, Decoding, require_text, shrinking_chats
 from agentbench.core.chat import Message
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import ServerError, UsageError
-from agentbench.core.history import Reply
 from agentbench.core.jsonable import public_url
 from agentbench.core.options import option
-from agentbench.rollout.agent import Turn
+from agentbench.rollout.llm_agent import ChatAgent, ChatCompletion, ContextOverflowError, require_text
+from agentbench.rollout.sampler import Decoding
 
 _OPENAI = "https://api.openai.com/v1"
 _OVERFLOW = re.compile(
@@ -27,6 +25,8 @@ _FAILED_ENDINGS = ("content_filter", "abort", "error")
 
 
 class OpenAIOptions(Decoding):
+    """The options of the `openai:` agent."""
+
     base_url: str | None = None
     """The server, such as `http://127.0.0.1:8000/v1`. By default `OPENAI_BASE_URL`, or else OpenAI's."""
     api_key_env: str = "OPENAI_API_KEY"
@@ -37,16 +37,16 @@ class OpenAIOptions(Decoding):
     """Seconds to wait for an answer."""
     retries: int = option(4, ge=0)
     """Further tries after a time-out, a lost connection, or status 408, 409, 429 or 5xx."""
-    extra_body: dict[str, Any] = option({})
+    extra_body: dict[str, object] = option({})
     """More fields for each request. A null value removes a field."""
 
 
-class _Said(BaseModel):
+class _Message(BaseModel):
     content: str | None = None
 
 
 class _Choice(BaseModel):
-    message: _Said
+    message: _Message
     finish_reason: str | None = None
 
 
@@ -55,17 +55,13 @@ class _Usage(BaseModel):
     completion_tokens: int | None = None
 
 
-class _Completion(BaseModel):
+class _Response(BaseModel):
     choices: list[_Choice] = Field(min_length=1, max_length=1)
     usage: _Usage | None = None
 
 
-class OpenAIAgent:
-    """Asks the server once per turn, for many episodes at a time.
-
-    No stop strings are sent. A server leaves them out of the text without saying which it met, so the closing tag
-    would have to be guessed; the reply is cut here instead.
-    """
+class OpenAIAgent(ChatAgent):
+    """Asks the server once a turn, for `concurrency` episodes at a time."""
 
     layout = "turns"
 
@@ -78,41 +74,22 @@ class OpenAIAgent:
         if not key and self._url == _OPENAI:
             raise UsageError(f"set {options.api_key_env}, or give the base URL of another server")
         self._secrets = [secret for secret in (key, unquote(urlsplit(self._url).password or "")) if len(secret) >= 4]
-        self._client = openai.OpenAI(
+        self._client = openai.AsyncOpenAI(
             base_url=self._url, api_key=key or "none", timeout=options.timeout, max_retries=options.retries
         )
-        self.batch_size, self.concurrency = 1, options.concurrency
+        self.concurrency = options.concurrency
         self.settings = {name: getattr(options, name) for name in (*Decoding.defaults(), "extra_body")}
 
-    def act(self, turns: Sequence[Turn]) -> list[Reply]:
-        return list(map(self._reply, turns))
+    async def complete(self, messages: list[Message], seed: int) -> ChatCompletion:
+        response = await self._post(messages, seed)
+        (choice,), usage = response.choices, response.usage or _Usage()
+        reached_limit = choice.finish_reason == "length"
+        text = choice.message.content or ""
+        return ChatCompletion(text, reached_limit, usage.prompt_tokens or 0, usage.completion_tokens or 0)
 
-    def _reply(self, turn: Turn) -> Reply:
-        seed = turn.rng.below(1 << 31)
-        overflow = False
-        for chat in shrinking_chats(turn.chat, len(turn.history)):
-            try:
-                completion = self._complete(chat.messages(turn.history, turn.observation, turn.info), seed)
-            except ContextOverflowError:
-                overflow = True
-                continue
-            except ServerError as error:
-                return Reply(error=error, overflow=overflow)
-            text, usage = completion.choices[0].message.content or "", completion.usage or _Usage()
-            return Reply(
-                turn.chat.action(text),
-                text=text,
-                prompt_tokens=usage.prompt_tokens or 0,
-                completion_tokens=usage.completion_tokens or 0,
-                overflow=overflow,
-                cut_off=completion.choices[0].finish_reason == "length" and not turn.chat.has_stop(text),
-            )
-        cause = "the task and the latest turn do not fit the server's context; enlarge it, or lower max_tokens"
-        return Reply(error=ContextOverflowError(cause), overflow=True)
-
-    def _complete(self, messages: list[Message], seed: int) -> _Completion:
+    async def _post(self, messages: list[Message], seed: int) -> _Response:
         try:
-            content = self._client.post("/chat/completions", body=self._body(messages, seed), cast_to=object)
+            content = await self._client.post("/chat/completions", body=self._body(messages, seed), cast_to=object)
         except openai.APIStatusError as error:
             if error.status_code in (400, 413, 422) and _OVERFLOW.search(error.response.text):
                 raise ContextOverflowError from None
@@ -127,17 +104,17 @@ class OpenAIAgent:
             raise self._failure(f"gave an unreadable answer: {error}") from None
         try:
             # Without a JSON content type, the library hands over the text.
-            completion = _Completion.model_validate(json.loads(content) if isinstance(content, str) else content)
+            completion = _Response.model_validate(json.loads(content) if isinstance(content, str) else content)
         except ValueError:
             raise self._failure(f"did not answer with exactly one choice: {content}") from None
         if (ending := completion.choices[0].finish_reason) in _FAILED_ENDINGS:
             raise self._failure(f"ended the reply with {ending!r}")
         return completion
 
-    def _body(self, messages: list[Message], seed: int) -> dict[str, Any]:
+    def _body(self, messages: list[Message], seed: int) -> dict[str, object]:
         options = self._options
         limit = "max_completion_tokens" if urlsplit(self._url).hostname == "api.openai.com" else "max_tokens"
-        body = {
+        body: dict[str, object] = {
             "model": self._model,
             "messages": messages,
             "temperature": options.temperature,
@@ -156,7 +133,7 @@ class OpenAIAgent:
         return ServerError(f"{public_url(self._url)} {' '.join(cause.split())[:300]}")
 
 
-def build(game: AnyEnv, model: str, options: Mapping[str, Any]) -> OpenAIAgent:
+def build(env: AnyEnv, model: str, options: Mapping[str, object]) -> OpenAIAgent:
     """The `openai:MODEL` agent."""
-    require_text(game, "openai:")
+    require_text(env, "an openai: agent")
     return OpenAIAgent(model, OpenAIOptions.parse("the openai agent", options))

@@ -1,73 +1,81 @@
-"""The model in training, beside the policy that it started as."""
+"""The model in training, with its optimiser and the reference policy that it started as."""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import torch
-from torch.utils.checkpoint import checkpoint
+from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from agentbench.baselines.language.options import LanguageOptions
-from agentbench.baselines.samplers.pretrained import Pretrained, quiet
-from agentbench.baselines.samplers.scoring import Trace, reply_logprobs
+from agentbench.baselines.language.config import LanguageOptions
+from agentbench.baselines.samplers.pretrained import Pretrained, without_progress_bars
+from agentbench.baselines.samplers.scoring import reply_logprobs
 from agentbench.baselines.training.checkpoint import add_prefix, load_optimizer_state, optimizer_state, strip_prefix
 from agentbench.baselines.training.distributed import Distributed
 from agentbench.baselines.training.learner import Tensors
 from agentbench.core.errors import DataError
+from agentbench.rollout.tokens import TokenSequence
 
 
 class Actor:
-    """The model stays in evaluation mode, so dropout never comes between sampling and training."""
+    """The trained policy. Dropout is never on, so that it samples and trains with the same distribution."""
 
     def __init__(self, source: Pretrained, options: LanguageOptions, distributed: Distributed, seed: int) -> None:
         self._source, self._options, self._distributed = source, options, distributed
         self.frozen_dtype = torch.bfloat16 if distributed.has_bf16 and options.dtype == "auto" else torch.float32
-        """That of weights which are not trained."""
-        self.model = source.weights(distributed.device, self.frozen_dtype if options.lora_rank else torch.float32)
-        if options.gradient_checkpointing:
-            _recompute_layers(self.model)
+        """The type of weights that are not trained."""
+        self.model = source.load(distributed.device, self.frozen_dtype if options.lora_rank else torch.float32)
+        self._checkpointed = _enable_checkpointing(self.model) if options.gradient_checkpointing else []
         if options.lora_rank:
-            self.model = _with_adapters(self.model, source, options, seed)
+            self.model = _with_lora(self.model, source, options, seed)
         self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self.optimizer = torch.optim.Adam(self._trained.values(), lr=options.learning_rate, fused=True)
 
     @functools.cached_property
-    def start_model(self) -> Any:
-        """The starting policy, to be run inside `start_scope`. With LoRA it costs no memory."""
+    def ref_model(self) -> PreTrainedModel:
+        """The reference policy, to be run inside `ref_scope`. It is loaded on first use; with LoRA it is the base."""
         if self._options.lora_rank:
             return self.model
-        return self._source.weights(self._distributed.device, self.frozen_dtype).requires_grad_(False)
+        return self._source.load(self._distributed.device, self.frozen_dtype).requires_grad_(False)
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """The block that the model runs in."""
+    def scope(self) -> contextlib.AbstractContextManager[object]:
+        """The block that the model must run in."""
         return self._distributed.autocast(self._options.dtype == "auto")
 
     @contextlib.contextmanager
-    def start_scope(self) -> Iterator[None]:
-        """The block that the starting policy runs in."""
-        with self.scope(), self.model.disable_adapter() if self._options.lora_rank else contextlib.nullcontext():
+    def ref_scope(self) -> Iterator[None]:
+        """The block that the reference policy must run in."""
+        with self.scope(), getattr(self.model, "disable_adapter", contextlib.nullcontext)():
             yield
 
-    def logprobs(self, traces: Sequence[Trace]) -> Any:
-        """Those of the reply tokens, with gradients."""
-        with self.scope():
-            return reply_logprobs(self.model, traces, self._options.temperature)
+    def logprobs(self, sequences: Sequence[TokenSequence]) -> Tensor:
+        """The policy's log-probabilities of the reply tokens, with gradients and the shape (tokens,)."""
+        # transformers checkpoints a layer only in training mode, in which it also keeps no cache for sampling.
+        for module in self._checkpointed:
+            module.training = True
+        try:
+            with self.scope():
+                return reply_logprobs(self.model, sequences, self._options.temperature)
+        finally:
+            for module in self._checkpointed:
+                module.training = False
 
-    def start_logprobs(self, traces: Sequence[Trace]) -> Any:
-        """Those that the starting policy gives them."""
-        model = self.start_model
-        with self.start_scope():
-            return reply_logprobs(model, traces, self._options.temperature)
+    def ref_logprobs(self, sequences: Sequence[TokenSequence]) -> Tensor:
+        """The reference policy's log-probabilities of the reply tokens, with the shape (tokens,)."""
+        model = self.ref_model
+        with self.ref_scope():
+            return reply_logprobs(model, sequences, self._options.temperature)
 
-    def state(self) -> Tensors:
-        """The trained weights, and the optimiser's state."""
+    def state_dict(self) -> Tensors:
+        """The trained weights and the optimiser's state."""
         weights = {name: weight.detach() for name, weight in self._trained.items()}
         return add_prefix(weights, "model") | optimizer_state(self.optimizer, "optimizer")
 
-    def load(self, tensors: Tensors) -> None:
-        """Put a `state` back."""
+    def load_state_dict(self, tensors: Tensors) -> None:
+        """Go on from what `state_dict` gave."""
         weights = strip_prefix(tensors, "model")
         if {name: each.shape for name, each in weights.items()} != {n: w.shape for n, w in self._trained.items()}:
             raise DataError(f"the checkpoint's weights do not fit {self._source.name}; train into a new folder")
@@ -78,27 +86,29 @@ class Actor:
 
     def export(self, folder: Path) -> None:
         """Write what `from_pretrained` loads. The weights go into one file, which can be replaced atomically."""
-        whole = {"save_embedding_layers": False} if self._options.lora_rank else {"max_shard_size": "10000GB"}
-        with quiet():
-            self.model.save_pretrained(folder, **whole)
+        with without_progress_bars():
+            if self._options.lora_rank:
+                self.model.save_pretrained(folder, save_embedding_layers=False)
+            else:
+                self.model.save_pretrained(folder, max_shard_size="10000GB")
         (folder / "README.md").unlink(missing_ok=True)
         self._source.tokenizer.save_pretrained(folder)
 
 
-def _recompute_layers(model: Any) -> None:
-    """Checkpoint each layer. transformers' own switch works only in training mode, which turns dropout on."""
+def _enable_checkpointing(model: PreTrainedModel) -> list[nn.Module]:
+    """Turn gradient checkpointing on, and return the modules whose training mode it depends on."""
+    model.gradient_checkpointing_enable({"use_reentrant": False, "preserve_rng_state": False})
+    modules = [module for module in model.modules() if getattr(module, "gradient_checkpointing", False)]
+    for module in modules:
+        # The modules inside these stay in evaluation mode, but some of these apply dropout themselves, as OPT's do.
+        for name, value in vars(module).items():
+            if isinstance(value, float) and "drop" in name:
+                setattr(module, name, 0.0)
+    return modules
 
-    def forward(plain: Any, *inputs: Any, **named: Any) -> Any:
-        if not torch.is_grad_enabled():
-            return plain(*inputs, **named)
-        return checkpoint(functools.partial(plain, **named), *inputs, use_reentrant=False, preserve_rng_state=False)
 
-    stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
-    for layer in max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters()), default=()):
-        layer.forward = functools.partial(forward, layer.forward)
-
-
-def _with_adapters(model: Any, source: Pretrained, options: LanguageOptions, seed: int) -> Any:
+def _with_lora(model: PreTrainedModel, source: Pretrained, options: LanguageOptions, seed: int) -> PreTrainedModel:
+    """The model with new adapters on every linear layer. peft's wrapper passes every attribute on to the model."""
     import peft
 
     rank = options.lora_rank
@@ -109,4 +119,4 @@ def _with_adapters(model: Any, source: Pretrained, options: LanguageOptions, see
         adapted = peft.get_peft_model(model, config, revision=options.revision).eval()
     if Path(source.name).is_dir():
         adapted.active_peft_config.base_model_name_or_path = str(Path(source.name).absolute())
-    return adapted
+    return cast("PreTrainedModel", adapted)

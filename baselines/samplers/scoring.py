@@ -1,76 +1,64 @@
-"""Scoring replies that were already sampled, with or without gradients. Prompts and observations are only read."""
+"""Forward passes over replies that were already sampled, with or without gradients."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from agentbench.baselines.samplers.prefix_cache import Ids, changing_shapes
-from agentbench.baselines.samplers.transformers import tempered
-
-
-class Trace(NamedTuple):
-    """Consecutive turns that one forward pass covers."""
-
-    ids: Ids
-    spans: tuple[range, ...]
-    """Where each turn's reply stands."""
+from agentbench.baselines.samplers.prefix_cache import without_cudnn_attention
+from agentbench.baselines.samplers.transformers import log_softmax
+from agentbench.rollout.tokens import TokenSequence
 
 
-def pack(turns: Iterable[tuple[Ids, Ids]]) -> list[Trace]:
-    """An episode's prompts and replies as few traces: one, if each prompt extends the last prompt and reply."""
-    traces: list[Trace] = []
-    for prompt, reply in turns:
-        earlier = traces.pop().spans if traces and prompt[: len(traces[-1].ids)] == traces[-1].ids else ()
-        traces.append(Trace(prompt + reply, (*earlier, range(len(prompt), len(prompt) + len(reply)))))
-    return traces
-
-
-def micro_batches(traces: Sequence[Trace], tokens: int) -> Iterator[list[int]]:
-    """The traces' numbers, in batches of at most `tokens` with padding. Equal traces go together and count once."""
-    numbers: dict[Trace, list[int]] = {}
-    for number, trace in enumerate(traces):
-        numbers.setdefault(trace, []).append(number)
-    # The longest first: if memory will not do, it shows at once.
-    waiting = sorted(numbers, key=lambda trace: -len(trace.ids))
+def micro_batches(sequences: Sequence[TokenSequence], tokens: int) -> Iterator[list[int]]:
+    """The sequences' indices, in batches of at most `tokens` with padding. Equal ones go together and count once."""
+    indices: dict[TokenSequence, list[int]] = {}
+    for index, sequence in enumerate(sequences):
+        indices.setdefault(sequence, []).append(index)
+    # The longest come first, so that a lack of memory shows at once.
+    waiting = sorted(indices, key=lambda sequence: -len(sequence.ids))
     while waiting:
         size = max(1, tokens // len(waiting[0].ids))
-        yield [number for trace in waiting[:size] for number in numbers[trace]]
+        yield [index for sequence in waiting[:size] for index in indices[sequence]]
         del waiting[:size]
 
 
-def reply_logprobs(model: Any, traces: Sequence[Trace], temperature: float = 1.0) -> Any:
-    """The log-probability of every reply token, trace after trace."""
-    distinct = list(dict.fromkeys(traces))
-    places = [[place for span in trace.spans for place in span] for trace in distinct]
-    logits, _ = _read(model, distinct, places)
-    targets = [trace.ids[place] for trace, own in zip(distinct, places, strict=True) for place in own]
-    chosen = tempered(logits, temperature).gather(1, torch.tensor(targets, device=logits.device)[:, None])[:, 0]
-    parts = dict(zip(distinct, chosen.split(list(map(len, places))), strict=True))
-    return torch.cat([parts[trace] for trace in traces])
+def reply_logprobs(model: PreTrainedModel, sequences: Sequence[TokenSequence], temperature: float = 1.0) -> Tensor:
+    """The log-probability of every reply token, sequence after sequence, with the shape (tokens,)."""
+    distinct = list(dict.fromkeys(sequences))
+    positions = [[position for span in sequence.spans for position in span] for sequence in distinct]
+    logits, _ = _forward(model, distinct, positions)
+    targets = [sequence.ids[position] for sequence, own in zip(distinct, positions, strict=True) for position in own]
+    chosen = log_softmax(logits, temperature).gather(1, torch.tensor(targets, device=logits.device)[:, None])[:, 0]
+    parts = dict(zip(distinct, chosen.split(list(map(len, positions))), strict=True))
+    return torch.cat([parts[sequence] for sequence in sequences])
 
 
-def prompt_states(model: Any, traces: Sequence[Trace]) -> Any:
-    """The last hidden state at the end of every prompt, trace after trace."""
-    distinct = list(dict.fromkeys(traces))
-    _, states = _read(model, distinct, [[span.start for span in trace.spans] for trace in distinct])
-    parts = dict(zip(distinct, states.split([len(trace.spans) for trace in distinct]), strict=True))
-    return torch.cat([parts[trace] for trace in traces])
+def prompt_states(model: PreTrainedModel, sequences: Sequence[TokenSequence]) -> Tensor:
+    """The last hidden state at the end of every prompt, sequence after sequence, with the shape (turns, hidden)."""
+    distinct = list(dict.fromkeys(sequences))
+    _, states = _forward(model, distinct, [[span.start for span in sequence.spans] for sequence in distinct])
+    parts = dict(zip(distinct, states.split([len(sequence.spans) for sequence in distinct]), strict=True))
+    return torch.cat([parts[sequence] for sequence in sequences])
 
 
-def _read(model: Any, traces: Sequence[Trace], places: Sequence[Sequence[int]]) -> tuple[Any, Any]:
-    """The logits for the tokens at these places, and the hidden states that they come from."""
-    width = max(len(trace.ids) for trace in traces)
+def _forward(
+    model: PreTrainedModel, sequences: Sequence[TokenSequence], positions: Sequence[Sequence[int]]
+) -> tuple[Tensor, Tensor]:
+    """The logits (tokens, vocabulary) that predict these positions, and their hidden states (tokens, hidden)."""
+    width = max(len(sequence.ids) for sequence in sequences)
     # Padding stands at the right, where a causal model never looks, so no mask is needed.
-    ids = torch.tensor([trace.ids + (0,) * (width - len(trace.ids)) for trace in traces], device=model.device)
-    flat = [row * width + place - 1 for row, own in enumerate(places) for place in own]
-    wanted, states = torch.tensor(flat, device=model.device), []
+    ids = torch.tensor([each.ids + (0,) * (width - len(each.ids)) for each in sequences], device=model.device)
+    flat = [row * width + position - 1 for row, own in enumerate(positions) for position in own]
+    wanted = torch.tensor(flat, device=model.device)
+    states: list[Tensor] = []
 
-    def select(_: Any, inputs: tuple[Any, ...]) -> Any:
+    def select(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
         states.append(inputs[0].flatten(0, 1)[wanted])
         return states[0][None]
 
     # Logits for every position would take more memory than the rest of the model's pass.
-    with model.get_output_embeddings().register_forward_pre_hook(select), changing_shapes():
+    with model.get_output_embeddings().register_forward_pre_hook(select), without_cudnn_attention():
         logits = model(input_ids=ids, use_cache=False).logits[0]
     return logits, states[0]

@@ -1,128 +1,156 @@
-"""Batched generation by keyed Gumbel noise: a reply depends on its prompt and key, and not on the rest of the batch."""
+"""A `Sampler` over a transformers model. A reply depends on its prompt and seed, and not on the rest of the batch."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from agentbench.baselines.models.prompts import Decoding
-from agentbench.baselines.samplers.gumbel_torch import gumbel_on
-from agentbench.baselines.samplers.prefix_cache import Ids, Reader
+from agentbench.baselines.samplers.gumbel import NoiseKey
+from agentbench.baselines.samplers.gumbel_cuda import gumbel_on
+from agentbench.baselines.samplers.prefix_cache import PrefixCache
+from agentbench.rollout.sampler import Completion, Decoding, FinishReason, SampleRequest
 
-
-class Request(NamedTuple):
-    """One prompt to be continued."""
-
-    ids: Ids
-    key: tuple[int, int, int]
-    """The seed, the episode and the turn."""
-    stop: tuple[str, ...]
-    known: int = 0
-    """How many of the tokens were the prompt of the turn before."""
+Scope = Callable[[], AbstractContextManager[object]]
+"""Gives the block that a model must run in, such as autocast."""
 
 
 @dataclass
-class Written:
-    """A reply's tokens, with the log-probability of each and the entropy that it was drawn at."""
+class _Draft:
+    """A reply while it is being sampled."""
 
+    request: SampleRequest
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
+    finish_reason: FinishReason = "length"
     line: int = 0
     position: int = 0
+    """The next token's place within its line."""
 
 
-class Generator:
-    """A plain decoding loop. `model.generate` would apply the checkpoint's own penalties, and keep finished rows."""
+class TransformersSampler:
+    """A plain decoding loop. `model.generate` would apply the checkpoint's own penalties, and keep finished rows.
 
-    def __init__(self, model: Any, tokenizer: Any, options: Decoding) -> None:
-        self._tokenizer, self._options = tokenizer, options
-        self._model, self._reader = model, Reader(model)
+    The model is loaded at first use, so a process that only plans a run never loads it.
+    """
+
+    def __init__(
+        self,
+        load_model: Callable[[], PreTrainedModel],
+        tokenizer: PreTrainedTokenizerBase,
+        decoding: Decoding,
+        scope: Scope = contextlib.nullcontext,
+    ) -> None:
+        self._load_model, self._tokenizer, self._decoding, self.scope = load_model, tokenizer, decoding, scope
         self._piece = functools.cache(lambda token: str(tokenizer.decode([token])))
-        named = model.generation_config.eos_token_id
-        self.ends = {*(named if isinstance(named, list) else [named]), tokenizer.eos_token_id} - {None}
-        """The tokens that end a reply."""
-        self.forget = self._reader.forget
+        self._cache: PrefixCache | None = None
 
-    def __call__(self, requests: Sequence[Request]) -> list[Written]:
-        """What follows each prompt. A batch too large for the GPU is halved."""
+    @functools.cached_property
+    def model(self) -> PreTrainedModel:
+        """The model, which must run inside `scope`."""
+        return self._load_model()
+
+    def reset_cache(self) -> None:
+        """Drop the key-value cache of the last turn, which must not outlive a change of the weights."""
+        self._cache = None
+
+    def sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:
+        """One completion for each request. A batch too large for the GPU is halved."""
         try:
-            with torch.no_grad():
+            with self.scope(), torch.no_grad():
+                self._cache = self._cache or PrefixCache(self.model)
                 # A prompt that must be read whole goes apart, or all beside it would be read whole too.
-                apart = [request for request in requests if not request.known]
-                if 0 < len(apart) < len(requests):
-                    extending = iter(self._decode([request for request in requests if request.known], self._reader))
-                    whole = iter(self._decode(apart, Reader(self._model)))
-                    return [next(extending if request.known else whole) for request in requests]
-                return self._decode(requests, self._reader)
+                uncached = [request for request in requests if not request.cached]
+                if not 0 < len(uncached) < len(requests):
+                    return self._decode(requests, self._cache)
+                extending = iter(self._decode([request for request in requests if request.cached], self._cache))
+                whole = iter(self._decode(uncached, PrefixCache(self.model)))
+                return [next(extending if request.cached else whole) for request in requests]
         except torch.OutOfMemoryError:
-            self.forget()
+            self.reset_cache()
             if len(requests) == 1:
                 raise
         half = len(requests) // 2
-        return [*self(requests[:half]), *self(requests[half:])]
+        return [*self.sample(requests[:half]), *self.sample(requests[half:])]
 
-    def _decode(self, requests: Sequence[Request], reader: Reader) -> list[Written]:
+    def _decode(self, requests: Sequence[SampleRequest], cache: PrefixCache) -> list[Completion]:
         """Requests share a row of the batch for as long as their tokens agree, as a group's do at first."""
-        known = {request.ids: request.known for request in requests}
-        rows = reader.start(list(known), list(known.values()))
-        places = {ids: row for row, ids in enumerate(known)}
-        written = [Written() for _ in requests]
-        going = [(request, reply, places[request.ids]) for request, reply in zip(requests, written, strict=True)]
+        cached = {request.prompt: request.cached for request in requests}
+        batch = cache.prefill(list(cached), list(cached.values()))
+        rows = {prompt: row for row, prompt in enumerate(cached)}
+        drafts = [_Draft(request) for request in requests]
+        active = [(draft, rows[draft.request.prompt]) for draft in drafts]
         while True:
-            keys = [(*request.key, reply.line, reply.position) for request, reply, _ in going]
-            drawn = choose(rows.logits, [row for _, _, row in going], keys, self._options)
-            children: dict[tuple[int, int], int] = {}
-            going = [
-                (request, reply, children.setdefault((row, token), len(children)))
-                for (request, reply, row), (token, *figures) in zip(going, drawn, strict=True)
-                if self._append(reply, request.stop, token, *figures)
+            keys = [(*draft.request.seed, draft.line, draft.position) for draft, _ in active]
+            drawn = sample_tokens(batch.logits, [row for _, row in active], keys, self._decoding)
+            next_rows: dict[tuple[int, int], int] = {}
+            active = [
+                (draft, next_rows.setdefault((row, token), len(next_rows)))
+                for (draft, row), (token, logprob, entropy) in zip(active, drawn, strict=True)
+                if self._append(draft, token, logprob, entropy)
             ]
-            if not going:
-                return written
-            rows.extend(*zip(*children, strict=True))
+            if not active:
+                return [Completion(tuple(d.ids), d.logprobs, d.finish_reason, d.entropies) for d in drafts]
+            batch.extend([row for row, _ in next_rows], [token for _, token in next_rows])
 
-    def _append(self, reply: Written, stops: tuple[str, ...], token: int, logprob: float, entropy: float) -> bool:
+    def _append(self, draft: _Draft, token: int, logprob: float, entropy: float) -> bool:
         """Add a token to a reply, and say whether the reply goes on."""
-        reply.ids.append(token)
-        reply.logprobs.append(logprob)
-        reply.entropies.append(entropy)
+        draft.ids.append(token)
+        draft.logprobs.append(logprob)
+        draft.entropies.append(entropy)
         piece = self._piece(token)
         # Noise is keyed by line, so a twin whose line is longer or shorter falls back in step at the next.
-        reply.line, reply.position = (reply.line + 1, 0) if "\n" in piece else (reply.line, reply.position + 1)
-        if token in self.ends or len(reply.ids) == self._options.max_tokens:
-            return False
-        # A token alone may decode without its space, or as a part of a character.
-        near = [stop for stop in stops if stop[-1:] in piece or not "!" <= stop[-1:] <= "~"]
-        return not any(stop in self._tokenizer.decode(reply.ids[-len(stop.encode()) - 1 :]) for stop in near)
+        draft.line, draft.position = (draft.line + 1, 0) if "\n" in piece else (draft.line, draft.position + 1)
+        # Decoding is slow, so look only for the stop strings that this token can end. A token by itself may decode
+        # without its space, or as a part of a character.
+        possible = [stop for stop in draft.request.stop if stop[-1:] in piece or not "!" <= stop[-1:] <= "~"]
+        if token in self._end_tokens:
+            draft.finish_reason = "end"
+        elif any(stop in self._tokenizer.decode(draft.ids[-len(stop.encode()) - 1 :]) for stop in possible):
+            draft.finish_reason = "stop"
+        return draft.finish_reason == "length" and len(draft.ids) < draft.request.max_tokens
+
+    @functools.cached_property
+    def _end_tokens(self) -> set[object]:
+        named = getattr(self.model.generation_config, "eos_token_id", None)
+        return {*(named if isinstance(named, list) else [named]), self._tokenizer.eos_token_id} - {None}
 
 
-def choose(logits: Any, rows: Sequence[int], keys: Sequence[Any], options: Decoding) -> list[tuple[int, float, float]]:
-    """For each key and its row of the logits: the token, its log-probability, and the row's entropy."""
-    logprobs = tempered(logits, options.temperature)
-    chances = logprobs.exp()
+def sample_tokens(
+    logits: Tensor, rows: Sequence[int], keys: Sequence[NoiseKey], decoding: Decoding
+) -> list[tuple[int, float, float]]:
+    """Draw a token for each key by the Gumbel-max trick, from its row of `logits` (rows, vocabulary).
+
+    Returns each token with its log-probability and the entropy of its row.
+    """
+    logprobs = log_softmax(logits, decoding.temperature)
+    probabilities = logprobs.exp()
     allowed = logprobs
-    if options.top_p < 1:
-        ranked, order = chances.sort(dim=-1, descending=True, stable=True)
-        beyond = ranked.cumsum(-1) - ranked >= options.top_p
+    if decoding.top_p < 1:
+        ranked, order = probabilities.sort(dim=-1, descending=True, stable=True)
+        beyond = ranked.cumsum(-1) - ranked >= decoding.top_p
         allowed = logprobs.masked_fill(beyond.scatter(-1, order, beyond), -math.inf)
     index = torch.tensor(rows, device=logits.device)
-    if options.temperature == 0:
+    if decoding.temperature == 0:
         tokens = logits.argmax(-1)[index]
     else:
         tokens = (allowed[index] + gumbel_on(logits.device, keys, logits.shape[-1])).argmax(-1)
-    entropies = -(chances * logprobs.clamp(min=-1e30)).sum(-1)
+    entropies = -(probabilities * logprobs.clamp(min=-1e30)).sum(-1)
+    # One tensor, so that a GPU is read from once a step.
     drawn = torch.stack([tokens.float(), logprobs[index, tokens], entropies[index]], dim=1).tolist()
     if any(math.isnan(entropy) for _, _, entropy in drawn):
         raise FloatingPointError("the model gave NaN logits; try dtype=float32")
     return [(int(token), logprob, entropy) for token, logprob, entropy in drawn]
 
 
-def tempered(logits: Any, temperature: float) -> Any:
-    """Log-probabilities in float32. Greedy decoding reports those at temperature 1."""
+def log_softmax(logits: Tensor, temperature: float) -> Tensor:
+    """Log-probabilities over the last axis at a temperature, in float32. Greedy decoding reports those at 1."""
     logits = logits.float()
     if temperature not in (0, 1):
         logits = (logits - logits.detach().amax(-1, keepdim=True)) / temperature

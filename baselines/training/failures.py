@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from agentbench.baselines.models.prompts import ContextOverflowError
 from agentbench.baselines.policies import RESUME_FILE
 from agentbench.core.errors import AgentBenchError, describe
+from agentbench.rollout.llm_agent import ContextOverflowError
 
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|_ALLOC_FAILED", re.IGNORECASE)
 

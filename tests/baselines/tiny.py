@@ -16,7 +16,7 @@ def tiny_model(kind="llama", seed=0):
     import torch
     import transformers
 
-    from agentbench.baselines.language.small import make_tokenizer
+    from agentbench.baselines.language.toy.model import make_tokenizer
 
     tokenizer = make_tokenizer(["<do>up stop</do> Count at of <action>get craft inventory</action>"])
     tokenizer.add_tokens([f"{number}!\n" for number in range(24)])

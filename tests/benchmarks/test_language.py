@@ -27,8 +27,8 @@ def test_an_update_at_the_size_of_the_papers(tmp_path, report):
     import transformers
 
     from agentbench.baselines.language.learner import build
-    from agentbench.baselines.language.small import make_tokenizer
-    from agentbench.baselines.samplers.gumbel_torch import gumbel_on
+    from agentbench.baselines.language.toy.model import make_tokenizer
+    from agentbench.baselines.samplers.gumbel_cuda import gumbel_on
     from agentbench.baselines.training.distributed import Distributed
     from agentbench.baselines.training.learner import Setup
 

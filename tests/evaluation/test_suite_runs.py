@@ -195,8 +195,8 @@ def test_a_model_is_held_to_the_protocol_and_told_which_part_it_can_play(tmp_pat
 def test_weights_load_once_and_a_trained_chat_stays_with_its_environment(prefix, tmp_path, monkeypatch):
     from agentbench.baselines.samplers.pretrained import Pretrained
 
-    loads, weights = [], Pretrained.weights
-    monkeypatch.setattr(Pretrained, "weights", lambda *given: loads.append(1) or weights(*given))
+    loads, weights = [], Pretrained.load
+    monkeypatch.setattr(Pretrained, "load", lambda *given: loads.append(1) or weights(*given))
     write_policy(save_tiny(tmp_path), "language", env=CRAFT, options={}, chat={"window": 1})
     house = Panel(name="house", env="agentbench/ALFWorld-v0", tasks=1, arguments={"max_turns": 1})
     suite = Suite(name="mixed", panels=(house, TWICE.panels[0]))

@@ -170,7 +170,7 @@ def test_a_full_context_drops_old_turns_and_a_refusal_is_an_error_not_a_loss():
         log = run_inspect(make_task(Count(), tasks=["t0", "t1", "t3"]), url, fail_on_error=False)
     refused, overlong, long = log.samples
     assert "content_filter" in refused.error.message
-    assert "do not fit the context" in overlong.error.message
+    assert "do not fit the server's context" in overlong.error.message
     assert long.store[EPISODE]["actions"] == ["up", "up", "up", "up", "stop"]
     assert (log.results.completed_samples, log.results.scores[0].metrics["mean"].value) == (1, 1)
 

@@ -12,6 +12,8 @@ import pytest
 import agentbench
 from agentbench import Episode, UsageError
 from agentbench.integrations.trl import grpo_arguments
+from agentbench.rollout.driver import rollout
+from agentbench.rollout.resolve import resolve_agent
 from tests.baselines.tiny import tiny_model
 from tests.conftest import ROOT
 from tests.toy import Count, solve
@@ -63,13 +65,13 @@ def make(tmp_path, monkeypatch):
         }
         quiet = {"use_cpu": True, "bf16": False, "save_strategy": "no", "report_to": [], "disable_tqdm": True}
         arguments = grpo_arguments(env or Count(), **{"tasks": ["t0", "t4"], "max_tokens": 3, **(adapter or {})})
-        rollout, played = arguments.pop("rollout_func"), []
+        rollout_func, played = arguments.pop("rollout_func"), []
         trainer = GRPOTrainer(
             model,
             args=GRPOConfig(tmp_path, **quiet, **(defaults | config)),
             processing_class=tokenizer,
             peft_config=peft_config,
-            rollout_func=lambda *given: played.append(rollout(*given)) or played[-1],
+            rollout_func=lambda *given: played.append(rollout_func(*given)) or played[-1],
             **arguments,
         )
         trainer.played = played
@@ -138,11 +140,17 @@ def test_the_mask_covers_exactly_the_sampled_tokens_with_their_log_probabilities
     kinds = set()
     for row, episode in enumerate(played["episode"]):
         ids, mask = batch["completion_ids"][row].tolist(), (batch["tool_mask"] * batch["completion_mask"])[row].tolist()
-        for span, step in zip(spans(mask), episode.steps, strict=True):
-            before, said = (*played["prompt_ids"][row], *ids[: span.start]), ids[span]
+        masked = iter(spans(mask))
+        for step in episode.steps:
+            before, said = step.reply.prompt.ids, list(step.reply.completion.ids)
             tokens, chances = next(each for each in drawn[before] if each[0][: len(said)] == said)
             assert set(tokens[len(said) :]) <= {tokenizer.pad_token_id}, "sampling goes on after the reply"
-            assert trained[row, span].tolist() == pytest.approx(chances[: len(said)], abs=1e-4)
+            # Where nothing closes a message, the conversation goes on without the end token.
+            unclosed = (layout == "continue" or template is None) and step is not episode.steps[-1]
+            if kept := said[:-1] if unclosed and said[-1] == tokenizer.eos_token_id else said:
+                span = next(masked)
+                assert ((*played["prompt_ids"][row], *ids[: span.start]), ids[span]) == (before, kept)
+                assert trained[row, span].tolist() == pytest.approx(chances[: len(kept)], abs=1e-4)
             assert tokenizer.decode(said).removesuffix(END) == step.reply.text
             assert "</do>" not in tokenizer.decode(said[:-1])
             opener = "[think]" if template == REWRITING else ""
@@ -151,7 +159,33 @@ def test_the_mask_covers_exactly_the_sampled_tokens_with_their_log_probabilities
             kinds |= {"ended" if said[-1] == tokenizer.eos_token_id else "cut" if step.reply.cut_off else "stopped"}
             kinds |= {"respelled"} if tokenizer.encode(tokenizer.decode(said)) != said else set()
             assert len(said) == 3 if step.reply.cut_off else len(said) <= 3
+        assert next(masked, None) is None
     assert kinds == {"ended", "cut", "stopped", "respelled"}
+
+
+@pytest.mark.parametrize(("layout", "template"), [("turns", CLOSED), ("continue", CLOSED), ("turns", None)])
+def test_our_trainer_builds_the_same_ids_and_loss_mask_from_the_same_replies(make, layout, template):
+    from agentbench.baselines.agents.hf import HFAgent, LocalModelOptions
+    from agentbench.baselines.language.loss import make_example
+
+    env = chatting(layout=layout)
+    trainer = make(env, template=template)
+    one_batch(trainer)
+    (played,) = trainer.played
+    assert any(step.reply.completion.finish_reason == "end" for each in played["episode"] for step in each.steps[:-1])
+    for row, theirs in enumerate(played["episode"]):
+        said = [step.reply.completion for step in theirs.steps]
+        said = [each._replace(logprobs=[0.0] * len(each.ids)) for each in said]
+        sampler = SimpleNamespace(sample=lambda requests, said=said: [said[each.seed[2]] for each in requests])
+        options = LocalModelOptions(max_tokens=3, plain=template is None)
+        agent = resolve_agent(HFAgent(None, trainer.processing_class, 4096, options, sampler=sampler), env, {})
+        (ours,) = rollout(agent, [Episode(env, theirs.task)], raise_errors=True)
+        (sequence,) = make_example(ours, [0.0] * len(ours.steps), "token").sequences
+        ids = played["prompt_ids"][row] + played["completion_ids"][row]
+        mask = [0] * len(played["prompt_ids"][row]) + played["env_mask"][row]
+        # TRL's row may end in one more token, outside the loss, which tells it that the episode was not truncated.
+        extra = [] if sequence.ids[-1] == trainer.processing_class.eos_token_id else [0]
+        assert (ids[: len(sequence.ids)], mask) == (list(sequence.ids), sequence.loss_mask + extra)
 
 
 def test_an_optimiser_step_favours_the_rewarded_episodes_and_they_replay(make):

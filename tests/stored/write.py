@@ -104,7 +104,7 @@ def write_question_runs():
 def write_trainings():
     import transformers
 
-    from agentbench.baselines.language.small import make_tokenizer
+    from agentbench.baselines.language.toy.model import make_tokenizer
 
     tokenizer = make_tokenizer(["<action>get craft inventory</action>"])
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}

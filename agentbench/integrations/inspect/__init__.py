@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import DataError, UsageError, describe, missing_extra
 from agentbench.data.folders import atomic_write
+from agentbench.rollout.llm_agent import require_text
 from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
 
 if TYPE_CHECKING:
@@ -29,14 +30,13 @@ def make_task(env: EnvLike, *, tasks: Iterable[str] | None = None, limit: int | 
     chat = {name: options.pop(name) for name in CHAT_OPTIONS if name in options}
     if options and not isinstance(env, str):
         raise UsageError(f"{next(iter(options))!r} is no option of the chat layer, and the environment is already made")
-    game = make_env(env, options)
-    if game.chat is None:
-        raise UsageError(f"Inspect needs a text environment, which {game.id} is not")
-    game.chat = game.chat.replace(**({"layout": "turns"} if game.chat.layout == "continue" else {}) | chat)
+    made = make_env(env, options)
+    default = require_text(made, "Inspect")
+    chosen = default.replace(**({"layout": "turns"} if default.layout == "continue" else {}) | chat)
 
-    from agentbench.integrations.inspect.playing import build_task
+    from agentbench.integrations.inspect.solver import build_task
 
-    return build_task(game, choose_tasks(game, tasks, limit))
+    return build_task(made, chosen, choose_tasks(made, tasks, limit))
 
 
 def export_actions(log: "EvalLog | str | os.PathLike[str]", out: str | os.PathLike[str]) -> int:
@@ -44,7 +44,7 @@ def export_actions(log: "EvalLog | str | os.PathLike[str]", out: str | os.PathLi
     _require_inspect()
     from inspect_ai.log import read_eval_log_samples
 
-    from agentbench.integrations.inspect.playing import EPISODE
+    from agentbench.integrations.inspect.solver import EPISODE
 
     source = os.fspath(log) if isinstance(log, str | os.PathLike) else log.location
     try:

@@ -194,13 +194,13 @@ def test_a_breakdown_is_explained_and_leaves_the_checkpoint_whole(train, tmp_pat
     train(device=device)
     before = {path: path.read_bytes() for path in (tmp_path / "run").rglob("*.safetensors")}
     faults = {
-        "nan": ("language.actor.Actor.start_logprobs", lambda actor, traces: actor.logprobs(traces) * math.nan),
-        "logits": ("models.generation.tempered", lambda logits, _: logits * math.nan),
-        "memory": ("language.actor.Actor.logprobs", lambda *_: torch.empty(2**50, device=device)),
-        "context": ("models.encoding.Encoder.encode", lambda *_, **__: (5,) * 3000),
+        "nan": ("baselines.language.actor.Actor.ref_logprobs", lambda actor, batch: actor.logprobs(batch) * math.nan),
+        "logits": ("baselines.samplers.transformers.log_softmax", lambda logits, _: logits * math.nan),
+        "memory": ("baselines.language.actor.Actor.logprobs", lambda *_: torch.empty(2**50, device=device)),
+        "context": ("rollout.tokens.ChatTokenizer.encode", lambda *_, **__: (5,) * 3000),
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(f"agentbench.baselines.{faults[fault][0]}", faults[fault][1])
+        patch.setattr(f"agentbench.{faults[fault][0]}", faults[fault][1])
         with pytest.raises(AgentBenchError, match=message):
             train(updates=3, device=device)
     assert before == {path: path.read_bytes() for path in before}
@@ -245,12 +245,11 @@ def test_a_damaged_policy_file_is_named(train):
 
 
 def test_every_preset_is_valid_for_the_environments_of_its_paper():
-    from agentbench.baselines.language import presets
-    from agentbench.baselines.language.options import LanguageOptions
+    from agentbench.baselines.language.config import LanguageOptions, find_preset
 
-    for paper, envs in presets._PAPERS.items():
+    for paper, envs in {"hpo": ("searchqa", "textcraft"), "agentopsd": ("searchqa", "alfworld", "webshop")}.items():
         for env in envs:
-            preset = presets.find_preset(f"{paper}-7b", env)
+            preset = find_preset(f"{paper}-7b", env)
             assert LanguageOptions.parse(paper, preset.options).learning_rate == 1e-6
             assert env_class(env).Options.parse(env, preset.env_options).max_turns == preset.env_options["max_turns"]
 
@@ -263,7 +262,7 @@ def test_an_adapter_notices_that_its_base_has_changed(train, tmp_path):
 
 
 def test_what_a_method_does_not_need_is_not_loaded_and_silence_is_reported(train, monkeypatch):
-    monkeypatch.setattr("agentbench.baselines.language.actor.Actor.start_model", property(pytest.fail))
+    monkeypatch.setattr("agentbench.baselines.language.actor.Actor.ref_model", property(pytest.fail))
     with pytest.warns(UserWarning, match="no turn got credit in 3 updates"):
         training = train(method="grpo", preset="hpo-3b", kl=0, updates=3)
     assert [row["credited"] for row in training.rows("train")] == [0, 0, 0]

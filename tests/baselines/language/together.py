@@ -22,7 +22,7 @@ class Watched(learner.LanguageLearner):
         if rank == "0":
             agentbench.Env.advance = ending_at_once
         metrics = super().update(number, progress)
-        lengths.append([len(row.advantages) for row in self._latest])
+        lengths.append([len(row.advantages) for row in self._latest_credit])
         return metrics
 
 

@@ -6,16 +6,17 @@ import tempfile
 import weakref
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
+from torch import nn
+from transformers import PreTrainedModel
 
-from agentbench.baselines.language import small
-from agentbench.baselines.language.demonstrator import demonstrations
-from agentbench.baselines.language.lessons import Lessons
-from agentbench.baselines.language.options import LanguageOptions
-from agentbench.baselines.language.splits import Splits
-from agentbench.baselines.samplers.pretrained import Pretrained, make_encoder, quiet
+from agentbench.baselines.agents.hf import HFAgent
+from agentbench.baselines.language.config import LanguageConfig
+from agentbench.baselines.language.toy.demonstrator import demonstrations
+from agentbench.baselines.language.toy.model import CONTEXT, make_model, make_tokenizer
+from agentbench.baselines.language.toy.sft_data import SFTData
+from agentbench.baselines.samplers.pretrained import Pretrained, without_progress_bars
 from agentbench.baselines.samplers.scoring import reply_logprobs
 from agentbench.baselines.training.distributed import Distributed
 from agentbench.baselines.training.learner import Metrics
@@ -30,44 +31,41 @@ _DRILL_FIRST, _DRILL_LATER = 0.15, 0.1
 _LOG_EVERY = 50
 
 
-def warm_started(
-    splits: Splits, options: LanguageOptions, distributed: Distributed, seed: int
-) -> Generator[Metrics, None, Pretrained]:
-    """Yield figures on the way, and return the model."""
-    rng, chat = Rng("warm start", seed), splits.train.chat
-    assert chat is not None
+def warm_start(config: LanguageConfig, distributed: Distributed, seed: int) -> Generator[Metrics, None, Pretrained]:
+    """Make and train the small model. Yields metrics on the way, and returns the model."""
+    rng, splits, options = Rng("warm start", seed), config.splits, config.options
     tasks = splits.draw(seed, range(min(_DEMONSTRATIONS, 8 * options.warm_steps)))
-    if not (shown := demonstrations(splits.train, tasks, options.haste, rng)):
+    if not (shown := demonstrations(splits.train, config.chat, tasks, options.haste, rng)):
         raise UsageError("the oracle wins no training task, so the small model has nothing to clone; raise max_turns")
     yield {"demonstration_success": statistics.fmean(episode.info["success"] for episode, _ in shown)}
     texts = [message["content"] for episode, _ in shown for message in episode.messages(skill=True)]
-    tokenizer = small.make_tokenizer(texts)
-    lessons = Lessons(make_encoder(tokenizer, small.CONTEXT, options), shown, rng)
-    model = small.make_model(tokenizer, seed).to(distributed.device)
-    yield from _clone(model, lessons, options.warm_steps, rng)
+    tokenizer = make_tokenizer(texts)
+    model = make_model(tokenizer, seed)
+    nn.Module.to(model, distributed.device)
+    data = SFTData(HFAgent(lambda: model, tokenizer, CONTEXT, options), shown, rng)
+    yield from _behaviour_cloning(model, data, options.warm_steps, rng)
 
     folder = tempfile.mkdtemp(prefix="agentbench-")
-    with quiet():
+    with without_progress_bars():
         model.cpu().save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    # All must start from the same weights, though sums on a GPU may differ. transformers saves only the first's anyway.
-    for name, content in distributed.broadcast(
-        {file.name: file.read_bytes() for file in Path(folder).iterdir()}
-    ).items():
+    # Sums on a GPU may differ between processes, and all must start from the same weights.
+    files = distributed.broadcast({file.name: file.read_bytes() for file in Path(folder).iterdir()})
+    for name, content in files.items():
         Path(folder, name).write_bytes(content)
     source = Pretrained(folder)
     weakref.finalize(source, shutil.rmtree, folder, ignore_errors=True)
     return source
 
 
-def _clone(model: Any, lessons: Lessons, steps: int, rng: Rng) -> Iterator[Metrics]:
+def _behaviour_cloning(model: PreTrainedModel, data: SFTData, steps: int, rng: Rng) -> Iterator[Metrics]:
     inner = {name: weight for name, weight in model.named_parameters() if weight.ndim == 2 and "layers" in name}
     muon = Muon(inner.values(), lr=_RATE)
     others = [weight for name, weight in model.named_parameters() if name not in inner]
     adam = torch.optim.Adam(others, betas=(0.9, 0.98), fused=True)
-    shown, drills, losses = lessons.demonstrations(), lessons.drills(), []
+    shown, drills, losses = data.demonstrations(), data.drills(), []
     for step in range(1, steps + 1):
-        drilling = lessons.has_drills and (step <= _DRILL_FIRST * steps or rng.random() < _DRILL_LATER)
+        drilling = data.has_drills and (step <= _DRILL_FIRST * steps or rng.random() < _DRILL_LATER)
         loss = -reply_logprobs(model, next(drills if drilling else shown)).mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)

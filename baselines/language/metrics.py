@@ -1,4 +1,4 @@
-"""What a language training writes down about its episodes."""
+"""The metrics that a language training logs, and its record of per-turn credit."""
 
 import math
 import statistics
@@ -6,33 +6,34 @@ from collections.abc import Mapping, Sequence
 
 from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.models.policy import sampled
 from agentbench.core.episode import Episode
 from agentbench.data.credit_log import Credited
+from agentbench.rollout.tokens import sampled_replies
 
 
-def outcome(episode: Episode) -> dict[str, float]:
-    """An episode's figures. The last four are means over its turns."""
-    replies = sampled(episode)
+def episode_metrics(episode: Episode) -> dict[str, float]:
+    """An episode's metrics. The last four are means over its turns."""
+    replies = sampled_replies(episode)
+    entropies = [statistics.fmean(own) for reply in replies if (own := reply.completion.entropies)]
     return {
         "score": episode.info["score"],
         "success": episode.info["success"],
         "turns": len(replies),
         "invalid": statistics.fmean(bool(now.reason) for now in episode.snapshots[1:]),
-        "entropy": statistics.fmean(reply.entropy for reply in replies),
+        **({"entropy": statistics.fmean(entropies)} if entropies else {}),
         "overflow": statistics.fmean(reply.overflow for reply in replies),
         "cut_off": statistics.fmean(reply.cut_off for reply in replies),
     }
 
 
 def means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """The mean of each figure, over the rows that have it."""
+    """The mean of each metric, over the rows that have it."""
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
 
 
-def merged(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """A method's figures over all processes. Whole numbers are counts, and add up."""
+def over_processes(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """A method's metrics over all processes. Whole numbers are counts, and add up."""
     counts = [name for row in rows for name, value in row.items() if isinstance(value, int)]
     return means(rows) | {name: sum(row.get(name, 0) for row in rows) for name in counts}
 

@@ -8,9 +8,10 @@ import pytest
 
 from agentbench import Episode
 from agentbench.baselines.credit import keyed_gumbel
-from agentbench.baselines.models.prompts import ContextOverflowError, Decoding
 from agentbench.rollout.driver import rollout
+from agentbench.rollout.llm_agent import ContextOverflowError
 from agentbench.rollout.resolve import resolve_agent
+from agentbench.rollout.sampler import Decoding
 from tests.baselines.tiny import ARCHITECTURES, tiny_model
 from tests.toy import Count
 
@@ -18,25 +19,24 @@ pytestmark = pytest.mark.slow
 
 
 def make_policy(model, tokenizer, context=1024, **options):
-    from agentbench.baselines.models.policy import Policy, PolicyOptions
-    from agentbench.baselines.samplers.pretrained import make_encoder
+    from agentbench.baselines.agents.hf import HFAgent, LocalModelOptions
 
-    chosen = PolicyOptions(**{"temperature": 0.8, "max_tokens": 9, "batch_size": 16, **options})
-    return Policy(lambda: model, make_encoder(tokenizer, context, chosen), chosen)
+    chosen = LocalModelOptions(**{"temperature": 0.8, "max_tokens": 9, "batch_size": 16, **options})
+    return HFAgent(lambda: model, tokenizer, context, chosen)
 
 
 def play(policy, layout="turns", turns=4, episodes=None):
-    game = Count(max_turns=turns)
+    env = Count(max_turns=turns)
     # Stop strings that random text meets, so that replies have all lengths.
-    game.chat = game.chat.replace(layout=layout, stop=("1!\n", "a", "e"))
-    episodes = episodes or [Episode(game, task, repeat) for task in game.task_ids[:2] for repeat in range(4)]
-    rollout(resolve_agent(policy, game, {}), episodes, seed=3)
+    env.chat = env.chat.replace(layout=layout, stop=("1!\n", "a", "e"))
+    episodes = episodes or [Episode(env, task, repeat) for task in env.task_ids[:2] for repeat in range(4)]
+    rollout(resolve_agent(policy, env, {}), episodes, seed=3)
     assert not any(episode.failure for episode in episodes)
     return episodes
 
 
 def ids_of(episodes):
-    return [[step.reply.ids for step in episode.steps] for episode in episodes]
+    return [[step.reply.completion.ids for step in episode.steps] for episode in episodes]
 
 
 def by_hand(model, prompt, reply, temperature):
@@ -58,7 +58,7 @@ def counting_tokens(model):
 def test_noise_on_a_device_equals_numpys(device):
     import torch
 
-    from agentbench.baselines.samplers.gumbel_torch import gumbel_on, philox_gumbel
+    from agentbench.baselines.samplers.gumbel_cuda import gumbel_on, philox_gumbel
 
     keys = [(1, 2, 3, 0, 0), (1, 2, 3, 0, 1), (2**64 - 1, 2**63 + 5, 49, 7, 511)]
     expected = keyed_gumbel(keys, 1001)
@@ -72,11 +72,13 @@ def test_samples_follow_the_tempered_nucleus(device):
     import torch
     from scipy.stats import chisquare
 
-    from agentbench.baselines.samplers.transformers import choose
+    from agentbench.baselines.samplers.transformers import sample_tokens
 
     logits = 2 * torch.tensor([[0.0, 0.05, 0.5, 0.15, 0.3]], device=device).log()
     keys = [(0, 0, 0, place % 7, place // 7) for place in range(4000)]
-    counts = Counter(token for token, _, _ in choose(logits, [0] * 4000, keys, Decoding(temperature=2, top_p=0.9)))
+    counts = Counter(
+        token for token, _, _ in sample_tokens(logits, [0] * 4000, keys, Decoding(temperature=2, top_p=0.9))
+    )
     assert set(counts) == {2, 3, 4}
     assert chisquare([counts[2], counts[3], counts[4]], [4000 * p / 0.95 for p in (0.5, 0.15, 0.3)]).pvalue > 0.001
 
@@ -92,8 +94,8 @@ def test_sampling_through_the_cache_and_scoring_equal_plain_passes(kind, layout,
     assert len({len(ids) for own in ids_of(episodes) for ids in own}) > 2
     for episode, own in zip(episodes, totals, strict=True):
         for step, total in zip(episode.steps, own, strict=True):
-            expected = by_hand(model, step.reply.prompt.ids, step.reply.ids, 0.8)
-            np.testing.assert_allclose(step.reply.logprobs, expected, atol=1e-3)
+            expected = by_hand(model, step.reply.prompt.ids, step.reply.completion.ids, 0.8)
+            np.testing.assert_allclose(step.reply.completion.logprobs, expected, atol=1e-3)
             assert total == pytest.approx(expected.sum(), abs=3e-3)
 
 
@@ -109,13 +111,14 @@ def test_an_episode_depends_on_its_key_and_not_on_the_batch(device):
 def test_noise_falls_back_in_step_at_the_next_line():
     import torch
 
-    from agentbench.baselines.samplers.transformers import Generator, Request
+    from agentbench.baselines.samplers.transformers import TransformersSampler
+    from agentbench.rollout.sampler import SampleRequest
 
     model, tokenizer = tiny_model()
     with torch.no_grad():
         model.lm_head.weight.zero_()
-    request = Request((5,), (7, 8, 2), ())
-    (written,) = Generator(model, tokenizer, Decoding(temperature=1, max_tokens=60))([request])
+    request = SampleRequest((5,), (), 60, (7, 8, 2))
+    (written,) = TransformersSampler(lambda: model, tokenizer, Decoding(temperature=1)).sample([request])
     line = position = 0
     for token in written.ids:
         assert token == keyed_gumbel([(7, 8, 2, line, position)], len(tokenizer)).argmax()
@@ -124,20 +127,28 @@ def test_noise_falls_back_in_step_at_the_next_line():
 
 
 def test_sampled_ids_are_kept_and_read_once():
-    from agentbench.baselines.samplers.scoring import pack
+    from agentbench.rollout.tokens import pack
 
     model, tokenizer = tiny_model()
     with counting_tokens(model) as read:
         episodes = play(make_policy(model, tokenizer, batch_size=1), turns=6)
     replies = [step.reply for episode in episodes for step in episode.steps]
-    assert any(tuple(tokenizer(reply.text)["input_ids"]) != reply.ids for reply in replies if not reply.ended)
-    whole = [episode for episode in episodes if not any(step.reply.ended for step in episode.steps)]
+    assert any(
+        tuple(tokenizer(reply.text)["input_ids"]) != reply.completion.ids
+        for reply in replies
+        if reply.completion.finish_reason != "end"
+    )
+    whole = [
+        episode
+        for episode in episodes
+        if not any(step.reply.completion.finish_reason == "end" for step in episode.steps)
+    ]
     assert whole
     for episode in whole:
-        (trace,) = pack((step.reply.prompt.ids, step.reply.ids) for step in episode.steps)
-        assert [trace.ids[span.start : span.stop] for span in trace.spans] == ids_of([episode])[0]
+        (sequence,) = pack((step.reply.prompt.ids, step.reply.completion.ids) for step in episode.steps)
+        assert [sequence.ids[span.start : span.stop] for span in sequence.spans] == ids_of([episode])[0]
     last = [episode.steps[-1].reply for episode in episodes]
-    written = sum(len(reply.ids) - 1 for reply in replies)
+    written = sum(len(reply.completion.ids) - 1 for reply in replies)
     assert sum(read) == sum(len(reply.prompt.ids) for reply in last) + written
 
 
@@ -148,10 +159,14 @@ def test_the_teacher_scores_the_same_ids_and_never_loses_the_skill_text():
     assert any(step.reply.overflow for step in episodes[0].steps)
     assert ids_of(episodes) == ids_of(play(make_policy(model, tokenizer, context=90, batch_size=1), turns=6))
     advice = tuple(tokenizer("<|user|>Go up.")["input_ids"])
-    traces = policy._traces(episodes[0], skill=True)
-    assert all(trace.ids[: len(advice)] == advice and len(trace.ids) <= 90 for trace in traces)
-    assert [trace.ids[span.start : span.stop] for trace in traces for span in trace.spans] == ids_of(episodes)[0]
-    first = by_hand(model, traces[0].ids[: traces[0].spans[0].start], episodes[0].steps[0].reply.ids, 0.8)
+    sequences = policy.sequences(episodes[0], skill=True)
+    assert all(sequence.ids[: len(advice)] == advice and len(sequence.ids) <= 90 for sequence in sequences)
+    assert [sequence.ids[span.start : span.stop] for sequence in sequences for span in sequence.spans] == ids_of(
+        episodes
+    )[0]
+    first = by_hand(
+        model, sequences[0].ids[: sequences[0].spans[0].start], episodes[0].steps[0].reply.completion.ids, 0.8
+    )
     assert policy.rescore(episodes, skill=True)[0][0][0] == pytest.approx(first.sum(), abs=1e-3)
 
     episodes[0].game.chat = episodes[0].game.chat.replace(skills={"": "long " * 90})

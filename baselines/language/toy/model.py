@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import tokenizers
 import torch
 import transformers
 from tokenizers import pre_tokenizers
+from transformers import LlamaForCausalLM, PreTrainedTokenizerBase
 
 CONTEXT = 2048
-CHAT = {"instruction": "", "skills": {"": "Careful."}}
-"""It knows no English, so it gets no instruction. Its skill text is the word before careful demonstrations."""
+CHAT: dict[str, object] = {"instruction": "", "skills": {"": "Careful."}}
+"""The model's chat fields. It knows no English, so it gets no instruction.
+
+Its skill text is the word that stands before careful demonstrations.
+"""
 
 _WORDS = 2000
 _WORD = r"</?\w+>|[ _:]?[A-Za-z]+| ?[0-9]+|[\s\S]"
@@ -22,8 +25,8 @@ _TEMPLATE = (
 )
 
 
-def make_tokenizer(texts: Iterable[str]) -> Any:
-    """A token for each common word of the texts. Any other text is spelled in bytes."""
+def make_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerBase:
+    """A tokenizer with a token for each common word of the texts. Any other text is spelled in bytes."""
     splitter = pre_tokenizers.Sequence(
         [
             pre_tokenizers.Split(tokenizers.Regex(_WORD), "isolated"),
@@ -42,8 +45,8 @@ def make_tokenizer(texts: Iterable[str]) -> Any:
     )
 
 
-def make_model(tokenizer: Any, seed: int) -> Any:
-    """Fresh weights, on the CPU."""
+def make_model(tokenizer: PreTrainedTokenizerBase, seed: int) -> LlamaForCausalLM:
+    """A model with fresh weights, on the CPU."""
     config = transformers.LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=96,
@@ -60,19 +63,22 @@ def make_model(tokenizer: Any, seed: int) -> Any:
     )
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed % 2**63)
-        model = transformers.LlamaForCausalLM(config)
-        _look_back(model.model.layers[0].self_attn, model.model.rotary_emb.inv_freq, config.num_attention_heads)
-    return model.eval()
+        model = LlamaForCausalLM(config)
+        _look_back(model)
+    model.eval()
+    return model
 
 
-def _look_back(attention: Any, frequencies: Any, heads: int) -> None:
-    """Start head `j` of a layer out attending to the token `j` places back, through its biases alone.
+def _look_back(model: LlamaForCausalLM) -> None:
+    """Start head `j` of the first layer out attending to the token `j` places back, through its biases alone.
 
     Copying from the prompt needs such heads. Training from random weights does not find them within a laptop's minutes.
     """
-    size = (frequencies > 0.05) * (10 * attention.head_dim**0.5) ** 0.5
+    heads, frequencies = model.config.num_attention_heads, model.get_buffer("model.rotary_emb.inv_freq")
+    attention = dict(model.get_submodule("model.layers.0.self_attn").named_parameters())
+    size = (frequencies > 0.05) * (10 * (model.config.hidden_size // heads) ** 0.5) ** 0.5
     angles = torch.arange(1, heads + 1)[:, None] * frequencies
-    attention.k_proj.bias.copy_(torch.cat([size, 0 * size]).repeat(heads))
-    attention.q_proj.bias.copy_(torch.cat([size * angles.cos(), -size * angles.sin()], dim=1).flatten())
-    attention.k_proj.weight.mul_(0.1)
-    attention.q_proj.weight.mul_(0.1)
+    attention["k_proj.bias"].copy_(torch.cat([size, 0 * size]).repeat(heads))
+    attention["q_proj.bias"].copy_(torch.cat([size * angles.cos(), -size * angles.sin()], dim=1).flatten())
+    attention["k_proj.weight"].mul_(0.1)
+    attention["q_proj.weight"].mul_(0.1)

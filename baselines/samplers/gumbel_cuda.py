@@ -1,10 +1,11 @@
 """Keyed Gumbel noise on the model's device, so that no row of vocabulary size crosses the bus for each token."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from agentbench.baselines.samplers.gumbel import NoiseKey, keyed_gumbel
 
@@ -14,14 +15,14 @@ _ROUNDS = 10
 _LOW = 0xFFFFFFFF
 
 
-def gumbel_on(device: Any, keys: Sequence[NoiseKey], count: int) -> Any:
-    """`keyed_gumbel` as a float32 tensor."""
+def gumbel_on(device: torch.device, keys: Sequence[NoiseKey], count: int) -> Tensor:
+    """`keyed_gumbel` as a float32 tensor of shape (keys, count)."""
     if device.type == "cuda":
         return philox_gumbel(device, keys, count).float()
     return torch.from_numpy(keyed_gumbel(keys, count)).float().to(device)
 
 
-def philox_gumbel(device: Any, keys: Sequence[NoiseKey], count: int) -> Any:
+def philox_gumbel(device: torch.device, keys: Sequence[NoiseKey], count: int) -> Tensor:
     """NumPy's Philox4x64-10 in wrapping int64 arithmetic: the same bits, then the same float64 formula."""
     seed, episode, turn, line, position = np.array(keys, dtype=np.uint64).T
     round_keys = np.stack([seed, episode]) + np.arange(_ROUNDS, dtype=np.uint64)[:, None, None] * _KEY_STEPS[:, None]
@@ -37,16 +38,16 @@ def philox_gumbel(device: Any, keys: Sequence[NoiseKey], count: int) -> Any:
     return -(-((_shifted(raw, 12).double() + 0.5) / 2**52).log()).log()
 
 
-def _signed(words: Any, device: Any) -> Any:
+def _signed(words: NDArray[np.uint64], device: torch.device) -> Tensor:
     return torch.from_numpy(words.view(np.int64)).to(device)
 
 
-def _shifted(words: Any, bits: int) -> Any:
+def _shifted(words: Tensor, bits: int) -> Tensor:
     """A right shift that reads the words as unsigned."""
     return (words >> bits) & ((1 << (64 - bits)) - 1)
 
 
-def _high_product(words: Any, other_high: Any, other_low: Any) -> Any:
+def _high_product(words: Tensor, other_high: Tensor, other_low: Tensor) -> Tensor:
     """The upper 64 bits of an unsigned product."""
     high, low = _shifted(words, 32), words & _LOW
     first = high * other_low + _shifted(low * other_low, 32)

@@ -1,17 +1,17 @@
-"""The small model's demonstrator, vocabulary and lessons."""
+"""The small model's demonstrator, vocabulary and data."""
 
 import statistics
 
 import pytest
 
-from agentbench.baselines.language.demonstrator import demonstrations
+from agentbench.baselines.language.toy.demonstrator import demonstrations
 from agentbench.core import registry
 from agentbench.core.rng import Rng
 
 
 def shown(haste, count=200, **arguments):
-    game = registry.make("textcraft", arguments)
-    return demonstrations(game, game.task_ids[:count], haste, Rng("test"))
+    env = registry.make("textcraft", arguments)
+    return demonstrations(env, env.chat, env.task_ids[:count], haste, Rng("test"))
 
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
@@ -33,7 +33,7 @@ def test_its_text_holds_its_action():
 def test_any_text_survives_the_vocabulary_and_its_folder(tmp_path):
     from transformers import AutoTokenizer
 
-    from agentbench.baselines.language.small import make_tokenizer
+    from agentbench.baselines.language.toy.model import make_tokenizer
 
     make_tokenizer(["<action>get 64 oak logs</action>"]).save_pretrained(tmp_path)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)
@@ -46,7 +46,7 @@ def test_any_text_survives_the_vocabulary_and_its_folder(tmp_path):
 def test_the_first_heads_start_out_looking_back():
     import torch
 
-    from agentbench.baselines.language.small import make_model, make_tokenizer
+    from agentbench.baselines.language.toy.model import make_model, make_tokenizer
 
     before = torch.get_rng_state()
     model = make_model(make_tokenizer([]), seed=0)
@@ -57,17 +57,17 @@ def test_the_first_heads_start_out_looking_back():
 
 
 @pytest.mark.slow
-def test_lessons_teach_only_replies_and_keep_the_recipes_that_they_recite():
-    from agentbench.baselines.language.lessons import Lessons
-    from agentbench.baselines.language.small import make_tokenizer
-    from agentbench.baselines.models.encoding import Encoder
+def test_the_data_teaches_only_replies_and_keeps_the_recipes_that_they_recite():
+    from agentbench.baselines.language.toy.model import make_tokenizer
+    from agentbench.baselines.language.toy.sft_data import SFTData
+    from tests.baselines.agents.test_sampling import make_policy
 
     episodes = shown(0.6, 60, depth=1)
     tokenizer = make_tokenizer(message["content"] for episode, _ in episodes for message in episode.messages())
-    lessons = Lessons(Encoder(tokenizer, context=2048, room=64), episodes, Rng("test"))
-    for batches in (lessons.demonstrations(), lessons.drills()):
-        for trace in next(batches):
-            prompt = tokenizer.decode(trace.ids[: trace.spans[0].start])
-            replies = [tokenizer.decode(trace.ids[span.start : span.stop]) for span in trace.spans]
+    data = SFTData(make_policy(None, tokenizer, context=2048, max_tokens=64), episodes, Rng("test"))
+    for batches in (data.demonstrations(), data.drills()):
+        for sequence in next(batches):
+            prompt = tokenizer.decode(sequence.ids[: sequence.spans[0].start])
+            replies = [tokenizer.decode(sequence.ids[span.start : span.stop]) for span in sequence.spans]
             assert all(reply.endswith(("</action>", "\n")) and "<|" not in reply for reply in replies)
             assert replies[0].partition("\n")[0].removeprefix("craft") + "\n" in prompt

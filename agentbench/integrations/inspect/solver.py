@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import anyio.to_thread
 from inspect_ai import Task
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import (
+    ChatMessage,
     ChatMessageAssistant,
     ChatMessageSystem,
     ChatMessageUser,
@@ -18,14 +18,16 @@ from inspect_ai.model import (
 from inspect_ai.scorer import Score, Scorer, Target, grouped, mean, scorer, stderr
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-from agentbench.baselines.models.prompts import ContextOverflowError, Decoding, shrinking_chats
 from agentbench.core import registry
-from agentbench.core.chat import CHAT_OPTIONS, Message
+from agentbench.core.chat import CHAT_OPTIONS, Chat, Message
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import ServerError, UsageError
-from agentbench.core.history import Reply
+from agentbench.rollout.driver import play_episode
+from agentbench.rollout.llm_agent import ChatAgent, ChatCompletion, ContextOverflowError
+from agentbench.rollout.resolve import resolve_agent
+from agentbench.rollout.sampler import Decoding
 from agentbench.rollout.tasks import tasks_digest
 
 EPISODE = "agentbench:episode"
@@ -34,38 +36,37 @@ EPISODE = "agentbench:episode"
 _ROLES = {"system": ChatMessageSystem, "user": ChatMessageUser, "assistant": ChatMessageAssistant}
 
 
-def build_task(game: AnyEnv, tasks: Sequence[str]) -> Task:
-    """It decodes as `agentbench eval` does, unless Inspect is told otherwise."""
+def build_task(env: AnyEnv, chat: Chat, tasks: Sequence[str]) -> Task:
+    """The Inspect task of an environment. It decodes as `agentbench eval` does, unless Inspect is told otherwise."""
     samples = [
         Sample(_messages(episode.messages()), id=episode.task, metadata={"task_type": episode.info["task_type"]})
-        for episode in (Episode(game, task) for task in tasks)
+        for episode in (Episode(env, task, chat=chat) for task in tasks)
     ]
-    entry, decoding = registry.lookup(game.id), Decoding()
-    name, chat = entry.name if entry else game.id, {option: getattr(game.chat, option) for option in CHAT_OPTIONS}
+    entry, decoding = registry.lookup(env.id), Decoding()
+    name, fields = entry.name if entry else env.id, {option: getattr(chat, option) for option in CHAT_OPTIONS}
     return Task(
         # `eval_set` takes tasks of one name for one task, and reuses or deletes their logs.
-        name=f"{name}-{digest(game.fingerprint, chat, tasks_digest(tasks))[:8]}",
-        dataset=MemoryDataset(samples, name=game.id),
-        solver=play(game),
+        name=f"{name}-{digest(env.fingerprint, fields, tasks_digest(tasks))[:8]}",
+        dataset=MemoryDataset(samples, name=env.id),
+        solver=play(env, chat),
         scorer=outcome(),
         config=GenerateConfig(temperature=decoding.temperature, max_tokens=decoding.max_tokens),
         display_name=name,
-        metadata={"env": game.id, "fingerprint": game.fingerprint},
+        metadata={"env": env.id, "fingerprint": env.fingerprint},
     )
 
 
 @solver
-def play(game: AnyEnv) -> Solver:
-    """Samples share the environment: an episode holds its own snapshots."""
+def play(env: AnyEnv, chat: Chat) -> Solver:
+    """The solver that plays a sample's episode. Samples share the environment; each has its own snapshots."""
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        episode = Episode(game, str(state.sample_id), state.epoch - 1)
-        # Stored at every turn, since one of Inspect's limits may end the solver at any.
-        state.store.set(EPISODE, _stored(episode))
-        while not (episode.done or state.completed):
-            reply = await _reply(episode, state, generate)
-            # A step may wait for a remote retriever, which must not hold up the other samples.
-            await anyio.to_thread.run_sync(episode.step, reply)
+        episode = Episode(env, str(state.sample_id), state.epoch - 1, chat=chat)
+        agent = resolve_agent(_InspectAgent(state, generate), env, {})
+        try:
+            await play_episode(agent, episode, until=lambda _: state.completed, raise_errors=True)
+        finally:
+            # One of Inspect's limits may end the solver at any turn.
             state.store.set(EPISODE, _stored(episode))
         return state
 
@@ -89,19 +90,21 @@ def outcome() -> Scorer:
     return score
 
 
-async def _reply(episode: Episode, state: TaskState, generate: Generate) -> Reply:
-    """No stop strings are sent: providers leave them out without saying which they met. The reply is cut here."""
-    assert episode.game.chat is not None
-    for chat in shrinking_chats(episode.game.chat, len(episode.steps)):
-        messages = chat.messages(episode.steps, episode.observation, episode.info)
+class _InspectAgent(ChatAgent):
+    """Asks the model of one Inspect sample."""
+
+    def __init__(self, state: TaskState, generate: Generate) -> None:
+        self._state, self._generate = state, generate
+
+    async def complete(self, messages: list[Message], seed: int) -> ChatCompletion:
+        state = self._state
         state.messages = _messages(messages)
-        output = (await generate(state, tool_calls="none", **_continuation(state, messages))).output
+        output = (await self._generate(state, tool_calls="none", **_continuation(state, messages))).output
         if output.stop_reason == "content_filter":
             raise ServerError(f"{state.model} ended the reply with 'content_filter'")
-        if output.stop_reason != "model_length":
-            text = _text(output)
-            return Reply(chat.action(text), text=text)
-    raise ContextOverflowError("the task and the latest turn do not fit the context; enlarge it, or lower max_tokens")
+        if output.stop_reason == "model_length":
+            raise ContextOverflowError
+        return ChatCompletion(_text(output))
 
 
 def _continuation(state: TaskState, messages: Sequence[Message]) -> dict[str, Any]:
@@ -119,7 +122,7 @@ def _text(output: ModelOutput) -> str:
     return "".join(f"<think>{thought}</think>" for thought in thoughts) + str(output.message.text)
 
 
-def _messages(messages: Sequence[Message]) -> list[Any]:
+def _messages(messages: Sequence[Message]) -> list[ChatMessage]:
     return [_ROLES[message["role"]](content=message["content"]) for message in messages]
 
 

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from agentbench import UsageError, evaluate
-from agentbench.baselines.models.prompts import Decoding
+from agentbench.rollout.sampler import Decoding
 from tests.toy import Count
 
 pytestmark = pytest.mark.slow
@@ -42,7 +42,8 @@ def tiny(loaded, tmp_path_factory):
 
 
 def test_batched_decoding_equals_transformers_own_and_stops_row_by_row(loaded):
-    from agentbench.baselines.samplers.transformers import Generator, Request
+    from agentbench.baselines.samplers.transformers import TransformersSampler
+    from agentbench.rollout.sampler import SampleRequest
 
     model, tokenizer = loaded
     expected = []
@@ -50,8 +51,8 @@ def test_batched_decoding_equals_transformers_own_and_stops_row_by_row(loaded):
         inputs = tokenizer(prompt, return_tensors="pt")
         output = model.generate(**inputs, max_new_tokens=12, do_sample=False)
         expected.append(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :]))
-    requests = [Request(tuple(tokenizer(prompt)["input_ids"]), (0, 0, 0), (" 13",)) for prompt in PROMPTS]
-    written = Generator(model, tokenizer, Decoding(max_tokens=12))(requests)
+    requests = [SampleRequest(tuple(tokenizer(prompt)["input_ids"]), (" 13",), 12, (0, 0, 0)) for prompt in PROMPTS]
+    written = TransformersSampler(lambda: model, tokenizer, Decoding()).sample(requests)
     assert [tokenizer.decode(reply.ids) for reply in written] == [expected[0], " 12, 13", expected[2]]
 
 

@@ -1,0 +1,168 @@
+"""Language models as agents: `LLMAgent` over a sampler of tokens, and `ChatAgent` over a server that takes messages.
+
+Both meet a full context in the same way, by `shorter_chats`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from agentbench.core.chat import Chat, Message
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import AgentBenchError, ServerError, UsageError
+from agentbench.core.history import Reply, Step
+from agentbench.core.rng import keyed
+from agentbench.rollout.agent import Turn
+from agentbench.rollout.sampler import Completion, Sampler, SampleRequest
+from agentbench.rollout.tokens import ChatTokenizer, Prompt, SampledReply
+
+
+class ContextOverflowError(AgentBenchError):
+    """A prompt does not fit the model's context."""
+
+
+def require_text(env: AnyEnv, user: str) -> Chat:
+    """The chat layer of an environment. `user` names who needs it, in the error for an environment that has none."""
+    if env.chat is None:
+        raise UsageError(f"{user} needs a text environment, which {env.id} is not")
+    return env.chat
+
+
+def shorter_chats(chat: Chat, turns: int) -> Iterator[Chat]:
+    """The overflow policy: the chat, then ones that each drop the oldest quarter of the turns that are left.
+
+    The task and the latest turn always stay. If even they do not fit, the episode ends as an error and has no score.
+    """
+    yield chat
+    shown = min(turns, chat.window or turns)
+    while shown := shown * 3 // 4:
+        yield chat.replace(window=shown)
+
+
+class LLMAgent:
+    """Writes the chat as token ids, samples a reply, and reads the action from it.
+
+    Args:
+        sampler: Generates the tokens.
+        tokenizer: Makes the prompts.
+        context: The most tokens of a prompt and its reply together.
+        max_tokens: The most tokens of a reply.
+        batch_size: How many episodes are sampled for at once.
+        patience: After this many invalid turns in a row, an episode's remaining turns pass with empty replies.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        tokenizer: ChatTokenizer,
+        *,
+        context: int,
+        max_tokens: int,
+        batch_size: int,
+        patience: int | None = None,
+    ) -> None:
+        self.sampler, self.tokenizer, self.batch_size = sampler, tokenizer, batch_size
+        self.context, self.max_tokens, self._patience = context, max_tokens, patience
+
+    def act(self, turns: Sequence[Turn]) -> list[Reply]:
+        replies: dict[Turn, Reply] = {}
+        prompts: dict[Turn, Prompt] = {}
+        for turn in turns:
+            try:
+                if self._has_given_up(turn):
+                    replies[turn] = Reply("", text="")
+                else:
+                    prompts[turn] = self.prompt(turn.chat, turn.history, turn.observation, turn.info)
+            except ContextOverflowError as error:
+                replies[turn] = Reply(error=error, overflow=True)
+        completions = self.sampler.sample(list(map(self.request, prompts, prompts.values()))) if prompts else []
+        for (turn, prompt), completion in zip(prompts.items(), completions, strict=True):
+            replies[turn] = self._reply(turn.chat, prompt, completion)
+        return [replies[turn] for turn in turns]
+
+    def prompt(
+        self, chat: Chat, history: Sequence[Step], observation: str, info: Mapping[str, Any], *, skill: bool = False
+    ) -> Prompt:
+        """The longest prompt that leaves room for a reply. With `skill` it has the skill text, which always stays."""
+        last = history[-1].reply if history and isinstance(history[-1].reply, SampledReply) else None
+        size = 0
+        for dropped, shown in enumerate(shorter_chats(chat, len(history))):
+            messages = shown.messages(history, observation, info, skill=skill)
+            prompt = self.tokenizer.prompt(shown, messages, None if dropped else last)
+            if (size := len(prompt.ids)) + self.max_tokens <= self.context:
+                return prompt._replace(overflow=dropped > 0)
+        raise ContextOverflowError(
+            f"{'the skill text, ' if skill else ''}the task {info['task']!r} and its latest turn take {size} tokens, "
+            f"which with max_tokens={self.max_tokens} do not fit the context of {self.context}; lower max_tokens, or "
+            "take a larger context"
+        )
+
+    def request(self, turn: Turn, prompt: Prompt) -> SampleRequest:
+        """What the sampler is asked for one turn."""
+        seed, task, repeat = turn.key
+        key = (seed % 2**64, keyed(task, repeat), len(turn.history))
+        return SampleRequest(prompt.ids, turn.chat.stop, self.max_tokens, key, prompt.cached)
+
+    def _has_given_up(self, turn: Turn) -> bool:
+        if self._patience is None or len(turn.history) < self._patience:
+            return False
+        last = turn.history[-1].reply
+        latest = [*(step.info for step in turn.history), turn.info][-self._patience :]
+        return (not isinstance(last, SampledReply) and last.text == "") or not any(info["valid"] for info in latest)
+
+    def _reply(self, chat: Chat, prompt: Prompt, completion: Completion) -> SampledReply:
+        text = self.tokenizer.decode(completion)
+        return SampledReply(
+            chat.action(text),
+            text=text,
+            overflow=prompt.overflow,
+            cut_off=completion.finish_reason == "length" and not chat.has_stop(text),
+            prompt_tokens=len(prompt.ids),
+            completion_tokens=len(completion.ids),
+            prompt=prompt,
+            completion=completion,
+        )
+
+
+class ChatCompletion(NamedTuple):
+    """A chat server's answer."""
+
+    text: str
+    reached_limit: bool = False
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class ChatAgent(ABC):
+    """Sends the chat as messages, and reads the action from the answer.
+
+    No stop strings are sent. A server leaves them out of the text without saying which it met, so the closing tag
+    would have to be guessed. The reply is cut here instead.
+    """
+
+    @abstractmethod
+    async def complete(self, messages: list[Message], seed: int) -> ChatCompletion:
+        """Ask the model. Raises `ContextOverflowError` if the messages are too long, or `ServerError`."""
+
+    async def act(self, turns: Sequence[Turn]) -> list[Reply]:
+        return [await self._reply(turn) for turn in turns]
+
+    async def _reply(self, turn: Turn) -> Reply:
+        seed = turn.rng.below(1 << 31)
+        for dropped, chat in enumerate(shorter_chats(turn.chat, len(turn.history))):
+            try:
+                answer = await self.complete(chat.messages(turn.history, turn.observation, turn.info), seed)
+            except ContextOverflowError:
+                continue
+            except ServerError as error:
+                return Reply(error=error, overflow=dropped > 0)
+            return Reply(
+                chat.action(answer.text),
+                text=answer.text,
+                prompt_tokens=answer.prompt_tokens,
+                completion_tokens=answer.completion_tokens,
+                overflow=dropped > 0,
+                cut_off=answer.reached_limit and not chat.has_stop(answer.text),
+            )
+        cause = "the task and the latest turn do not fit the server's context; enlarge it, or lower max_tokens"
+        return Reply(error=ContextOverflowError(cause), overflow=True)

@@ -1,0 +1,53 @@
+"""The interface to whatever generates tokens: a model in this process, another trainer's back end, or a server."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from agentbench.core.options import Options, option
+
+Ids = tuple[int, ...]
+
+FinishReason = Literal["end", "stop", "length"]
+"""Why a reply ended: with an end-of-sequence token, at a stop string, or at its token limit."""
+
+
+class Decoding(Options):
+    """The options of every language-model agent."""
+
+    temperature: float = option(0.0, ge=0)
+    """0 decodes greedily."""
+    top_p: float = option(1.0, gt=0, le=1)
+    """Sample among the likeliest tokens that add up to this probability."""
+    max_tokens: int = option(500, ge=1)
+    """The most tokens of one reply."""
+
+
+class SampleRequest(NamedTuple):
+    """One prompt to be continued."""
+
+    prompt: Ids
+    stop: tuple[str, ...]
+    """The reply ends with the token that completes one of these strings."""
+    max_tokens: int
+    seed: tuple[int, int, int]
+    """The run's seed, the episode and the turn, each below 2**64. Equal seeds should give equal sampling noise."""
+    cached: int = 0
+    """How many tokens at the start were the prompt of the episode's last turn, which a sampler may have cached."""
+
+
+class Completion(NamedTuple):
+    """The tokens that were sampled for a request, with the end token or the stop string if there was one."""
+
+    ids: Ids
+    logprobs: Sequence[float]
+    """Each token's log-probability under the distribution that it was drawn from. Empty if the sampler has none."""
+    finish_reason: FinishReason
+    entropies: Sequence[float] = ()
+    """The entropy of each of those distributions, where the sampler knows it."""
+
+
+class Sampler(Protocol):
+    """Token ids in, token ids out. The temperature and the like are the sampler's own settings."""
+
+    def sample(self, requests: Sequence[SampleRequest]) -> Sequence[Completion]:
+        """One completion for each request."""

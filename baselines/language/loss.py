@@ -1,0 +1,77 @@
+"""PPO's clipped loss with a KL penalty, over the tokens that the policy sampled and no others."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agentbench.baselines.credit.arrays import Floats
+from agentbench.baselines.language.config import LanguageOptions
+from agentbench.baselines.samplers.prefix_cache import without_cudnn_attention
+from agentbench.baselines.samplers.scoring import micro_batches
+from agentbench.core.episode import Episode
+from agentbench.rollout.tokens import TokenSequence, trajectory
+
+Logprobs = Callable[[Sequence[TokenSequence]], Tensor]
+"""Gives a model's log-probabilities of the sequences' reply tokens, with the shape (tokens,)."""
+
+
+class Example(NamedTuple):
+    """An episode as the loss sees it."""
+
+    sequences: list[TokenSequence]
+    targets: list[Floats]
+    """For each sequence an array of shape (3, reply tokens): advantages, sampling log-probabilities and weights."""
+
+    @property
+    def weight(self) -> float:
+        """The episode's share of the loss, before that is divided by the total."""
+        return sum(float(targets[2].sum()) for targets in self.targets)
+
+
+def make_example(episode: Episode, advantages: Floats, average: str) -> Example:
+    """An episode with an advantage for each turn, which all tokens of that turn share."""
+    sequences, turn_logprobs = trajectory(episode)
+    lengths = [len(span) for sequence in sequences for span in sequence.spans]
+    logprobs = np.concatenate(turn_logprobs)
+    weights = np.full(len(logprobs), 1 / len(logprobs) if average == "episode" else 1.0)
+    targets = np.stack([np.repeat(advantages, lengths), logprobs, weights])
+    ends = np.cumsum([sum(map(len, sequence.spans)) for sequence in sequences])
+    return Example(sequences, np.split(targets, ends[:-1], axis=1))
+
+
+def accumulate_gradients(
+    examples: Sequence[Example], total_weight: float, policy: Logprobs, ref_policy: Logprobs, options: LanguageOptions
+) -> Counter[str]:
+    """Add the gradient of these examples' loss, and return their share of the metrics `loss`, `kl` and `clipped`.
+
+    `total_weight` is the weight of the whole minibatch, over all processes.
+    """
+    sequences = [sequence for example in examples for sequence in example.sequences]
+    targets = [each for example in examples for each in example.targets]
+    metrics: Counter[str] = Counter()
+    for indices in micro_batches(sequences, options.micro_batch_tokens):
+        batch = [sequences[index] for index in indices]
+        # This comes first: with LoRA it switches the adapters, which the backward pass must find unchanged.
+        with torch.no_grad():
+            ref_logprobs = ref_policy(batch) if options.kl else None
+        logprobs = policy(batch)
+        stacked = np.concatenate([targets[index] for index in indices], axis=1)
+        advantages, old_logprobs, weights = torch.from_numpy(stacked).float().to(logprobs.device)
+
+        ratio = (logprobs - old_logprobs).exp()
+        clipped_ratio = ratio.clamp(1 - options.clip_low, 1 + options.clip_high)
+        surrogate = torch.minimum(ratio * advantages, clipped_ratio * advantages)
+        # Schulman's k3: never negative, and unbiased on sampled tokens. The bound keeps one rare token from ruling.
+        log_ratio = torch.zeros_like(weights) if ref_logprobs is None else (ref_logprobs - logprobs).clamp(-20, 5)
+        kl = log_ratio.exp() - log_ratio - 1
+        terms = {"loss": options.kl * kl - surrogate, "kl": kl, "clipped": surrogate < ratio * advantages}
+        means = (torch.stack(list(terms.values())) * weights).sum(1) / total_weight
+        # Layers that are recomputed must take the kernels of their first pass.
+        with without_cudnn_attention():
+            means[0].backward()
+        metrics.update(dict(zip(terms, means.tolist(), strict=True)))
+    return metrics

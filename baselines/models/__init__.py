@@ -1,1 +1,0 @@
-"""Agents backed by a language model."""
