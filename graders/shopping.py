@@ -1,14 +1,14 @@
 """WebShop's reward for a purchase."""
 
+import difflib
+import functools
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from agentbench.core.errors import UsageError, brief, suggest
-from agentbench.core.unicode import apply_pinned
-from agentbench.graders.shopping_fuzzy import similar
-from agentbench.graders.shopping_options import count_strict, count_upstream
+from agentbench.core.unicode import apply_pinned, drop_newer
 
 RULES = ("upstream", "strict")
 
@@ -21,6 +21,31 @@ _STOPWORDS = frozenset(
         "this to was will with"
     )
 )
+Wanted = Mapping[str, str] | Sequence[str]
+"""Group -> value for a synthetic goal, and bare values for a human one."""
+Groups = Sequence[tuple[str, Sequence[str]]]
+
+COLOURS: tuple[str, ...] = tuple(
+    re.findall(
+        r"\w+",
+        """alabaster apricot aqua ash asphalt azure banana beige black blue blush bordeaux bronze brown burgundy camel
+        camo caramel champagne charcoal cheetah chestnut chocolate christmas coffee cognac copper coral cranberry cream
+        crystal dark denim eggplant elephant espresso fuchsia gold granite grape graphite grass gray green grey heather
+        indigo ivory ivy khaki lavender lemon leopard light lilac lime magenta maroon mauve merlot midnight mint mocha
+        multicolor mushroom mustard natural navy nude olive orange peach pewter pink plum purple rainbow red rose royal
+        rust sand sapphire seashell silver skull slate steel stone stonewash sunflower tan taupe teal tiger turquoise
+        violet walnut wheat white wine yellow""",
+    )
+)
+
+_IS_COLOUR = frozenset(COLOURS)
+_OPTION_TOKEN = re.compile(r"[0-9]+(?:\.[0-9]+)?|[^\W0-9_]+|\+")
+
+
+THRESHOLD = 85
+
+_WORD = re.compile(r"\w+")
+_LATIN_1 = dict.fromkeys(range(0x80, 0x100))
 
 
 def shopping_reward(
@@ -39,7 +64,7 @@ def shopping_reward(
     `product_category` and, for the strict rules, `options` (pairs of a group and its values). `nouns` maps asins to
     the nouns of their titles; without it, `title_words` stands in for the tagger.
     """
-    _check(goal, product, options, price, nouns, rules)
+    _check_arguments(goal, product, options, price, nouns, rules)
     attributes, wanted = goal["attributes"], goal["goal_options"]
     is_target = product["asin"] == goal["asin"]
 
@@ -126,11 +151,13 @@ def _is_text_map(value: object) -> bool:
     return isinstance(value, Mapping) and _is_texts([*value, *value.values()])
 
 
-def _is_amount(value: Any) -> bool:
+def _is_amount(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) >= 0
 
 
-def _check(goal: Any, product: Any, options: object, price: object, nouns: object, rules: object) -> None:
+def _check_arguments(
+    goal: Mapping[str, Any], product: Mapping[str, Any], options: object, price: object, nouns: object, rules: object
+) -> None:
     if rules not in RULES:
         raise UsageError(f"no rules {brief(rules)}; {suggest(str(rules), RULES)}")
     for what, record, texts, lists in (
@@ -154,3 +181,124 @@ def _check(goal: Any, product: Any, options: object, price: object, nouns: objec
             raise UsageError(f"{what} must be a number from 0, not {brief(amount)}")
     if nouns is not None and not isinstance(nouns, Mapping):
         raise UsageError(f"nouns must map asins to lists of words, or be None, not {brief(nouns)}")
+
+
+def count_upstream(wanted: Wanted, selected: Mapping[str, str]) -> int:
+    """Upstream's count: any selected value may meet any wanted one, fuzzily, once both are cut down to a colour."""
+    chosen = [_as_colour(value) for value in selected.values()]
+    targets = [_pair_text(*pair) for pair in wanted.items()] if isinstance(wanted, Mapping) else map(_as_colour, wanted)
+    return sum(any(similar(value, target) for value in chosen) for target in targets)
+
+
+def count_strict(wanted: Wanted, selected: Mapping[str, str], offered: Groups, *, is_target: bool) -> int:
+    """The strict count: the wanted value itself, or another spelling of it where the product does not offer that."""
+    listed = list(offered)
+    selected = {group: selected[group] for group, values in listed if selected.get(group) in values}
+    if isinstance(wanted, Mapping):
+        accepted = [
+            _accepted(value, [entry for entry in listed if entry[0] == group] or listed)
+            for group, value in wanted.items()
+        ]
+    else:
+        accepted = [_accepted(value, listed) for value in wanted]
+    count = sum(any(choice in each for choice in selected.items()) for each in accepted)
+    if count < len(accepted) and is_target and not isinstance(wanted, Mapping) and not _can_meet(accepted):
+        # People sometimes named what the target lists in other words. Such a goal stays as winnable as it was.
+        return max(count, count_upstream(wanted, selected))
+    return count
+
+
+@functools.lru_cache(maxsize=4096)
+def _as_colour(value: str) -> str:
+    return next((colour for colour in COLOURS if colour in value), value)
+
+
+def _pair_text(group: str, value: str) -> str:
+    """What upstream compares for a pair: a colour if either half is one, or else the words of the pair's `repr`."""
+    if colours := [half for half in (group, value) if half in _IS_COLOUR]:
+        return min(colours, key=COLOURS.index)
+    text = f"{group} {value}"
+    if text.isascii():
+        return repr(text)
+    # Which characters `repr` escapes depends on the interpreter's Unicode version.
+    return "".join((repr(each) if drop_newer(each, "") else ascii(each))[1:-1] for each in text)
+
+
+def _accepted(value: str, groups: Groups) -> list[tuple[str, str]]:
+    """The (group, value) choices that meet one wanted option: those of the closest kind that the product has."""
+    if exact := [(name, value) for name, values in groups if value in values]:
+        return exact
+    for key in (_spelling, _colour_words):
+        if (sought := key(value)) and (
+            found := [(name, each) for name, values in groups for each in values if key(each) == sought]
+        ):
+            return found
+    return []
+
+
+@functools.lru_cache(maxsize=4096)
+def _spelling(value: str) -> tuple[str, ...]:
+    """A value's words and numbers in order, so that `120ml` is `120 ML` while `x-large` is not `large`."""
+    tokens = _OPTION_TOKEN.findall(drop_newer(apply_pinned(str.lower, value)))
+    return tuple("gray" if token == "grey" else token for token in tokens)
+
+
+def _colour_words(value: str) -> tuple[str, ...]:
+    """The colour that a value names beside a seller's code, as in `b3-wine`. Empty if it says anything more."""
+    words = tuple(token for token in _spelling(value) if len(token) > 1 and not token[0].isdigit())
+    return words if _IS_COLOUR.issuperset(words) else ()
+
+
+def _can_meet(accepted: Sequence[Sequence[tuple[str, str]]]) -> bool:
+    """Whether one value for each group can meet every wanted option."""
+    meets: dict[str, dict[str, int]] = {}
+    for place, choices in enumerate(accepted):
+        for group, value in choices:
+            values = meets.setdefault(group, {})
+            values[value] = values.get(value, 0) | 1 << place
+    reachable = {0}
+    for values in meets.values():
+        reachable = {met | more for met in reachable for more in values.values()}
+    return (1 << len(accepted)) - 1 in reachable
+
+
+def similar(first: str, second: str) -> bool:
+    """Whether the texts match. The words of one being among the other's is enough, and order can matter."""
+    left, right = _words(first), _words(second)
+    if not left or not right:
+        return False
+    shared = left & right
+    if len(shared) in (len(left), len(right)):
+        return True
+    start = sorted(shared)
+    both, one, other = (" ".join(start + sorted(words - shared)) for words in (shared, left, right))
+    return _ratio_passes(both, one) or _ratio_passes(both, other) or _ratio_passes(one, other)
+
+
+@functools.lru_cache(maxsize=4096)
+def _words(text: str) -> frozenset[str]:
+    if not text.isascii():
+        text = drop_newer(text.translate(_LATIN_1))
+    return frozenset(" ".join(_WORD.findall(text)).lower().split())
+
+
+def _ratio_passes(first: str, second: str) -> bool:
+    """Whether difflib's ratio passes. Two cheap upper bounds on its matches spare nearly every call to it."""
+    total = len(first) + len(second)
+    return (
+        _passes(2.0 * min(len(first), len(second)) / total)
+        and _passes(2.0 * _lcs_length()(first, second) / total)
+        and _passes(difflib.SequenceMatcher(None, first, second).ratio())
+    )
+
+
+def _passes(ratio: float) -> bool:
+    return round(100 * ratio) > THRESHOLD
+
+
+@functools.cache
+def _lcs_length() -> Callable[[str, str], int]:
+    """Import rapidfuzz on first use. That takes about 30 ms, and most programs never grade a purchase."""
+    from rapidfuzz.distance import LCSseq
+
+    return LCSseq.similarity

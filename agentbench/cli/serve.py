@@ -21,12 +21,12 @@ def command(
 ) -> None:
     """Serve a corpus as Search-R1's /retrieve, until Ctrl-C."""
     from agentbench.core.options import option
-    from agentbench.envs.retrieval import Retriever, acceleration
+    from agentbench.envs.retrieval import Retriever
+    from agentbench.envs.retrieval.bm25 import acceleration
     from agentbench.envs.searchqa.generate import builtin_corpus
-    from agentbench.integrations import retrieve_server
-    from agentbench.integrations.retrieve_protocol import Limits
+    from agentbench.integrations import retrieve
 
-    class Settings(Limits):
+    class Settings(retrieve.Limits):
         retriever: str = "bm25"
         retriever_seed: int = 0
         noise: float = option(0.0, ge=0, le=1)
@@ -35,7 +35,7 @@ def command(
         encoding: str = "utf-8"
 
     chosen = Settings.parse("serve", parse_pairs("--set", settings))
-    with retrieve_server.bind(host, port) as listener:
+    with retrieve.bind(host, port) as listener:
         passages = builtin_corpus(chosen.world_seed) if corpus == "builtin" else corpus
         retriever = Retriever(
             passages,
@@ -46,11 +46,11 @@ def command(
             encoding=chosen.encoding,
         )
         if chosen.retriever == "bm25":
-            acceleration.expect_many_searches()
-        app = retrieve_server.make_app(retriever, chosen)
+            acceleration.LOADER.expect_many_searches()
+        app = retrieve.make_app(retriever, chosen)
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback:
             warnings.warn("the server has no password: whoever reaches this port can read the corpus", stacklevel=1)
         shown = f"[{address}]" if ":" in address else address
         print(f"Serving {len(retriever):,} passages at http://{shown}:{port}/retrieve", flush=True)
-        retrieve_server.run(app, listener)
+        retrieve.run(app, listener)

@@ -6,7 +6,7 @@ import numpy as np
 
 from agentbench.baselines.credit.arrays import Floats
 from agentbench.core.errors import DataError, UsageError, describe, missing_extra
-from agentbench.envs.retrieval.encoder import Encoder
+from agentbench.envs.retrieval.dense import Encoder
 
 MAX_TOKENS = 512
 HALF_LIFE = 32

@@ -1,62 +1,71 @@
-"""The passage store: written once into the cache, then mapped."""
+"""Corpora that are fetched by name."""
 
+import functools
 import hashlib
 import json
-import operator
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief, suggest
-from agentbench.data.cache import cache_dir, cached_folder, is_whole, path_digest
-from agentbench.data.columns import Columns, ColumnsLike, parse_columns
-from agentbench.data.download import fetch
+from agentbench.data.cache import cache_dir, path_digest
+from agentbench.data.columns import ColumnsLike, parse_columns
+from agentbench.data.download import HubFile, Remote, fetch
 from agentbench.data.records import is_plain_text
 from agentbench.data.report import Report, Summary
 from agentbench.data.text import UTF8, check_encoding, encoding_option
 from agentbench.envs.retrieval.passages import ROLES, Hit, Passage, as_passages, read_passages
-from agentbench.envs.retrieval.records import Records, append_records, map_array, open_mapped
-from agentbench.envs.retrieval.sources import CORPORA
+from agentbench.envs.retrieval.records import MappedStore, Records, append_records, map_array
 
-FORMAT = 2
-"""The version of the store's files, and of the way rows become passages."""
+
+def WIKI18() -> Remote:
+    """Search-R1's 21,015,324 Wikipedia passages. Despite its name, the file is a gzipped tar."""
+    return Remote(
+        "wiki-18/wiki-18.jsonl.gz",
+        (HubFile("PeterJinGo/wiki-18-corpus", "69c1c00ffe7c5554c68d8548355cb22e46aabc51", "wiki-18.jsonl.gz"),),
+        # As third parties report them.
+        sha256="7abd929223399cd63c52b499f289bf4f9039be1e9f8c43e1cb3938305b2317db",
+        size=5_123_307_260,
+        rows=21_015_324,
+    )
+
+
+CORPORA = {"wiki-18": WIKI18}
+CORPUS_NAMES = tuple(CORPORA)
+
 
 HELD_BYTES = 24 << 20
 
 CorpusLike: TypeAlias = "Corpus | str | os.PathLike[str] | Iterable[Passage | Mapping[str, Any] | str]"
-
-_Source = tuple[str, Columns, str]
-"""A corpus's path or known name, with its columns and encoding."""
 
 _PASSAGE_OVERHEAD = 220  # Python's bytes for a tuple and three strings.
 _SEPARATOR = b"\xff"  # Occurs in no UTF-8 text.
 _ERRORS = "surrogatepass"  # JSON can hold half of a surrogate pair.
 
 
-class Corpus:
+class Corpus(MappedStore[Passage]):
     """A read-only sequence of passages on disk. Get one from `open` or `cached`."""
 
-    digest: str
-    """A hash of the passages, in order."""
+    CACHE_FOLDER = "corpora"
+    FORMAT = 2
+    ITEM_NAME = "passage"
+
     unordered_digest: str
     """A hash of the passages that their order does not change."""
 
     def __init__(self, folder: Path) -> None:
+        super().__init__(folder, Records(folder / "passages"), lambda record: Passage(*_unpack(record)))
         about = json.loads((folder / "corpus.json").read_bytes())
         self.digest, self.unordered_digest = about["digest"], about["unordered_digest"]
         self.hashes = map_array(folder / "hashes", np.uint64)
         """For each passage a hash of its id, title and text: an identity that does not depend on its position."""
-        self._folder = folder
-        self._records = Records(folder / "passages")
-        self._count = len(self._records)
         self._summary = Summary(*about["summary"]) if about["summary"] else None
-        self._source: _Source | None = None
         self._held: list[tuple[str, str, str]] | None = None
 
     @classmethod
@@ -77,13 +86,15 @@ class Corpus:
             key = ("file", path_digest(path), is_plain_text(path.name), named, encoding)
             with encoding_option("encoding"):
                 corpus = _store(key, lambda: map(_pack, read_passages(path, named, encoding, report)), report)
-            corpus._source = (str(source if known else path), named, encoding)
+            corpus._open_source = functools.partial(
+                cls.open, str(source if known else path), columns=named or None, encoding=encoding
+            )
             if not known:
                 corpus.announce(path)
             return corpus
         if not isinstance(source, Iterable) or isinstance(source, Mapping | bytes | set | frozenset):
             raise UsageError(f"a corpus is a path, a known name or a list of passages, not {brief(source)}")
-        return _store_once_through(map(_pack, as_passages(source)))
+        return _store_iterator(map(_pack, as_passages(source)))
 
     @classmethod
     def cached(cls, key: str, passages: Callable[[], Iterable[Passage]], report: Report | None = None) -> "Corpus":
@@ -94,15 +105,6 @@ class Corpus:
         """Log what was read from the file that this corpus was made of."""
         if self._summary:
             self._summary.announce(source)
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, number: int) -> Passage:
-        number = operator.index(number)
-        if not -self._count <= number < self._count:
-            raise IndexError(f"no passage {number} among {self._count}")
-        return Passage(*_unpack(self._records[number % self._count]))
 
     def hits(self, numbers: Iterable[int], scores: Iterable[float]) -> list[Hit]:
         """The passages with these numbers from 0, as hits."""
@@ -116,22 +118,6 @@ class Corpus:
         if self._held is None:
             small = len(self._records.body) + _PASSAGE_OVERHEAD * self._count <= HELD_BYTES
             self._held = list(map(_unpack, self._records.stream(0, self._count))) if small else []
-
-    def __iter__(self) -> Iterator[Passage]:
-        return self.stream(0, self._count)
-
-    def stream(self, start: int, stop: int) -> Iterator[Passage]:
-        """A range of passages, in constant memory."""
-        return (Passage(*_unpack(record)) for record in self._records.stream(start, min(stop, self._count)))
-
-    def __repr__(self) -> str:
-        return f"<Corpus of {self._count:,} passages, {self.digest[:12]}>"
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (str(self._folder), self._source, self.digest)
 
 
 def _pack(passage: Passage) -> bytes:
@@ -154,20 +140,16 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     if isinstance(source, str) and re.match(r"https?://", source):
         raise UsageError("a corpus cannot be a URL; download it and pass its path, or pass a server as the back end")
     if isinstance(source, str) and re.fullmatch(r"[\w-]*", source) and not (source and path.exists()):
-        cure = suggest(source, CORPORA)
-        raise UsageError(f"the corpus {brief(source)} is neither a known name nor an existing path; {cure}")
+        hint = suggest(source, CORPORA)
+        raise UsageError(f"the corpus {brief(source)} is neither a known name nor an existing path; {hint}")
     return path
 
 
 def _store(key: object, records: Callable[[], Iterable[bytes]], report: Report | None = None) -> Corpus:
-    return _map(cached_folder("corpora", digest(FORMAT, key)[:32], lambda draft: _write(draft, records(), report)))
+    return Corpus._from_cache(key, lambda draft: _write(draft, records(), report))
 
 
-def _map(folder: Path) -> Corpus:
-    return open_mapped(folder, lambda: Corpus(folder))
-
-
-def _store_once_through(records: Iterable[bytes]) -> Corpus:
+def _store_iterator(records: Iterable[bytes]) -> Corpus:
     """Store records that can be read only once, and whose key is known only at their end."""
     sha = hashlib.sha256()
     # The spool has no name, so a killed process leaves nothing. The cache has room; /tmp may be memory.
@@ -199,22 +181,10 @@ def _write(folder: Path, records: Iterable[bytes], report: Report | None) -> Non
     append_records(folder / "passages", hashing())
     if not count:
         raise DataError("the corpus has no passages; pass at least one")
-    about = {"format": FORMAT, "passages": count, "digest": ordered.hexdigest(), "unordered_digest": digest(total)}
+    about = {
+        "format": Corpus.FORMAT,
+        "passages": count,
+        "digest": ordered.hexdigest(),
+        "unordered_digest": digest(total),
+    }
     (folder / "corpus.json").write_text(json.dumps(about | {"summary": report and report.summary(count, "passage(s)")}))
-
-
-def _reopen(folder: str, source: _Source | None, expected: str) -> Corpus:
-    """Find a pickled corpus: in this process's cache, in the cache that it came from, or else at its source."""
-    whole = next(filter(is_whole, (cache_dir() / "corpora" / Path(folder).name, Path(folder))), None)
-    if whole:
-        corpus = _map(whole)
-        corpus._source = corpus._source or source
-    elif source:
-        corpus = Corpus.open(source[0], columns=source[1] or None, encoding=source[2])
-    else:
-        raise DataError(f"{folder}: a pickled corpus is no longer in the cache; open it again from its passages")
-    if corpus.digest != expected:
-        raise DataError(
-            f"{source[0] if source else folder}: has changed since it was pickled; restore it, or make a new retriever"
-        )
-    return corpus

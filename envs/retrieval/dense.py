@@ -4,28 +4,35 @@ All that a search needs lies in one folder of the cache: a calibration, the pass
 recorded query vectors. The model is loaded only to add to that folder.
 """
 
+import contextlib
+import copy
 import functools
+import hashlib
 import json
 import math
+import sqlite3
 import struct
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agentbench.core.digest import digest
-from agentbench.core.errors import DataError, UsageError
+from agentbench.core.errors import DataError, UsageError, describe, missing_extra
 from agentbench.core.memo import Memo
 from agentbench.core.progress import progress
 from agentbench.data.cache import cache_dir, cached_folder, path_digest
 from agentbench.envs.retrieval.corpus import Corpus
-from agentbench.envs.retrieval.encoder import Encoder
-from agentbench.envs.retrieval.passages import Hit
+from agentbench.envs.retrieval.passages import Hit, Passage
 from agentbench.envs.retrieval.ranking import top_hits
-from agentbench.envs.retrieval.recording import Recording
 from agentbench.envs.retrieval.records import map_array, open_mapped
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+    from transformers import PreTrainedModel
 
 FORMAT = 1
 """The version of the folder's files, and of the recipe."""
@@ -35,11 +42,111 @@ SAMPLE_PASSAGES = 1024
 ENCODED_AT_ONCE = 2048
 SCORED_AT_ONCE = 4096
 
+MAX_TOKENS = 256
+_MAX_CHARACTERS = 64 * MAX_TOKENS
+_BATCH = {"cpu": 16, "cuda": 256}
+
+
 _QUERIES_AT_ONCE = 256
 _EXACT_IN_FLOAT32 = 2**24 // 127**2
 """The most dimensions at which no partial sum of int8 products is rounded, in whatever order BLAS adds them."""
+_WAIT_SECONDS = 120.0
+
+
 _PROBE = "is this the model that encoded the passages?"
 _SCALE = struct.Struct("<d")
+
+
+class Encoder:
+    """A transformers model. Passages are encoded on CUDA in half precision if there is a GPU; queries on the CPU."""
+
+    def __init__(self, model: str) -> None:
+        try:
+            import torch
+            import transformers
+        except ImportError as error:
+            raise missing_extra("encoding text that the dense retriever has not recorded", "train") from error
+        try:
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+            self._model = transformers.AutoModel.from_pretrained(model, dtype=torch.float32, trust_remote_code=False)
+        except Exception as error:
+            hint = "give the name of a model on the Hugging Face hub, or its folder"
+            raise DataError(f"cannot load the encoder {model!r} ({describe(error, 200)}); {hint}") from error
+        self._model.eval()
+        # A tokenizer keeps its padding and truncation as state.
+        self._lock = threading.Lock()
+
+    def query(self, text: str) -> NDArray[np.float32]:
+        """One query's vector. Queries are never batched, because their neighbours would change their bits."""
+        vector: NDArray[np.float32] = self._encode(self._model, [f"query: {text}"])[0]
+        return vector
+
+    def passages(self, passages: Sequence[Passage]) -> NDArray[np.float32]:
+        """A row for each passage. Those of like length are encoded together, to save padding."""
+        import torch
+
+        model = copy.deepcopy(self._model).half().cuda() if torch.cuda.is_available() else self._model
+        texts = [f"passage: {title}\n{text}" for _, title, text in passages]
+        order = sorted(range(len(texts)), key=lambda number: len(texts[number]))
+        size = _BATCH[model.device.type]
+        batches = ([texts[number] for number in order[start : start + size]] for start in range(0, len(order), size))
+        return np.concatenate([self._encode(model, batch) for batch in batches])[np.argsort(order)]
+
+    def _encode(self, model: "PreTrainedModel", texts: list[str]) -> NDArray[np.float32]:
+        import torch
+
+        # The tokenizer refuses lone surrogates.
+        texts = [text[:_MAX_CHARACTERS].encode("utf-8", "replace").decode() for text in texts]
+        with self._lock, torch.inference_mode():
+            batch = self._tokenizer(texts, max_length=MAX_TOKENS, truncation=True, padding=True, return_tensors="pt")
+            states = model(**batch.to(model.device)).last_hidden_state.float()
+            summed = (states * batch["attention_mask"].unsqueeze(-1)).sum(dim=1)
+            vectors: NDArray[np.float32] = torch.nn.functional.normalize(summed, dim=-1).cpu().numpy()
+        if not np.isfinite(vectors).all():
+            raise DataError("the encoder gave a vector that is not finite; check its weights")
+        return vectors
+
+
+class QueryRecording:
+    """One SQLite file, which can be copied to another machine. It holds hashes of the queries, not their text."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def replay(self, queries: Sequence[str], encode: Callable[[str], bytes]) -> list[bytes]:
+        """Each query's recorded vector. `encode` is called, and anything written, only for those that have none."""
+        keys = [hashlib.sha256(query.encode("utf-8", "surrogatepass")).digest() for query in queries]
+        with self._connect() as database:
+            found = _select(database, keys)
+        missing = {key: query for key, query in zip(keys, queries, strict=True) if key not in found}
+        if missing:
+            rows = [(key, encode(query)) for key, query in missing.items()]
+            with self._connect() as database:
+                database.execute("BEGIN IMMEDIATE")
+                database.execute("CREATE TABLE IF NOT EXISTS vectors (query BLOB PRIMARY KEY, vector BLOB NOT NULL)")
+                database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+                found |= _select(database, list(missing))
+                database.execute("COMMIT")
+        return [found[key] for key in keys]
+
+    @contextlib.contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        """A connection for one use, so that none crosses a thread or a fork."""
+        try:
+            with contextlib.closing(
+                sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
+            ) as database:
+                yield database
+        except sqlite3.Error as error:
+            hint = "make it writable, or if it is damaged restore or delete it"
+            raise DataError(f"{self._path}: the recorded queries cannot be used ({error}); {hint}") from error
+
+
+def _select(database: sqlite3.Connection, keys: list[bytes]) -> dict[bytes, bytes]:
+    if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'vectors'").fetchall():
+        return {}
+    return dict(row for key in keys for row in database.execute("SELECT * FROM vectors WHERE query = ?", (key,)))
+
 
 _encoders = Memo[Encoder](2)
 
@@ -63,7 +170,7 @@ class DenseBackend:
                 self._shards.append(map_array(shard / "vectors", np.int8).reshape(-1, len(self._centre)))
                 bar.update(start + len(self._shards[-1]) - bar.n)
         self._sampled.clear()
-        self._recording = Recording(self._folder / "queries.sqlite")
+        self._recording = QueryRecording(self._folder / "queries.sqlite")
 
     @classmethod
     def open(cls, corpus: Corpus, model: str) -> "DenseBackend":
@@ -94,10 +201,12 @@ class DenseBackend:
                 )
         return [list(found.get(query, ())) for query in queries]
 
-    def _best(self, queries: NDArray[np.int8], k: int) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    def _best(self, queries: NDArray[np.int8], k: int) -> list[tuple[NDArray[np.int64], NDArray[np.float64]]]:
         """For each query, the numbers and products of the `k` best passages and of all that tie with the last."""
         exact = np.float32 if queries.shape[1] <= _EXACT_IN_FLOAT32 else np.float64
-        best: list[tuple[NDArray[Any], NDArray[Any]]] = [(np.empty(0, np.int64), np.empty(0))] * len(queries)
+        best: list[tuple[NDArray[np.int64], NDArray[np.float64]]] = [(np.empty(0, np.int64), np.empty(0))] * len(
+            queries
+        )
         floors = np.full(len(queries), -np.inf)
         for start, block in self._blocks():
             table = np.dot(queries.astype(exact), block.astype(exact).T)
@@ -127,8 +236,8 @@ class DenseBackend:
         encoder = self._load_encoder()
         probe = encoder.query(_PROBE)
         if probe.shape != self._probe.shape or np.dot(probe, self._probe) < 0.9999:
-            cure = "use the model's earlier version, or delete that folder to encode again"
-            raise DataError(f"the model {self._model!r} has changed since it made {self._folder}; {cure}")
+            hint = "use the model's earlier version, or delete that folder to encode again"
+            raise DataError(f"the model {self._model!r} has changed since it made {self._folder}; {hint}")
         return encoder
 
     def _calibrate(self, folder: Path) -> None:
@@ -143,7 +252,7 @@ class DenseBackend:
         about |= {"centre": centre.tolist(), "probe": encoder.query(_PROBE).tolist()}
         (folder / "calibration.json").write_text(json.dumps(about))
 
-    def _encode_shard(self, first: int, bar: Any, folder: Path) -> None:
+    def _encode_shard(self, first: int, bar: "tqdm[NoReturn]", folder: Path) -> None:
         end = min(first + SHARD_PASSAGES, len(self._corpus))
         with (folder / "vectors").open("wb") as file:
             for start in range(first, end, ENCODED_AT_ONCE):
@@ -161,5 +270,5 @@ class DenseBackend:
         return _SCALE.pack(scale) + _quantise(vector * scale)
 
 
-def _quantise(scaled: NDArray[Any]) -> bytes:
+def _quantise(scaled: NDArray[np.float64]) -> bytes:
     return bytes(np.clip(np.rint(scaled), -127, 127).astype(np.int8).tobytes())

@@ -111,6 +111,12 @@ def as_rankings(result: object, queries: int, k: int) -> list[list[Hit]]:
     return [[_as_hit(item) for item in hits[:k]] for hits in result]
 
 
+def split_title(contents: str) -> tuple[str, str]:
+    """Split a string into its first line, which is the title, and the text. A single line is a text without a title."""
+    title, divided, text = contents.partition("\n")
+    return (title, text) if divided else ("", title)
+
+
 def _as_hit(item: object) -> Hit:
     score: object = None
     if isinstance(item, Hit):
@@ -130,7 +136,7 @@ def _as_passage(item: object, default_id: str) -> Passage:
     if isinstance(item, Passage):
         return Passage(_text("id", item.id), _text("title", item.title), _text("text", item.text))
     if isinstance(item, str):
-        return Passage(default_id, *item.split("\n", 1)) if "\n" in item else Passage(default_id, "", item)
+        return Passage(default_id, *split_title(item))
     if isinstance(item, Mapping):
         return _from_fields({str(name).lower(): value for name, value in item.items()}, default_id)
     raise ShapeError(f"expected a Passage, a dict or a string, not {brief(item)}")

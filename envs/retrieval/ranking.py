@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from agentbench.core.rng import Rng, keyed, mix, mix_array
-from agentbench.envs.retrieval.analysis import ENGLISH
+from agentbench.envs.retrieval.analysis.english import ENGLISH
 from agentbench.envs.retrieval.corpus import Corpus
 from agentbench.envs.retrieval.passages import Hit
 
 _NEAREST, _FARTHEST = 10, 29
 """How many places below a hit its distractor stands."""
 _FEW = 12
-"""So few lots are drawn more quickly without NumPy."""
+"""So few tie_keys are drawn more quickly without NumPy."""
 
 
 def top_hits(corpus: Corpus, numbers: list[int], scores: list[float], *, k: int, seed: int, query: str) -> list[Hit]:
-    """The first `k` of some passages that come best first, with ties ordered by a hash of (seed, query, passage)."""
+    """Take the first `k` of a best-first list of passages, ordering ties by a hash of (seed, query, passage)."""
     return top_hits_of_each(corpus, numbers, scores, [len(numbers)], k=k, seed=seed, queries=[query])[0]
 
 
@@ -35,21 +35,21 @@ def top_hits_of_each(
     kept: list[float] = []
     spans, start = [], 0
     for query, end in zip(queries, ends, strict=False):
-        some, theirs, first = numbers[start:end], scores[start:end], len(chosen)
-        if len(set(theirs)) < end - start:
-            some = _drawn(corpus, some, theirs, k, keyed(seed, "ties", _bag(query)))
-        chosen += some[:k]
-        kept += theirs[:k]
+        own_numbers, own_scores, first = numbers[start:end], scores[start:end], len(chosen)
+        if len(set(own_scores)) < end - start:
+            own_numbers = _break_ties(corpus, own_numbers, own_scores, k, keyed(seed, "ties", _bag_of_words(query)))
+        chosen += own_numbers[:k]
+        kept += own_scores[:k]
         spans.append((first, len(chosen)))
         start = end
     hits = corpus.hits(chosen, kept)
     return [hits[first:last] for first, last in spans]
 
 
-def _drawn(corpus: Corpus, numbers: list[int], scores: list[float], k: int, key: int) -> list[int]:
+def _break_ties(corpus: Corpus, numbers: list[int], scores: list[float], k: int, key: int) -> list[int]:
     if len(numbers) <= _FEW:
-        lots = [mix(corpus.hashes.item(number) ^ key) for number in numbers]
-        order = sorted(range(len(numbers)), key=lambda place: (-scores[place], lots[place]))
+        tie_keys = [mix(corpus.hashes.item(number) ^ key) for number in numbers]
+        order = sorted(range(len(numbers)), key=lambda place: (-scores[place], tie_keys[place]))
     else:
         order = np.lexsort((mix_array(corpus.hashes[numbers] ^ np.uint64(key)), np.negative(scores)))[:k].tolist()
     return [numbers[place] for place in order]
@@ -65,7 +65,7 @@ def add_noise(ranking: Sequence[Hit], *, k: int, seed: int, query: str, noise: f
 
     Where the ranking is too short its last hit stands in, or nothing. The result for a smaller `k` is a prefix.
     """
-    rng = Rng(seed, "noise", _bag(query))
+    rng = Rng(seed, "noise", _bag_of_words(query))
     waiting = list(reversed(ranking))
     hits: list[Hit] = []
     while waiting and len(hits) < k:
@@ -77,6 +77,6 @@ def add_noise(ranking: Sequence[Hit], *, k: int, seed: int, query: str, noise: f
     return hits
 
 
-def _bag(query: str) -> str:
-    """A query without its word order, case and punctuation, so that those cannot draw other lots."""
+def _bag_of_words(query: str) -> str:
+    """A query without its word order, case and punctuation, so that those cannot draw other tie_keys."""
     return " ".join(sorted(ENGLISH.words(query)))

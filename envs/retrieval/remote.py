@@ -40,8 +40,8 @@ class RemoteBackend:
             url = httpx.URL()
         # A / ? or # in a password ends the host early, and would move the rest to where it is shown.
         if not url.host or "@" in url.path + url.fragment or b"@" in url.query:
-            cure = "write http://HOST:PORT/retrieve, and percent-encode any password"
-            raise UsageError(f"the retriever's URL is not valid; {cure}")
+            hint = "write http://HOST:PORT/retrieve, and percent-encode any password"
+            raise UsageError(f"the retriever's URL is not valid; {hint}")
         # The password leaves the URL here, because httpx logs the URL of each request.
         self._auth = httpx.BasicAuth(url.username, url.password) if url.userinfo else httpx.Auth()
         url = url.copy_with(userinfo=b"", fragment=None)

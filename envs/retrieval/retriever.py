@@ -1,30 +1,41 @@
-"""The one class through which everything searches."""
+"""What a retriever needs of a back end."""
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from agentbench.core.digest import digest
-from agentbench.core.errors import UsageError, brief, suggest
-from agentbench.core.imports import is_import_string, load_object
+from agentbench.core.errors import AgentBenchError, ServerError, UsageError, brief, describe, suggest
+from agentbench.core.imports import is_import_string, load_object, qualified_name
 from agentbench.core.memo import Memo
 from agentbench.data.columns import ColumnsLike
 from agentbench.data.text import UTF8
-from agentbench.envs.retrieval.backend import Backend
-from agentbench.envs.retrieval.bm25 import BM25Backend
-from agentbench.envs.retrieval.corpus import Corpus, CorpusLike
-from agentbench.envs.retrieval.custom import CustomBackend
+from agentbench.envs.retrieval.bm25.backends import BM25Backend, OkapiBackend
+from agentbench.envs.retrieval.corpus import CORPUS_NAMES, Corpus, CorpusLike
 from agentbench.envs.retrieval.dense import DenseBackend
-from agentbench.envs.retrieval.okapi import OkapiBackend
-from agentbench.envs.retrieval.passages import Hit
+from agentbench.envs.retrieval.passages import Hit, ShapeError, as_rankings
 from agentbench.envs.retrieval.ranking import add_noise, noisy_depth
-from agentbench.envs.retrieval.sources import CORPUS_NAMES
 
 _FORMS = ("bm25", "rank-bm25", "dense:MODEL", "http://HOST:PORT/retrieve", "module:object")
 
 _okapi_backends = Memo[OkapiBackend](2)
+
+
+class Backend(Protocol):
+    """Ranks passages. It is safe among threads, and no result depends on an earlier call."""
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """What it adds to a fingerprint."""
+
+    @property
+    def verifiable(self) -> bool:
+        """Whether another machine gets the same hits."""
+
+    def search(self, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:
+        """At most `k` hits for each query, best first."""
 
 
 class Retriever:
@@ -124,6 +135,36 @@ class Retriever:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(type(self), backend=self._choice, seed=self._seed, noise=self._noise), (self.corpus,)
+
+
+class CustomBackend:
+    """Calls `search(queries, k)` of an object, or a plain function, and checks what comes back."""
+
+    def __init__(self, source: object) -> None:
+        self._name = qualified_name(source)
+        if isinstance(source, type):
+            raise UsageError(f"the retriever {self._name} is a class; pass an instance of it")
+        search = getattr(source, "search", source)
+        if not callable(search):
+            raise UsageError(f"the retriever {brief(source)} is neither a name nor has a method search(queries, k)")
+        self._search: Callable[[list[str], int], object] = search
+        own = getattr(source, "fingerprint", None)
+        if own is not None and not (own and isinstance(own, str)):
+            raise UsageError(f"the fingerprint of the retriever {self._name} must be some text, not {brief(own)}")
+        self.identity = ("custom", own) if own else ("unverified", self._name)
+        self.verifiable = bool(own and getattr(source, "verifiable", True))
+
+    def search(self, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:
+        try:
+            result = self._search(list(queries), k)
+        except AgentBenchError:
+            raise
+        except Exception as error:
+            raise ServerError(f"the retriever {self._name} failed in search(queries, k): {describe(error)}") from error
+        try:
+            return as_rankings(result, len(queries), k)
+        except ShapeError as error:
+            raise UsageError(f"the retriever {self._name} returned something unusable: {error}") from None
 
 
 def _is_integer(value: object) -> bool:

@@ -11,16 +11,16 @@ from agentbench.core.errors import UsageError
 from agentbench.core.text_env import TextEnv
 from agentbench.data.text import encoding_option
 from agentbench.envs.retrieval import CORPUS_NAMES, Corpus, Retriever
-from agentbench.envs.searchqa.judge import make_judge
 from agentbench.envs.searchqa.options import SearchQAOptions
 from agentbench.envs.searchqa.oracle import best_reply
 from agentbench.envs.searchqa.prompts import CHAT, PROMPT, REMINDER
-from agentbench.envs.searchqa.question import Task
+from agentbench.envs.searchqa.reward import make_reward_function
 from agentbench.envs.searchqa.rules import Rules, State
+from agentbench.envs.searchqa.splits import Task
 from agentbench.envs.searchqa.tasks import load_tasks, own_corpus, require_own_corpus
-from agentbench.graders.qa_replies import parse_reply
+from agentbench.graders.qa import parse_reply
 
-_FOREIGN = (
+_WRONG_CORPUS = (
     "the built-in questions are about invented people and places, which {} does not hold; set data to your questions, "
     "or to a known name such as nq"
 )
@@ -40,7 +40,9 @@ class SearchQA(TextEnv[State]):
     def __init__(self, **arguments: Any) -> None:
         options = SearchQAOptions.parse(self.id, arguments)
         strict = options.rules == "strict"
-        judge = make_judge(("hardened" if strict else "em") if options.grader is None else options.grader)
+        reward_function = make_reward_function(
+            ("hardened" if strict else "em") if options.grader is None else options.grader
+        )
         if _searches_own_corpus(options):
             require_own_corpus(options.data)
         splits = load_tasks(options)
@@ -48,14 +50,14 @@ class SearchQA(TextEnv[State]):
         self.retriever = _open_retriever(options)
         # A server is asked at the first search, so that an environment can be made before the server is up.
         self._unchecked_server = options.data == "builtin" and self.retriever.is_remote
-        self.verifiable = self.retriever.verifiable and judge.verifiable
+        self.verifiable = self.retriever.verifiable and reward_function.verifiable
         self._rules = Rules(
-            judge=judge,
+            reward_function=reward_function,
             strict=strict,
             reminder=REMINDER if options.reminder is None else options.reminder,
             max_observation_chars=options.max_observation_chars,
         )
-        content = ([split.digest for split in splits], self.retriever.fingerprint, judge.identity)
+        content = ([split.digest for split in splits], self.retriever.fingerprint, reward_function.identity)
         super().__init__(options, task_ids=tuple(task.id for task in self.tasks), content=content, chat=CHAT)
 
     def _start(self, task: int) -> State:
@@ -125,7 +127,7 @@ def _require_generated_corpus(corpus: Corpus | str | None, options: SearchQAOpti
     if options.data != "builtin" or corpus is None:
         return
     if isinstance(corpus, str) or not np.isin(own_corpus(options).hashes, corpus.hashes).all():
-        raise UsageError(_FOREIGN.format("this corpus"))
+        raise UsageError(_WRONG_CORPUS.format("this corpus"))
 
 
 def _require_generated_passages(server: Retriever, options: SearchQAOptions) -> None:
@@ -134,4 +136,4 @@ def _require_generated_passages(server: Retriever, options: SearchQAOptions) -> 
     samples = [corpus[number * len(corpus) // 4] for number in range(4)]
     found = server.search([passage.text for passage in samples], 10)
     if not any(hit.text.strip() == passage.text.strip() for hits in found for hit in hits for passage in samples):
-        raise UsageError(_FOREIGN.format("the retriever's server"))
+        raise UsageError(_WRONG_CORPUS.format("the retriever's server"))

@@ -1,9 +1,9 @@
 """The winning reply. On generated tasks it looks up every fact before it answers, so its episodes can be imitated."""
 
 from agentbench.core.errors import DeadEndError
-from agentbench.envs.searchqa.question import Task
 from agentbench.envs.searchqa.rules import Rules, State
-from agentbench.graders.qa_replies import parse_reply
+from agentbench.envs.searchqa.splits import Task
+from agentbench.graders.qa import parse_reply
 
 
 def best_reply(rules: Rules, task: Task, state: State, *, turn: int, last: bool) -> str:

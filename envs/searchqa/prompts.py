@@ -1,7 +1,7 @@
 """The words that the environment says to a model."""
 
 from agentbench.core.chat import Chat
-from agentbench.graders.qa_replies import STOP
+from agentbench.graders.qa import STOP
 
 PROMPT = (
     "Answer the question below with the help of a search engine. Start each reply by reasoning between <think> and "

@@ -11,17 +11,16 @@ from agentbench.data.cache import path_digest
 from agentbench.data.download import fetch
 from agentbench.envs.retrieval import Corpus
 from agentbench.envs.searchqa.generate import WORLDS, builtin_corpus, builtin_split
+from agentbench.envs.searchqa.loading.pool import pooled_corpus
+from agentbench.envs.searchqa.loading.reading import WHOLE, ReadOptions, read_splits
 from agentbench.envs.searchqa.options import SearchQAOptions
-from agentbench.envs.searchqa.pool import pooled_corpus
-from agentbench.envs.searchqa.question import Split
-from agentbench.envs.searchqa.reading import WHOLE, Reading, read_splits
 from agentbench.envs.searchqa.sources import BENCHMARKS, benchmark_file
-from agentbench.envs.searchqa.store import Loaded, stored_splits
+from agentbench.envs.searchqa.splits import LoadedSplits, Split, stored_splits
 
 _STORE_FROM_BYTES = 2 << 20
 _KEPT_IN_MEMORY = 16
 
-_loaded = Memo[Loaded](_KEPT_IN_MEMORY)
+loaded_files = Memo[LoadedSplits](_KEPT_IN_MEMORY)
 
 
 def load_tasks(options: SearchQAOptions) -> list[Split]:
@@ -31,9 +30,9 @@ def load_tasks(options: SearchQAOptions) -> list[Split]:
         return [builtin_split(options.world_seed, name) for name in select_splits(split, WORLDS)]
     if data in BENCHMARKS:
         files = [fetch(benchmark_file(data, name)) for name in select_splits(split, BENCHMARKS[data][1])]
-        return [part for file in files for part in _load(file, _reading(options))[0].values()]
+        return [part for file in files for part in _load(file, _read_options(options))[0].values()]
     path = Path(data)
-    splits, summary = _load(path, _reading(options))
+    splits, summary = _load(path, _read_options(options))
     if summary:
         summary.announce(path)
     if WHOLE in splits:
@@ -57,20 +56,20 @@ def own_corpus(options: SearchQAOptions) -> Corpus:
     """The passages that come with the data."""
     if options.data == "builtin":
         return builtin_corpus(options.world_seed)
-    return pooled_corpus(Path(options.data), _reading(options))
+    return pooled_corpus(Path(options.data), _read_options(options))
 
 
-def _reading(options: SearchQAOptions) -> Reading:
+def _read_options(options: SearchQAOptions) -> ReadOptions:
     roles = ("question", "gold", "id", *(("title", "text") if options.corpus is None else ()))
     columns = {role: names for role, names in (options.columns or {}).items() if role in roles}
-    return Reading(columns, options.encoding, options.gold_separator)
+    return ReadOptions(columns, options.encoding, options.gold_separator)
 
 
-def _load(path: Path, reading: Reading) -> Loaded:
-    key = digest(path_digest(path), path.is_dir(), *reading)
+def _load(path: Path, read_options: ReadOptions) -> LoadedSplits:
+    key = digest(path_digest(path), path.is_dir(), *read_options)
 
-    def load() -> Loaded:
+    def load() -> LoadedSplits:
         large = sum(file.stat().st_size for file in list_files(path)) >= _STORE_FROM_BYTES
-        return stored_splits(key, lambda: read_splits(path, reading)) if large else read_splits(path, reading)
+        return stored_splits(key, lambda: read_splits(path, read_options)) if large else read_splits(path, read_options)
 
-    return _loaded.get(key, load)
+    return loaded_files.get(key, load)

@@ -14,7 +14,7 @@ from agentbench.envs.webshop.options import WebShopOptions
 from agentbench.envs.webshop.oracle import best_action
 from agentbench.envs.webshop.product import Goal
 from agentbench.envs.webshop.prompts import CHAT
-from agentbench.envs.webshop.state import State
+from agentbench.envs.webshop.rules import State
 from agentbench.envs.webshop.tasks import TaskIds, TaskNumbers, load_tasks
 
 
@@ -64,8 +64,8 @@ class WebShop(TextEnv[State]):
         return State()
 
     def _advance(self, now: Snapshot[State], action: str) -> Outcome[State]:
-        chance = (self.options.world_seed, self.task_ids[now.task], now.turn)
-        return self._rules.apply(self._goal(now.task), now.state, action, chance)
+        rng_key = (self.options.world_seed, self.task_ids[now.task], now.turn)
+        return self._rules.apply(self._goal(now.task), now.state, action, rng_key)
 
     def _observe(self, now: Snapshot[State]) -> str:
         text, rich = self._goal(now.task).text, self.options.observation == "text_rich"

@@ -4,7 +4,8 @@ import array
 import bisect
 import json
 import math
-from collections.abc import Hashable
+import random
+from collections.abc import Hashable, MutableSequence, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -19,7 +20,6 @@ from agentbench.data.cache import cached_folder, sha256_file
 from agentbench.envs.retrieval.records import Records, append_array, append_records, map_array, open_mapped
 from agentbench.envs.webshop import generate
 from agentbench.envs.webshop.catalogue import Catalogue
-from agentbench.envs.webshop.draws import Draws
 from agentbench.envs.webshop.product import Goal, Product
 
 NO_CAP = 1_000_000.0
@@ -132,17 +132,17 @@ def _combination(product: Product, number: int) -> tuple[tuple[str, str], ...]:
 
 
 def _draw(folder: Path, catalogue: Catalogue, kind: str, world_seed: int) -> None:
-    draws = Draws(world_seed)
+    rng = UpstreamRandom(world_seed)
     prices = catalogue.pricing[:, 0].copy()
     for number in np.flatnonzero(~np.isnan(catalogue.pricing[:, 1])):
-        prices[number] = draws.uniform(*catalogue.pricing[number].tolist())
+        prices[number] = rng.uniform(*catalogue.pricing[number].tolist())
     caps, starts = array.array("d"), array.array("q", [0])
     instructions = catalogue.instructions(kind)
     with progress("Drawing goals", total=len(instructions), unit="instruction") as bar:
         for instruction in instructions:
             first = bisect.bisect_right(_CAPS, prices[instruction.product])
             above = _CAPS[first : first + 4]
-            caps.append(max(draws.two_of(above)) if len(above) >= 2 else NO_CAP)
+            caps.append(max(rng.two_of(above)) if len(above) >= 2 else NO_CAP)
             groups = () if kind == "human" else catalogue[instruction.product].options
             if (count := starts[-1] + math.prod(len(values) for _, values in groups)) > _MAX_GOALS:
                 asin = catalogue[instruction.product].asin
@@ -150,7 +150,7 @@ def _draw(folder: Path, catalogue: Catalogue, kind: str, world_seed: int) -> Non
             starts.append(count)
             bar.update(1)
     order = array.array("I", range(starts[-1]))
-    Draws(_SHUFFLE_SEED).shuffle(order)
+    UpstreamRandom(_SHUFFLE_SEED).shuffle(order)
     append_array(folder / "prices.bin", prices, np.float64)
     append_array(folder / "caps.bin", caps, np.float64)
     append_array(folder / "starts.bin", starts, np.int64)
@@ -165,3 +165,32 @@ def _generate(folder: Path, kind: str, world_seed: int) -> None:
         splits[name] = (count, count := count + len(by_split[name]))
     about = {"digest": digest(sha256_file(folder / "goals.bin"), splits), "splits": splits}
     (folder / "about.json").write_text(json.dumps(about), "ascii")
+
+
+class UpstreamRandom:
+    """What `random.seed(seed)` and the functions of the same names gave in upstream's Python."""
+
+    def __init__(self, seed: int) -> None:
+        self._stream = random.Random(seed)
+
+    def uniform(self, first: float, second: float) -> float:
+        """A number between two ends, which may come in either order."""
+        return first + (second - first) * self._stream.random()
+
+    def two_of(self, items: Sequence[float]) -> tuple[float, float]:
+        """`sample(items, 2)` of a short list."""
+        first, second = self._below(len(items)), self._below(len(items) - 1)
+        return items[first], items[-1 if second == first else second]
+
+    def shuffle(self, items: MutableSequence[int]) -> None:
+        """Shuffle in place."""
+        below = self._below
+        for place in range(len(items) - 1, 0, -1):
+            other = below(place + 1)
+            items[place], items[other] = items[other], items[place]
+
+    def _below(self, count: int) -> int:
+        width = count.bit_length()
+        while (drawn := self._stream.getrandbits(width)) >= count:
+            pass
+        return drawn

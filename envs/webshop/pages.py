@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from agentbench.envs.webshop.rules import BACK, PREVIOUS, SEARCH, Rules
-from agentbench.envs.webshop.state import State
+from agentbench.envs.webshop.rules import BACK, PREVIOUS, SEARCH, Rules, State
 
 Piece = tuple[str, str]
 """How `text_rich` frames a piece of a page, and its text."""

@@ -2,6 +2,12 @@
 
 from typing import NamedTuple
 
+from agentbench.core.unicode import apply_pinned
+
+LONGEST_ASIN = 10
+KINDS = ("synthetic", "human")
+"""The kinds of instructions and goals."""
+
 
 class Product(NamedTuple):
     """A listing as upstream's loader leaves it."""
@@ -41,3 +47,8 @@ class Goal(NamedTuple):
     options: tuple[tuple[str, str], ...]
     """The wanted (group, value) pairs. A human goal names no group, so there it is ""."""
     price_upper: float
+
+
+def lower(text: str) -> str:
+    """The text in lower case, on every Python alike."""
+    return apply_pinned(str.lower, text)

@@ -1,13 +1,16 @@
-"""Upstream's page state machine."""
+"""Where a shopper stands."""
 
+from collections import Counter
 from collections.abc import Hashable
+from typing import Literal, NamedTuple
 
 from agentbench.core.env import Outcome
 from agentbench.core.rng import Rng
-from agentbench.core.unicode import apply_pinned
-from agentbench.envs.webshop.product import Goal, Product
-from agentbench.envs.webshop.shop import Shop
-from agentbench.envs.webshop.state import Page, Results, State
+from agentbench.envs.webshop.product import LONGEST_ASIN, Goal, Product, lower
+from agentbench.envs.webshop.shop import PAGE_SIZE, Results, Selection, Shop
+
+Page = Literal["search", "results", "item", "description", "features", "reviews", "attributes", "done"]
+
 
 SEARCH, BACK, PREVIOUS, NEXT, BUY = "Search", "Back to Search", "< Prev", "Next >", "Buy Now"
 SECTIONS: dict[str, Page] = {
@@ -31,12 +34,24 @@ SPACED_LABEL = "there can be no space around the label"
 NO_ATTRIBUTE_SEARCH = "there is no search by attribute with <a>"
 NO_CATEGORY = "<c> must be followed by a category"
 
+_BUTTONS = tuple(map(str.lower, (SEARCH, BACK, PREVIOUS, BUY, *SECTIONS)))
+
+
 _RANDOM_HITS = 50
 
 
-def lower(text: str) -> str:
-    """The text in lower case, on every Python alike."""
-    return apply_pinned(str.lower, text)
+class State(NamedTuple):
+    """A page, and what the way there has left behind."""
+
+    page: Page = "search"
+    results: Results = Results()
+    number: int = 1
+    """The number of the results page that is shown, or that the product was opened from."""
+    product: int = -1
+    """The open product's number."""
+    selected: Selection = ()
+    opened: tuple[int, ...] = ()
+    """The products opened since the last visit to the search page, in ascending order."""
 
 
 class Rules:
@@ -49,19 +64,19 @@ class Rules:
         self.reserved = frozenset(map(str.lower, (SEARCH, BACK, PREVIOUS, *self.item_buttons)))
         """The labels that never select an option."""
 
-    def apply(self, goal: Goal, state: State, action: str, chance: Hashable) -> Outcome[State]:
-        """Take an action. `chance` keys what it draws."""
+    def apply(self, goal: Goal, state: State, action: str, rng_key: Hashable) -> Outcome[State]:
+        """Take an action. `rng_key` keys what it draws."""
         verb, argument, reason = self.parse(action)
         if reason:
             return Outcome(state, reason)
         if verb == "search":
-            results, reason = self.look_up(argument, chance)
+            results, reason = self.look_up(argument, rng_key)
             return Outcome(state if reason else State("results", results, opened=state.opened), reason)
         if argument == SEARCH.lower():
             return Outcome(state, SEARCH_BUTTON)
         for button in self.buttons(state):
             if button.lower() == argument:
-                return self._press(goal, state, button, chance)
+                return self._press(goal, state, button, rng_key)
         if state.page == "results" and (product := self.links(state).get(argument)) is not None:
             opened = state.opened if product in state.opened else tuple(sorted((*state.opened, product)))
             return Outcome(state._replace(page="item", product=product, opened=opened))
@@ -87,7 +102,7 @@ class Rules:
             return "", "", BRACKET_INSIDE
         return "", "", MISSPELT_VERB if lower(verb.strip()) in ("search", "click") else UNKNOWN_VERB
 
-    def look_up(self, query: str, chance: Hashable) -> tuple[Results, str]:
+    def look_up(self, query: str, rng_key: Hashable) -> tuple[Results, str]:
         """What a query finds, or else why it is refused."""
         first, space, rest = query.partition(" ")
         if first == "<a>":
@@ -95,7 +110,7 @@ class Rules:
         if first == "<c>" and not space:
             return Results(), NO_CATEGORY
         if first == "<r>":
-            results = Results(self._draw(chance), random=True)
+            results = Results(self._draw(rng_key), random=True)
         elif first in ("<c>", "<q>"):
             shelf = (first, (rest.partition(" ")[0] if first == "<c>" else rest).strip())
             results = Results(shelf=shelf if len(self.shop.shelf(*shelf)) else None)
@@ -144,11 +159,11 @@ class Rules:
             return NOTHING_TO_BUY
         return SPACED_LABEL if label.strip() in self.clickables(state) else NOT_ON_PAGE
 
-    def revisit(self, results: Results, chance: Hashable) -> Results:
+    def revisit(self, results: Results, rng_key: Hashable) -> Results:
         """The results as they are when one of their pages is shown again."""
-        return results._replace(hits=self._draw(chance)) if results.random else results
+        return results._replace(hits=self._draw(rng_key)) if results.random else results
 
-    def _press(self, goal: Goal, state: State, button: str, chance: Hashable) -> Outcome[State]:
+    def _press(self, goal: Goal, state: State, button: str, rng_key: Hashable) -> Outcome[State]:
         if button == BACK:
             return Outcome(State())
         if button == BUY:
@@ -162,8 +177,75 @@ class Rules:
             number = state.number
         else:
             return Outcome(state._replace(page="item"))
-        return Outcome(State("results", self.revisit(state.results, chance), number, opened=state.opened))
+        return Outcome(State("results", self.revisit(state.results, rng_key), number, opened=state.opened))
 
-    def _draw(self, chance: Hashable) -> tuple[int, ...]:
+    def _draw(self, rng_key: Hashable) -> tuple[int, ...]:
         products = range(len(self.shop.catalogue))
-        return tuple(Rng("webshop random page", chance).sample(products, min(_RANDOM_HITS, len(products))))
+        return tuple(Rng("webshop random page", rng_key).sample(products, min(_RANDOM_HITS, len(products))))
+
+
+class StrictRules(Rules):
+    """Every product can be found, every option can be selected, and every listed click does something."""
+
+    @staticmethod
+    def parse(action: str) -> tuple[str, str, str]:
+        """Case and spacing do not matter, and the argument may hold brackets."""
+        before, opened, rest = action.strip().partition("\n")[0].partition("[")
+        inside, closed, _ = rest.rpartition("]")
+        verb, argument = lower(before.strip()), _tidy(inside)
+        if not (verb and opened and closed):
+            return "", "", MALFORMED
+        if verb not in ("search", "click"):
+            return "", "", UNKNOWN_VERB
+        return (verb, argument, "") if argument else ("", "", NOTHING_INSIDE)
+
+    def look_up(self, query: str, rng_key: Hashable) -> tuple[Results, str]:
+        """An asin finds its product, even one whose words do not set it apart from fifty others."""
+        if len(query) <= LONGEST_ASIN and query.isascii():
+            for asin in (query.upper(), query):
+                if (product := self.shop.catalogue.number(asin)) is not None:
+                    return Results((product,)), ""
+        results, reason = super().look_up(query, rng_key)
+        return results._replace(misrouted=False), reason
+
+    def buttons(self, state: State) -> tuple[str, ...]:
+        return () if state.page == "search" else super().buttons(state)
+
+    def choices(self, product: Product) -> dict[str, tuple[str, str]]:
+        return {
+            label: (group, value)
+            for (group, values), labels in zip(product.options, self.labels(product), strict=True)
+            for value, label in zip(values, labels, strict=True)
+        }
+
+    def labels(self, product: Product) -> list[list[str]]:
+        """A value that is blank, or is also a button or in another group, is shown as `group: value`.
+
+        Values that would still read the same, as those that differ only in spacing do, are numbered.
+        """
+        tidied = [[_tidy(value) for value in values] for _, values in product.options]
+        uses = Counter(["", *_BUTTONS, *(label for labels in tidied for label in dict.fromkeys(labels))])
+        owners: dict[str, tuple[str, str]] = {}
+
+        def distinct(group: str, value: str, plain: str) -> str:
+            label = stem = plain if uses[plain] == 1 else _tidy(f"{group}: {plain}")
+            count = 1
+            while owners.setdefault(label, (group, value)) != (group, value):
+                count += 1
+                label = f"{stem} ({count})"
+            return label
+
+        return [
+            [distinct(group, value, plain) for value, plain in zip(values, labels, strict=True)]
+            for (group, values), labels in zip(product.options, tidied, strict=True)
+        ]
+
+    def has_next(self, state: State) -> bool:
+        return state.number * PAGE_SIZE < len(self.shop.hits(state.results))
+
+    def revisit(self, results: Results, rng_key: Hashable) -> Results:
+        return results
+
+
+def _tidy(text: str) -> str:
+    return " ".join(lower(text).split())

@@ -3,17 +3,33 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentbench.envs.webshop.catalogue import Catalogue
 from agentbench.envs.webshop.goals import Goals
-from agentbench.envs.webshop.nouns import Nouns
+from agentbench.envs.webshop.loading.nouns import Nouns
 from agentbench.envs.webshop.product import Goal
-from agentbench.envs.webshop.state import PAGE_SIZE, Results, Selection
 from agentbench.graders.shopping import shopping_reward
 
 _KEPT = 4096
 _LONGEST_KEPT_QUERY = 1024
+
+PAGE_SIZE = 10
+
+Selection = tuple[tuple[str, str], ...]
+"""(group, value) pairs, in the order of the groups' names."""
+
+
+class Results(NamedTuple):
+    """What a search found. The query is not kept, since it can be a megabyte long."""
+
+    hits: tuple[int, ...] = ()
+    """The products' numbers, unless they are a whole shelf."""
+    shelf: tuple[str, str] | None = None
+    """`<c>` and a category, or `<q>` and a query: a list of any length, which the catalogue holds."""
+    random: bool = False
+    misrouted: bool = False
+    """Whether upstream would take every later page for a results page, because of a word in the query."""
 
 
 class Shop:

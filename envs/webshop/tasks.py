@@ -3,6 +3,7 @@
 import bisect
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, overload
 
 import numpy as np
@@ -11,18 +12,25 @@ from numpy.typing import NDArray
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError
 from agentbench.core.memo import Memo
+from agentbench.core.progress import progress
+from agentbench.core.rng import keyed
 from agentbench.core.splits import STANDARD, select_splits
+from agentbench.data.cache import cached_folder
+from agentbench.envs.retrieval.records import append_array, map_array, open_mapped
 from agentbench.envs.webshop import generate
 from agentbench.envs.webshop.catalogue import Catalogue
-from agentbench.envs.webshop.goals import DrawnGoals, Goals, drawn_goals, generated_goals
-from agentbench.envs.webshop.holdout import strict_positions
-from agentbench.envs.webshop.nouns import load_nouns
+from agentbench.envs.webshop.goals import DEV_GOALS, TEST_GOALS, DrawnGoals, Goals, drawn_goals, generated_goals
+from agentbench.envs.webshop.loading.nouns import load_nouns
 from agentbench.envs.webshop.options import WebShopOptions
-from agentbench.envs.webshop.rules import Rules
+from agentbench.envs.webshop.oracle import clicks_to_win
+from agentbench.envs.webshop.rules import Rules, StrictRules
 from agentbench.envs.webshop.shop import Shop
-from agentbench.envs.webshop.strict import StrictRules
 
 _ID = re.compile(r"([a-z]+)-(0|[1-9][0-9]{0,9})")
+
+_SPLITS_FORMAT = 1
+_HELD_OUT_PERCENT = 15
+
 
 _shops = Memo[Shop](4)
 _rules = Memo[Rules](4)
@@ -99,7 +107,7 @@ def load_tasks(options: WebShopOptions) -> Tasks:
     if not len(goals):
         other = "human" if options.goals == "synthetic" else "synthetic"
         raise DataError(f"{options.data}: has no {options.goals} goals; add their instructions, or set goals={other}")
-    nouns = None if options.nouns is None else load_nouns(options.nouns, catalogue)
+    nouns = None if options.nouns is None else load_nouns(options.nouns, catalogue, catalogue.digest)
     strict = options.rules == "strict"
     shop = _shops.get((catalogue, goals, nouns, strict), lambda: Shop(catalogue, goals, nouns, strict=strict))
     kind = StrictRules if strict else Rules
@@ -124,3 +132,51 @@ def _load_goals(options: WebShopOptions) -> tuple[Catalogue, Goals]:
         return catalogue, generated_goals(catalogue, options.goals, seed)
     catalogue = Catalogue.open(options.data)
     return catalogue, drawn_goals(catalogue, options.goals, seed)
+
+
+def strict_positions(rules: Rules, goals: DrawnGoals, split: str) -> NDArray[np.uint32]:
+    """The positions of a split's goals, or of `all`, in ascending order."""
+    folder = cached_folder(
+        f"webshop-splits-{_SPLITS_FORMAT}", goals.digest, lambda draft: _write_strict_splits(draft, rules, goals)
+    )
+    path = folder / f"{split}.bin"
+    return open_mapped(path, lambda: map_array(path, np.uint32))
+
+
+def _write_strict_splits(folder: Path, rules: Rules, goals: DrawnGoals) -> None:
+    targets = np.repeat(_winnable_targets(rules, goals), np.diff(goals.starts))[goals.order]
+    products = np.unique(targets[targets >= 0])
+    # By the asin alone, so that a product is in the same split for both kinds of goals and in every catalogue.
+    buckets = [keyed("webshop splits", rules.shop.product(product).asin) % 100 for product in products.tolist()]
+    shares = np.array(buckets, np.int64) // _HELD_OUT_PERCENT
+    splits = {}
+    for share, (name, size) in enumerate((("test", TEST_GOALS), ("dev", DEV_GOALS))):
+        positions = np.flatnonzero(np.isin(targets, products[shares == share]))
+        splits[name] = _spread_over_products(positions, targets[positions], size)
+    splits["train"] = np.flatnonzero(np.isin(targets, products[shares > 1]))
+    splits["all"] = np.sort(np.concatenate([splits[name] for name in STANDARD]))
+    for name, positions in splits.items():
+        append_array(folder / f"{name}.bin", positions, np.uint32)
+
+
+def _winnable_targets(rules: Rules, goals: DrawnGoals) -> NDArray[np.int32]:
+    """Each instruction's product, or -1 where buying that cannot win.
+
+    The first goal speaks for all of an instruction's: the others differ only in naming other values of the product.
+    """
+    targets = np.full(len(goals.starts) - 1, -1, np.int32)
+    with progress("Checking goals", total=len(targets), unit="instruction") as bar:
+        for index in np.flatnonzero(np.diff(goals.starts)):
+            goal = goals.numbered(int(goals.starts[index]))
+            if clicks_to_win(rules, goal, goal.product, (), len(goal.options)) is not None:
+                targets[index] = goal.product
+            bar.update(1)
+    return targets
+
+
+def _spread_over_products(positions: NDArray[np.intp], products: NDArray[np.int32], size: int) -> NDArray[np.intp]:
+    """At most `size` of the positions: every product's first goal, then every product's second, and so on."""
+    grouped = np.argsort(products, kind="stable")
+    ranks = np.empty_like(grouped)
+    ranks[grouped] = np.arange(len(grouped)) - np.searchsorted(products[grouped], products[grouped])
+    return np.sort(positions[np.argsort(ranks, kind="stable")[:size]])

@@ -5,7 +5,7 @@ import pytest
 from agentbench import Batch, Turn
 from agentbench.baselines.agents.scripted.searchqa import Heuristic, Random
 from agentbench.envs.searchqa.env import SearchQA
-from agentbench.graders.qa_replies import parse_reply
+from agentbench.graders.qa import parse_reply
 
 
 def play(agent, count, *, seed=0, **arguments):

@@ -5,8 +5,8 @@ They return the numbers of passages and fetch no text, which ours does.
 
 import pickle
 
-from agentbench.envs.retrieval.analysis import STOPWORDS
-from agentbench.envs.retrieval.scoring import K1, B
+from agentbench.envs.retrieval.analysis.english import STOPWORDS
+from agentbench.envs.retrieval.bm25.scoring import K1, B
 
 
 class Bm25s:

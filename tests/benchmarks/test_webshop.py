@@ -26,7 +26,7 @@ make_real(data, observation=mode).reset(seed=0)
 found = {"start": time.process_time(), "make": time.process_time() - imported}
 
 episodes = recorded(data, "episodes.jsonl")
-games = {
+envs = {
     (kind, shown): make_real(data, goals=kind, show_attrs=shown, observation=mode)
     for kind in ("synthetic", "human")
     for shown in (False, True)
@@ -34,13 +34,13 @@ games = {
 for lap in ("cold", "warm"):
     resets = steps = 0.0
     for episode in episodes:
-        game = games[episode["goal_set"], episode["show_attrs"]]
+        env = envs[episode["goal_set"], episode["show_attrs"]]
         task = {"task": f"{episode['goal_set']}-{episode['goal_index']}"}
         actions = [step["action"] for step in episode["steps"]]
         start = time.process_time()
-        game.reset(options=task)
+        env.reset(options=task)
         middle = time.process_time()
-        results = [game.step(action) for action in actions]
+        results = [env.step(action) for action in actions]
         resets, steps = resets + middle - start, steps + time.process_time() - middle
         assert [result[:2] for result in results] == [(step[mode], step["reward"]) for step in episode["steps"]]
     found[lap] = steps / sum(len(episode["steps"]) for episode in episodes)

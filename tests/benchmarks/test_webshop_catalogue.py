@@ -8,10 +8,10 @@ import subprocess
 import sys
 import time
 
-from agentbench.envs.retrieval import lucene
-from agentbench.envs.retrieval.analysis import analyse
-from agentbench.envs.webshop.catalogue import Catalogue
-from agentbench.envs.webshop.search import indexed_text
+from agentbench.envs.retrieval.analysis import lucene
+from agentbench.envs.retrieval.analysis.english import analyse
+from agentbench.envs.retrieval.bm25.scoring import lucene_weight
+from agentbench.envs.webshop.catalogue import Catalogue, indexed_text
 from tests.benchmarks import webshop_at_scale as scale
 from tests.conftest import ROOT
 from tests.envs.webshop.shops import recorded
@@ -40,8 +40,8 @@ def test_the_real_catalogue(real_data, empty_cache, report):
     for name, rows in (("recorded queries", every), ("queries of 18 to 22 words", long)):
         seconds = []
         for _ in range(ROUNDS):
-            catalogue._search.index._words.clear()
-            lucene._weight.cache_clear()
+            catalogue.index._words.clear()
+            lucene_weight.cache_clear()
             began = time.process_time()
             found = [catalogue.search(row["query"]) for row in rows]
             seconds.append((time.process_time() - began) / len(rows))

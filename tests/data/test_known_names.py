@@ -13,7 +13,7 @@ from agentbench import DataError, Retriever, UsageError
 from agentbench.cli.data import app
 from agentbench.data.datasets import list_datasets
 from agentbench.data.download import HubFile
-from agentbench.envs.retrieval.sources import CORPORA, WIKI18
+from agentbench.envs.retrieval.corpus import CORPORA, WIKI18
 from agentbench.envs.searchqa.env import SearchQA
 from agentbench.envs.searchqa.sources import benchmark_file, datasets
 from agentbench.envs.webshop import sources

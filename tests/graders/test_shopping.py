@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from agentbench import UsageError
 from agentbench.graders import shopping_reward
-from agentbench.graders.shopping import title_words
-from agentbench.graders.shopping_fuzzy import similar
+from agentbench.graders.shopping import similar, title_words
 from tests.conftest import ROOT
 
 SHIRT = {

@@ -16,9 +16,13 @@ import pytest
 from agentbench import Hit, Retriever
 from agentbench.cli import main
 from agentbench.envs.retrieval.passages import as_rankings
-from agentbench.integrations.retrieve_protocol import Limits, RequestError, read_request, write_answer
 from tests.conftest import ROOT
 from tests.envs.retrieval.support import SMALL, generated_passages, generated_queries, write_jsonl
+
+pytest.importorskip("starlette")
+pytest.importorskip("uvicorn")
+
+from agentbench.integrations.retrieve import Limits, RequestError, read_request, write_answer
 
 PASSAGES, QUERIES = [*SMALL, *generated_passages(600)], generated_queries(64)
 LIMITS = {"max_top_k": 20, "max_queries": 128, "max_hits": 1000, "max_query_characters": 200, "max_body_bytes": 50_000}
@@ -77,8 +81,8 @@ def test_our_client_reads_back_any_hit():
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "anyio", None)
-    monkeypatch.delitem(sys.modules, "agentbench.integrations.retrieve_server", raising=False)
-    monkeypatch.delattr("agentbench.integrations.retrieve_server", raising=False)
+    monkeypatch.delitem(sys.modules, "agentbench.integrations.retrieve", raising=False)
+    monkeypatch.delattr("agentbench.integrations.retrieve", raising=False)
     assert main(["serve", "--corpus", "builtin"]) == 2
     assert 'pip install ".[serve]"' in capsys.readouterr().err
 
@@ -167,11 +171,11 @@ def test_mistakes_on_the_command_line(capsys, tmp_path):
 @pytest.mark.slow
 def test_episodes_through_the_server_equal_local_ones_and_the_example_runs():
     def episodes(**options):
-        game = gymnasium.make("agentbench/SearchQA-v0", split="test", **options).unwrapped
+        env = gymnasium.make("agentbench/SearchQA-v0", split="test", **options).unwrapped
         for seed in range(30):
-            yield game.reset(seed=seed)
-            for action in (f"<search>{game.reset(seed=seed)[0]}</search>", "<search>zzzz</search>", None):
-                yield game.step(action or game.oracle_action())
+            yield env.reset(seed=seed)
+            for action in (f"<search>{env.reset(seed=seed)[0]}</search>", "<search>zzzz</search>", None):
+                yield env.step(action or env.oracle_action())
 
     with serving("builtin", retriever_seed=2, noise=0.3) as address:
         local = list(episodes(retriever_seed=2, noise=0.3))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from agentbench.core.unicode import drop_newer
-from agentbench.graders.qa_replies import parse_reply
+from agentbench.graders.qa import parse_reply
 from agentbench.rollout.agent import Turn
 
 

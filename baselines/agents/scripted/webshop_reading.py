@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from agentbench.envs.retrieval.analysis import ENGLISH, analyse
+from agentbench.envs.retrieval.analysis.english import ENGLISH, analyse
 
 Groups = tuple[tuple[str, tuple[str, ...]], ...]
 

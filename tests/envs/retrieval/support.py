@@ -9,7 +9,7 @@ from collections import Counter
 
 from agentbench.core.rng import Rng
 from agentbench.envs.retrieval import Passage
-from agentbench.envs.retrieval.analysis import ENGLISH, analyse
+from agentbench.envs.retrieval.analysis.english import ENGLISH, analyse
 from tests.conftest import ROOT
 
 SMALL = [

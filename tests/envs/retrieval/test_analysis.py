@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentbench.envs.retrieval.analysis import ENGLISH, analyse
-from agentbench.envs.retrieval.porter import stem
+from agentbench.envs.retrieval.analysis.english import ENGLISH, analyse
+from agentbench.envs.retrieval.analysis.porter import stem
 from tests.envs.retrieval.real import rows
 
 # Examples of each rule in Porter's paper, carried through the remaining steps.

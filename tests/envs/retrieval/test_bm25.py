@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from agentbench.core.digest import digest
 from agentbench.core.rng import Rng
-from agentbench.envs.retrieval import Corpus, Passage, Retriever, index, topk
-from agentbench.envs.retrieval.analysis import ENGLISH
-from agentbench.envs.retrieval.index import Index
-from agentbench.envs.retrieval.scoring import INTEGER_BM25, Totals, idf
+from agentbench.envs.retrieval import Corpus, Passage, Retriever
+from agentbench.envs.retrieval.analysis.english import ENGLISH
+from agentbench.envs.retrieval.bm25 import index, topk
+from agentbench.envs.retrieval.bm25.index import Index
+from agentbench.envs.retrieval.bm25.scoring import INTEGER_BM25, Totals, idf
 from tests.envs.retrieval.real import rows
 from tests.envs.retrieval.support import SMALL, generated_passages, generated_queries, ids, output, reference, start
 

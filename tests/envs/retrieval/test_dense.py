@@ -9,8 +9,7 @@ from agentbench import DataError, UsageError
 from agentbench.core.digest import digest
 from agentbench.core.rng import Rng
 from agentbench.envs.retrieval import Retriever, dense
-from agentbench.envs.retrieval.encoder import Encoder
-from agentbench.envs.retrieval.recording import Recording
+from agentbench.envs.retrieval.dense import Encoder, QueryRecording
 from tests.envs.retrieval.real import rows
 from tests.envs.retrieval.support import SMALL, generated_passages, generated_queries, ids, output, start
 
@@ -127,13 +126,13 @@ def test_a_stopped_build_goes_on_after_its_last_whole_shard(hashing, monkeypatch
 def test_processes_and_threads_that_encode_differently_get_the_same_vectors(tmp_path):
     code = """
 import sys, pathlib
-from agentbench.envs.retrieval.recording import Recording
-recording = Recording(pathlib.Path(sys.argv[1]))
+from agentbench.envs.retrieval.dense import QueryRecording
+recording = QueryRecording(pathlib.Path(sys.argv[1]))
 print("ready", flush=True)
 sys.stdin.read()
 print([recording.replay([str(number)], lambda query: sys.argv[2].encode())[0] for number in range(40)])
 """
-    recording = Recording(tmp_path / "queries.sqlite")
+    recording = QueryRecording(tmp_path / "queries.sqlite")
     children = [start(code, tmp_path / "queries.sqlite", name) for name in "ab"]
     assert [child.stdout.readline() for child in children] == ["ready\n"] * 2
 
@@ -146,7 +145,7 @@ print([recording.replay([str(number)], lambda query: sys.argv[2].encode())[0] fo
 
 
 def test_the_first_vector_recorded_wins_a_race(tmp_path):
-    recording = Recording(tmp_path / "queries.sqlite")
+    recording = QueryRecording(tmp_path / "queries.sqlite")
 
     def overtaken(query):
         recording.replay([query], lambda query: b"first")
@@ -158,7 +157,7 @@ def test_the_first_vector_recorded_wins_a_race(tmp_path):
 def test_a_damaged_recording_is_named(tmp_path):
     (path := tmp_path / "queries.sqlite").write_bytes(b"not a database" * 100)
     with pytest.raises(DataError, match=r"queries\.sqlite.*delete it"):
-        Recording(path).replay(["q"], str.encode)
+        QueryRecording(path).replay(["q"], str.encode)
 
 
 @pytest.mark.slow

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentbench.core.digest import digest
-from agentbench.envs.retrieval import Corpus, Retriever, indexing
-from agentbench.envs.retrieval.analysis import ENGLISH
-from agentbench.envs.retrieval.lines import Lines
+from agentbench.envs.retrieval import Corpus, Retriever
+from agentbench.envs.retrieval.analysis.english import ENGLISH
+from agentbench.envs.retrieval.bm25 import indexing
+from agentbench.envs.retrieval.bm25.indexing import Lines
+from agentbench.envs.retrieval.bm25.scoring import INTEGER_BM25
 from agentbench.envs.retrieval.records import Records, append_records, read_array
-from agentbench.envs.retrieval.scoring import INTEGER_BM25
 from tests.envs.retrieval.support import generated_passages, generated_queries, output, start, write_jsonl
 
 PASSAGES, QUERIES = generated_passages(300), generated_queries(10)
@@ -19,7 +20,8 @@ PASSAGES, QUERIES = generated_passages(300), generated_queries(10)
 SEARCH = """
 import sys
 from agentbench.core.digest import digest
-from agentbench.envs.retrieval import Retriever, corpus, indexing
+from agentbench.envs.retrieval import Retriever, corpus
+from agentbench.envs.retrieval.bm25 import indexing
 from tests.envs.retrieval.support import generated_queries
 
 def pause_in(module, name, call):
@@ -65,7 +67,7 @@ def test_runs_and_slices_change_no_byte(tmp_path, monkeypatch, limits):
 def test_memory_does_not_follow_the_number_of_postings(tmp_path, monkeypatch):
     monkeypatch.setattr(indexing, "RUN_WORDS", 20_000)
     monkeypatch.setattr(indexing, "SLICE_POSTINGS", 20_000)
-    monkeypatch.setattr(indexing, "_SLOT_BITS", 8)
+    monkeypatch.setattr(indexing, "SLOT_BITS", 8)
     text, peaks = " ".join(map(str, range(200))), []
     for count in (200, 1500):
         corpus, folder = Corpus.open([text] * count), tmp_path / str(count)

@@ -1,6 +1,5 @@
 """The compiled kernel against NumPy, and the rules for loading it."""
 
-import functools
 import itertools
 import sys
 import threading
@@ -13,9 +12,10 @@ from hypothesis import strategies as st
 
 from agentbench import UsageError
 from agentbench.core.digest import digest
-from agentbench.core.memo import Memo
-from agentbench.envs.retrieval import Corpus, Passage, Retriever, acceleration, bm25, corpus, porter, ranking
-from agentbench.envs.retrieval.analysis import STOPWORDS
+from agentbench.envs.retrieval import Corpus, Passage, Retriever, corpus, ranking
+from agentbench.envs.retrieval.analysis import porter
+from agentbench.envs.retrieval.analysis.english import STOPWORDS
+from agentbench.envs.retrieval.bm25 import acceleration, backends
 from tests.envs.retrieval.real import pooled
 from tests.envs.retrieval.support import SMALL, generated_passages, generated_queries, output, start
 from tests.envs.retrieval.test_bm25 import GOLDEN, TEXTS, rankings_digest
@@ -33,8 +33,8 @@ def assert_same(passages, queries, k, window=1 << 14, **options):
     stored = Corpus.open(passages)
     expected = by("numpy", stored, **options).search(queries, k)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bm25, "WINDOW_PASSAGES", window)
-        patch.setattr(bm25, "contenders", None)
+        patch.setattr(backends, "WINDOW_PASSAGES", window)
+        patch.setattr(backends, "contenders", None)
         found = by("numba", stored, **options).search(queries, k)
     assert found == expected
     assert digest(found) == digest(expected)
@@ -42,50 +42,50 @@ def assert_same(passages, queries, k, window=1 << 14, **options):
 
 
 @pytest.fixture
-def unloaded(monkeypatch):
-    """A process that has not searched, and in which numba cannot be imported."""
+def new_loader(monkeypatch):
+    """Stands for a process that has not searched, and in which numba cannot be imported."""
     monkeypatch.delenv(acceleration.VARIABLE, raising=False)
-    monkeypatch.setattr(acceleration, "_spent", 0.0)
-    monkeypatch.setattr(acceleration, "_kernel", Memo(1))
-    for name in ("load", "_if_installed"):
-        monkeypatch.setattr(acceleration, name, functools.cache(getattr(acceleration, name).__wrapped__))
     monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
+    return lambda *arguments: monkeypatch.setattr(acceleration, "LOADER", acceleration.KernelLoader(*arguments))
 
 
-def test_the_kernel_is_sought_once_and_only_when_it_pays(unloaded, monkeypatch):
-    monkeypatch.setattr(acceleration, "PAYS_FROM_SECONDS", 0.01)
-    retriever, attempts = Retriever(PASSAGES), acceleration._if_installed.cache_info
+def test_the_kernel_is_sought_once_and_only_when_it_pays(new_loader):
+    attempts = []
+    new_loader(lambda: attempts.append(1) or acceleration.compile_kernel(), 0.01)
+    retriever = Retriever(PASSAGES)
     expected = retriever.search(QUERIES)
     assert by("numpy", PASSAGES).search(QUERIES) == expected
-    assert attempts().misses == 0
+    assert not attempts
     assert [retriever.search(QUERIES) for _ in range(2)] == [expected] * 2
-    assert attempts()[:2] == (1, 1)
+    assert len(attempts) == 1
 
 
-def test_a_broken_numba_is_a_warning_unless_it_is_demanded(unloaded, monkeypatch):
+def test_a_broken_numba_is_a_warning_unless_it_is_demanded(new_loader, monkeypatch):
+    new_loader(acceleration.compile_kernel)
     with pytest.raises(UsageError, match=r'pip install ".\[fast\]"'):
         by("numba", SMALL)
-    monkeypatch.setattr(acceleration, "_load", lambda: 1 / 0)
+    new_loader(lambda: 1 / 0)
     with pytest.raises(UsageError, match="ZeroDivisionError"):
         by("numba", SMALL)
     with pytest.warns(UserWarning, match="goes on with NumPy"):
-        acceleration.expect_many_searches()
+        acceleration.LOADER.expect_many_searches()
     assert Retriever(SMALL).search(["orwell"])[0][0].id == "d"
     monkeypatch.setenv(acceleration.VARIABLE, "yes")
     with pytest.raises(UsageError, match="set it to 1"):
         Retriever(SMALL)
 
 
-def test_few_and_many_lots_are_drawn_alike(monkeypatch):
-    expected = by("numpy", PASSAGES).search(QUERIES, 10)
-    for few in (0, 10**6):
-        monkeypatch.setattr(ranking, "_FEW", few)
-        assert by("numpy", PASSAGES).search(QUERIES, 10) == expected
+def test_ties_fall_alike_among_few_and_many_candidates():
+    """Short lists are ordered in Python and long ones by NumPy."""
+    stored, scores = Corpus.open(PASSAGES), [3.0] * 4 + [2.0] * 4 + [1.0] * 92
+    for query in QUERIES:
+        few, many = (ranking.top_hits(stored, [*range(n)], scores[:n], k=6, seed=0, query=query) for n in (8, 100))
+        assert few == many
 
 
 def test_only_a_small_corpus_is_held_and_its_hits_stay_the_same(monkeypatch):
     passages = [*SMALL, Passage("e", "\ud800", "")]
-    folder, expected = Corpus.open(passages)._folder, [(*passage, 1.0) for passage in passages]
+    folder, expected = Corpus.open(passages).folder, [(*passage, 1.0) for passage in passages]
     for limit, held in ((1000, 0), (2000, 5)):
         monkeypatch.setattr(corpus, "HELD_BYTES", limit)
         (stored := Corpus(folder)).hold_if_small()
@@ -132,7 +132,7 @@ def test_any_text_gives_the_same_terms(texts):
 @pytest.mark.slow
 def test_many_windows_ties_and_repeats():
     texts = [f"x {'y ' * (number % 3)} w{number % 5000}" for number in range(70_000)]
-    most = "y " * (bm25.KERNEL_BYTES // 2)
+    most = "y " * (backends.KERNEL_BYTES // 2)
     assert_same(texts, ["x", "w7 y", "x y w4999 w0", "x", most], 3)
     queries = ["orwell " * 300_000, "paris", "orwell " * 9000, "orwell " * 10_000]
     assert by("numba", SMALL).search(queries) == by("numpy", SMALL).search(queries)
@@ -153,7 +153,9 @@ def test_real_questions_and_golden_rankings(real_data, monkeypatch):
 def test_other_threads_run_during_a_search():
     backend, ticks = by("numba", PASSAGES)._backend, []
     arguments = (b"bad badin\n" * 20_000, 1, len(PASSAGES), 16, *backend._arrays)
-    search = threading.Thread(target=lambda: ticks.extend([len(ticks), acceleration.load()(*arguments), len(ticks)]))
+    search = threading.Thread(
+        target=lambda: ticks.extend([len(ticks), acceleration.LOADER.load()(*arguments), len(ticks)])
+    )
     usual = sys.getswitchinterval()
     sys.setswitchinterval(1000)  # So the searching thread gives way only if the kernel does.
     try:
@@ -168,9 +170,10 @@ def test_other_threads_run_during_a_search():
 
 
 LOAD = """
-from agentbench.envs.retrieval import Retriever, acceleration
+from agentbench.envs.retrieval import Retriever
+from agentbench.envs.retrieval.bm25 import acceleration
 retriever = Retriever(["a cat", "a dog"])
-print(retriever.search(["dogs"])[0][0].id, len(acceleration.load().stats.cache_misses))
+print(retriever.search(["dogs"])[0][0].id, len(acceleration.LOADER.load().stats.cache_misses))
 """
 
 
@@ -185,12 +188,12 @@ def test_processes_that_start_together_compile_once_and_write_only_to_the_cache(
 
 @pytest.mark.slow
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, monkeypatch):
-    acceleration.load()
+    acceleration.LOADER.load()
     asked = []
     monkeypatch.setenv("AGENTBENCH_CACHE", str(tmp_path / "file"))
     (tmp_path / "file").touch()
     monkeypatch.setattr("numba.njit", lambda *_, cache, **__: lambda function: asked.append(cache) or max)
-    assert (acceleration._load(), asked) == (max, [False])
+    assert (acceleration.compile_kernel(), asked) == (max, [False])
 
 
 @pytest.mark.slow

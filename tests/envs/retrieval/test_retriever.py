@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from agentbench import DataError, ServerError, UsageError
-from agentbench.envs.retrieval import Corpus, Hit, Passage, Retriever, okapi
+from agentbench.envs.retrieval import Corpus, Hit, Passage, Retriever
+from agentbench.envs.retrieval.bm25 import backends
 from tests.envs.retrieval.support import SMALL, generated_passages, generated_queries, ids, output, start, write_jsonl
 
 PASSAGES, QUERIES = generated_passages(600), generated_queries(200)
@@ -125,7 +126,7 @@ def test_bad_searches(queries, k, message):
 
 
 def test_rank_bm25_refuses_a_corpus_that_would_fill_memory(empty_cache, monkeypatch):
-    monkeypatch.setattr(okapi, "MAX_PASSAGES", 3)
+    monkeypatch.setattr(backends, "MAX_OKAPI_PASSAGES", 3)
     with pytest.raises(UsageError, match="use bm25"):
         Retriever(SMALL, backend="rank-bm25")
 

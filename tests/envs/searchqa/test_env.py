@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from agentbench import Batch, DeadEndError, Hit, Retriever, ServerError, UsageError
-from agentbench.envs.searchqa.information import render
+from agentbench.envs.searchqa.rules import render
 from agentbench.graders import qa_f1, qa_format_reward
 from tests.servers import serve
 

@@ -7,7 +7,7 @@ from agentbench import Batch
 from agentbench.envs.searchqa import generate
 from agentbench.envs.searchqa.env import SearchQA
 from agentbench.graders import qa_normalize
-from agentbench.graders.qa_replies import parse_reply
+from agentbench.graders.qa import parse_reply
 
 TWO_WAY = ("comparison", "bridge_comparison", "yes_no")
 
@@ -106,7 +106,7 @@ def test_names_are_unique_but_many_are_nearly_alike():
 
 def test_the_cache_gives_what_was_drawn():
     env = SearchQA(split="dev")
-    assert env.tasks == generate._draw(0, "dev", env.retriever).tasks
+    assert env.tasks == generate.draw_split(0, "dev", env.retriever).tasks
 
 
 def test_another_seed_gives_another_world():

@@ -12,10 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentbench import Batch, DataError, UsageError
-from agentbench.core.memo import Memo
 from agentbench.envs.searchqa import tasks as loading
-from agentbench.envs.searchqa.cells import unpack
 from agentbench.envs.searchqa.env import SearchQA
+from agentbench.envs.searchqa.loading.cells import unpack
 from agentbench.graders import qa_sub_em
 
 ROWS = [
@@ -233,7 +232,7 @@ def test_data_is_shared_until_its_content_changes(write, load):
 def test_a_large_file_is_parsed_once_for_all_processes(write, load, monkeypatch):
     path = write("q.jsonl", [row(n, prompt=f"Use <answer>. Q{n}?", padding="x" * 30_000) for n in range(80)])
     first = load(path)
-    monkeypatch.setattr(loading, "_loaded", Memo(8))
+    loading.loaded_files.clear()
     monkeypatch.setattr(loading, "read_splits", None)
     again = load(path)
     assert again.fingerprint == first.fingerprint

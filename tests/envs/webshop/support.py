@@ -80,25 +80,25 @@ ITEMS = [
 ]
 
 
-def task_of(game, *words):
+def task_of(env, *words):
     """The first task whose instruction holds all the words."""
-    return next(task for task in game.task_ids if all(word in game.goal(task).text for word in words))
+    return next(task for task in env.task_ids if all(word in env.goal(task).text for word in words))
 
 
-def play(game, task, *actions):
+def play(env, task, *actions):
     """The last observation and info after some actions."""
-    observation, info = game.reset(options={"task": task})
+    observation, info = env.reset(options={"task": task})
     for action in actions:
-        observation, *_, info = game.step(action)
+        observation, *_, info = env.step(action)
     return observation, info
 
 
-def finish(game):
+def finish(env):
     """Let the oracle end the episode, and return its actions. Each must be valid, and the last must win."""
     actions = []
-    while not game.snapshot().done:
-        actions.append(game.oracle_action())
-        info = game.step(actions[-1])[4]
+    while not env.snapshot().done:
+        actions.append(env.oracle_action())
+        info = env.step(actions[-1])[4]
         assert info["valid"], (info, actions)
-    assert game.snapshot().success, (info, actions)
+    assert env.snapshot().success, (info, actions)
     return actions

@@ -17,7 +17,6 @@ import pytest
 from agentbench.core.errors import DataError, UsageError
 from agentbench.data import limits
 from agentbench.envs.webshop import catalogue as module
-from agentbench.envs.webshop import store
 from agentbench.envs.webshop.catalogue import Catalogue
 from agentbench.envs.webshop.product import Instruction, Product
 from tests.envs.webshop.shops import listing, recorded, save, titled, upstream_files
@@ -89,7 +88,7 @@ def test_instructions_come_in_the_order_of_the_products(folder, monkeypatch):
     def asked(text, *attributes):
         return {"instruction": text, "instruction_attributes": attributes, "instruction_options": ["red"]}
 
-    monkeypatch.setattr(store, "_HELD_INSTRUCTIONS", 2)
+    monkeypatch.setattr(module, "INSTRUCTIONS_PER_WRITE", 2)
     human = {"B2": [asked("c.", "x")], "B9": [asked("z", "x")], "B3": [asked("a", "x"), asked("no"), asked("b", "y")]}
     catalogue = Catalogue.open(save(folder, {HUMAN: human}))
     found = catalogue.instructions("human")
@@ -159,8 +158,8 @@ def test_a_small_set_takes_the_full_sets_companions(folder):
 
 
 def test_a_warm_cache_is_not_read_again_and_a_damaged_one_is(folder, empty_cache, monkeypatch):
-    first, builds, write = Catalogue.open(folder), [], store.write_store
-    monkeypatch.setattr(store, "write_store", lambda *arguments: builds.append(write(*arguments)))
+    first, builds, write = Catalogue.open(folder), [], module.write_store
+    monkeypatch.setattr(module, "write_store", lambda *arguments: builds.append(write(*arguments)))
     assert Catalogue.open(save(folder, {"notes.txt": b"unrelated"})) is first
     assert not builds
     next(empty_cache.glob("catalogues/*/synthetic")).unlink()

@@ -6,8 +6,8 @@ import pickle
 import pytest
 
 from agentbench.core.errors import DataError
-from agentbench.envs.webshop import completeness, store
 from agentbench.envs.webshop.catalogue import Catalogue
+from agentbench.envs.webshop.loading import listings
 from tests.envs.webshop.shops import listing, save, upstream_files
 from tests.envs.webshop.support import make, recorded
 
@@ -57,8 +57,8 @@ def test_rows_that_upstream_drops_count_as_rows_and_need_no_entry(tmp_path):
 
 
 def test_the_full_set_is_known_by_its_counts(tmp_path, monkeypatch, empty_cache):
-    monkeypatch.setattr(completeness, "FULL_ROWS", 9)
-    monkeypatch.setattr(completeness, "FULL_PRODUCTS", 9)
+    monkeypatch.setattr(listings, "FULL_ROWS", 9)
+    monkeypatch.setattr(listings, "FULL_PRODUCTS", 9)
     asked = json.loads(upstream_files(ROWS)[HUMAN])["B0"]
     folder = shop(tmp_path / "shop", ROWS[:9])
     assert len(Catalogue.open(save(folder, {HUMAN: {"B0": asked * 12_087}})).instructions("human")) == 12_087
@@ -69,8 +69,8 @@ def test_the_full_set_is_known_by_its_counts(tmp_path, monkeypatch, empty_cache)
 def test_a_catalogue_cached_before_these_checks_is_not_used(tmp_path, monkeypatch, empty_cache):
     folder = shop(tmp_path / "shop", ROWS[:9])
     with monkeypatch.context() as older:
-        older.setattr(store, "FORMAT", 1)
-        older.setattr(completeness, "FULL_ROWS", 9)
+        older.setattr(Catalogue, "FORMAT", 1)
+        older.setattr(listings, "FULL_ROWS", 9)
         pickled = pickle.dumps(Catalogue.open(folder))
     with pytest.raises(DataError, match="ends after row 9"):
         Catalogue.open(folder)

@@ -10,10 +10,9 @@ import pytest
 import agentbench
 from agentbench.core.digest import digest
 from agentbench.envs.webshop import generate
-from agentbench.envs.webshop.departments import AISLES
+from agentbench.envs.webshop.generate.departments import AISLES
 from agentbench.graders import shopping_reward
-from agentbench.graders.shopping_fuzzy import similar
-from agentbench.graders.shopping_options import count_upstream
+from agentbench.graders.shopping import count_upstream, similar
 
 WEBSHOP = "agentbench/WebShop-v0"
 WORLDS = [(seed, kind) for seed in (0, 1) for kind in generate.KINDS]
@@ -186,17 +185,17 @@ def test_nothing_but_reading_tells_the_target_from_its_affordable_rivals():
 
 
 def check_that_reading_pays(seed, kind, limit):
-    game = gymnasium.make(WEBSHOP, split="test", world_seed=seed, goals=kind)
-    assert agentbench.evaluate(game, FirstHit(), limit=limit).summary.success.mean < 0.35
-    assert agentbench.evaluate(game, "oracle", limit=limit).summary.success.mean == 1
+    env = gymnasium.make(WEBSHOP, split="test", world_seed=seed, goals=kind)
+    assert agentbench.evaluate(env, FirstHit(), limit=limit).summary.success.mean < 0.35
+    assert agentbench.evaluate(env, "oracle", limit=limit).summary.success.mean == 1
     products = list(generate.products(seed))
     found = 0
-    for task in game.task_ids[:limit]:
-        game.reset(options={"task": task})
-        goal = game.goal()
+    for task in env.task_ids[:limit]:
+        env.reset(options={"task": task})
+        goal = env.goal()
         target = products[goal.product]
-        assert target.asin in game.step(f"search[{target.query}]")[0]
-        found += target.asin in game.step(f"search[{goal.text}]")[0]
+        assert target.asin in env.step(f"search[{target.query}]")[0]
+        found += target.asin in env.step(f"search[{goal.text}]")[0]
     assert found >= 0.98 * limit - 1
 
 

@@ -8,7 +8,7 @@ from tests.envs.webshop.support import make_real, recorded
 @pytest.mark.parametrize("mode", ["text", "text_rich"])
 def test_all_episodes(real_data, mode):
     episodes, steps = recorded(real_data, "episodes.jsonl"), 0
-    games = {
+    envs = {
         (kind, shown): make_real(real_data, goals=kind, show_attrs=shown, observation=mode)
         for kind in ("synthetic", "human")
         for shown in (False, True)
@@ -20,45 +20,45 @@ def test_all_episodes(real_data, mode):
         assert info["has_search_bar"] is expected["available"]["has_search_bar"]
 
     for episode in episodes:
-        game = games[episode["goal_set"], episode["show_attrs"]]
-        compare(*game.reset(options={"task": f"{episode['goal_set']}-{episode['goal_index']}"}), episode["reset"])
+        env = envs[episode["goal_set"], episode["show_attrs"]]
+        compare(*env.reset(options={"task": f"{episode['goal_set']}-{episode['goal_index']}"}), episode["reset"])
         for step in episode["steps"]:
-            observation, reward, terminated, _, info = game.step(step["action"])
+            observation, reward, terminated, _, info = env.step(step["action"])
             compare(observation, info, step)
             assert (reward, info["score"], terminated) == (step["reward"], step["reward"], step["done"])
             assert (info["success"], info["task_type"]) == (reward == 1, episode["goal"]["category"])
-            assert dict(game.snapshot().state.selected) == step["options"]
+            assert dict(env.snapshot().state.selected) == step["options"]
             if terminated:
-                assert game.reward_parts() == {"reward": reward, **step["reward_parts"]}
+                assert env.reward_parts() == {"reward": reward, **step["reward_parts"]}
             steps += 1
     assert (len(episodes), steps) == (260, 1690)
 
 
 @pytest.mark.parametrize(("kind", "count"), [("synthetic", 6910), ("human", 13)])
 def test_all_goals_in_upstreams_order(real_data, kind, count):
-    game, expected = make_real(real_data, goals=kind), recorded(real_data, f"goals_{kind}_seed0.jsonl")
-    assert len(game.task_ids) == len(expected) == count
-    for task, theirs in zip(game.task_ids, expected, strict=True):
-        goal = game.goal(task)
+    env, expected = make_real(real_data, goals=kind), recorded(real_data, f"goals_{kind}_seed0.jsonl")
+    assert len(env.task_ids) == len(expected) == count
+    for task, theirs in zip(env.task_ids, expected, strict=True):
+        goal = env.goal(task)
         options = dict(goal.options) if kind == "synthetic" else [value for _, value in goal.options]
-        assert (game.catalogue[goal.product].asin, goal.text) == (theirs["asin"], theirs["instruction_text"])
+        assert (env.catalogue[goal.product].asin, goal.text) == (theirs["asin"], theirs["instruction_text"])
         assert (list(goal.attributes), options) == (theirs["attributes"], theirs["goal_options"])
         assert goal.price_upper == theirs["price_upper"]
 
 
 @pytest.mark.parametrize("kind", ["synthetic", "human"])
 def test_all_true_prices(real_data, kind):
-    game = make_real(real_data, goals=kind)
-    prices = {product.asin: game.price(number) for number, product in enumerate(game.catalogue)}
+    env = make_real(real_data, goals=kind)
+    prices = {product.asin: env.price(number) for number, product in enumerate(env.catalogue)}
     assert prices == recorded(real_data, "prices_seed0.json")
 
 
 def test_a_third_partys_result_pages(real_data):
-    game, pages = make_real(real_data), recorded(real_data, "third_party_search_pages.jsonl")
+    env, pages = make_real(real_data), recorded(real_data, "third_party_search_pages.jsonl")
     assert len(pages) == 442
     for page in pages:
-        game.reset(seed=0)
-        ours = game.step(page["action"])[0]
+        env.reset(seed=0)
+        ours = env.step(page["action"])[0]
         assert ours[ours.index("Back to Search") :] == page["text"][page["text"].index("Back to Search") :]
 
 

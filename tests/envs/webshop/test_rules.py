@@ -37,8 +37,8 @@ def either(data, request):
     return make(data=data, rules=request.param)
 
 
-def after(game, *actions):
-    return play(game, task_of(game, "lamp", "red", "small"), *actions)
+def after(env, *actions):
+    return play(env, task_of(env, "lamp", "red", "small"), *actions)
 
 
 def listed(observation):
@@ -73,9 +73,9 @@ def test_what_each_way_back_keeps(either):
 
 
 def test_sub_pages(data):
-    game = make(data=data, observation="text_rich", show_attrs=True)
+    env = make(data=data, observation="text_rich", show_attrs=True)
     bodies = {
-        name: after(game, *OPEN_LAMP, f"click[{name}]")[0].partition("< Prev [button_]\n")[2]
+        name: after(env, *OPEN_LAMP, f"click[{name}]")[0].partition("< Prev [button_]\n")[2]
         for name in ("description", "features", "reviews", "attributes")
     }
     assert bodies == {
@@ -120,16 +120,16 @@ def test_parsing_equals_upstreams_pattern(action):
 def test_an_invalid_action_has_a_reason_which_only_strict_pages_show(
     upstream, strict, before, action, reason, strict_reason
 ):
-    for game, expected, notice in (
+    for env, expected, notice in (
         (upstream, reason, ""),
         (strict, strict_reason, f"Invalid action: {strict_reason}. [SEP] "),
     ):
-        page, _ = after(game, *before)
-        state = game.snapshot().state
-        observation, reward, _, _, info = game.step(action)
+        page, _ = after(env, *before)
+        state = env.snapshot().state
+        observation, reward, _, _, info = env.step(action)
         assert (info["reason"], reward) == (expected, 0)
         if expected:
-            assert (observation, game.snapshot().state) == (notice + page, state)
+            assert (observation, env.snapshot().state) == (notice + page, state)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_a_word_in_the_query_misleads_only_upstreams_prev(upstream, strict):
 
 def test_the_option_pair_bug(upstream, strict):
     actions = (*OPEN_LAMP, "click[black2626]", "click[small]", "click[buy now]")
-    scores = [play(game, task_of(game, "black2626", "small"), *actions)[1]["score"] for game in (upstream, strict)]
+    scores = [play(env, task_of(env, "black2626", "small"), *actions)[1]["score"] for env in (upstream, strict)]
     assert scores == [0.75, 1]
 
 
@@ -211,16 +211,16 @@ def test_only_strict_text_shows_the_selection(upstream, strict):
 
 @pytest.mark.parametrize(("name", "marked"), [("upstream", False), ("strict", True)])
 def test_a_value_with_quotes_shows_as_selected_only_under_strict_rules(data, name, marked):
-    game = make(data=data, observation="text_rich", rules=name)
-    observation, _ = after(game, *OPEN_LAMP, 'click[CAFÉ <"noir">]')
+    env = make(data=data, observation="text_rich", rules=name)
+    observation, _ = after(env, *OPEN_LAMP, 'click[CAFÉ <"noir">]')
     assert ('[clicked button] café <"noir"> [clicked button_]' in observation) is marked
-    assert r'{"color": "caf\u00e9 \u003c\"noir\"\u003e"}' in game.step("click[buy now]")[0]
+    assert r'{"color": "caf\u00e9 \u003c\"noir\"\u003e"}' in env.step("click[buy now]")[0]
 
 
 def test_only_strict_rules_let_every_option_be_selected(upstream, strict):
-    def selectable(game):
-        _, info = after(game, *OPEN_RUG)
-        ends = game.advance([game.snapshot()] * len(info["admissible_actions"]), info["admissible_actions"])
+    def selectable(env):
+        _, info = after(env, *OPEN_RUG)
+        ends = env.advance([env.snapshot()] * len(info["admissible_actions"]), info["admissible_actions"])
         return {choice for end, _ in ends for choice in end.state.selected}
 
     assert selectable(upstream) == {("length", "3 m"), ("width", "2 m")}
@@ -229,11 +229,11 @@ def test_only_strict_rules_let_every_option_be_selected(upstream, strict):
 
 
 def test_only_strict_search_finds_an_asin(upstream, strict):
-    assert [listed(after(game, "search[mug59]")[0]) for game in (upstream, strict)] == [[], ["MUG59"]]
+    assert [listed(after(env, "search[mug59]")[0]) for env in (upstream, strict)] == [[], ["MUG59"]]
 
 
 def test_only_upstream_lists_a_click_that_does_nothing(upstream, strict):
-    assert [after(game)[1]["admissible_actions"] for game in (upstream, strict)] == [("click[search]",), ()]
+    assert [after(env)[1]["admissible_actions"] for env in (upstream, strict)] == [("click[search]",), ()]
 
 
 def test_environments_share_no_episode_and_keep_nothing_of_old_ones(data, upstream):

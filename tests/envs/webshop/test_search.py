@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentbench.envs.retrieval import lucene, topk, word_breaks
-from agentbench.envs.retrieval.analysis import analyse
-from agentbench.envs.retrieval.lucene import LUCENE_ENGLISH, coarse
-from agentbench.envs.retrieval.word_classes import classify
-from agentbench.envs.webshop.catalogue import Catalogue
+from agentbench.envs.retrieval.analysis import lucene
+from agentbench.envs.retrieval.analysis.english import analyse
+from agentbench.envs.retrieval.analysis.lucene import LUCENE_ENGLISH, classify
+from agentbench.envs.retrieval.bm25 import topk
+from agentbench.envs.retrieval.bm25.scoring import lucene_length, lucene_weight
+from agentbench.envs.webshop.catalogue import Catalogue, indexed_text
 from agentbench.envs.webshop.product import Product
-from agentbench.envs.webshop.search import indexed_text
 from tests.envs.webshop.shops import recorded, titled
 
 
@@ -46,7 +46,7 @@ def test_the_search_of_large_catalogues_gives_the_same_bits(real, searches, monk
     scores = [real.scores(row["query"]) for row in searches[::8]]
     monkeypatch.setattr(topk, "FULL_SCAN_PASSAGES", 0)
     monkeypatch.setattr(topk, "BLOCK_PASSAGES", 600)
-    monkeypatch.setattr(topk, "_pruning_pays", lambda *_: prune)
+    monkeypatch.setattr(topk, "MAX_PRUNED_WORK" if prune else "MAX_PRUNED_TERMS", 10**9 if prune else 0)
     for row, expected in zip(searches[::8], scores, strict=True):
         assert (found(real, row["query"]), real.scores(row["query"])) == (row["asins"], expected)
 
@@ -87,7 +87,7 @@ def test_terms(text, terms):
 
 @given(st.lists(st.text("aZ19_.,:;'\"#- \n\u0301é中★", max_size=12), max_size=30).map(" ".join))
 def test_the_ascii_shortcut_changes_no_token(text):
-    assert word_breaks.tokens(text) == list(word_breaks.scan(text))
+    assert lucene.tokens(text) == list(lucene.scan(text))
 
 
 def test_the_table_of_classes_ends_at_the_last_code_point():
@@ -96,16 +96,16 @@ def test_the_table_of_classes_ends_at_the_last_code_point():
 
 def test_lengths_are_as_coarse_as_lucenes():
     lengths = np.array([0, 23, 24, 39, 40, 41, 57, 1000, 2**31 - 1], np.uint32)
-    assert coarse(lengths).tolist() == [0, 23, 24, 39, 40, 40, 56, 984, 24 + (15 << 27)]
+    assert lucene_length(lengths).tolist() == [0, 23, 24, 39, 40, 40, 56, 984, 24 + (15 << 27)]
 
 
 def test_a_weight_does_not_follow_the_last_bits_of_libm(monkeypatch):
     exact = np.float32(float((decimal.Decimal(2002) / 15).ln()))
     halfway = (float(exact) + float(np.nextafter(exact, np.float32(9)))) / 2
-    assert lucene._weight.__wrapped__(1, 7, 1000) == exact
+    assert lucene_weight.__wrapped__(1, 7, 1000) == exact
     for nudged in (math.nextafter(halfway, 0), math.nextafter(halfway, 9)):
         monkeypatch.setattr(math, "log1p", lambda _, nudged=nudged: nudged)
-        assert lucene._weight.__wrapped__(1, 7, 1000) == exact
+        assert lucene_weight.__wrapped__(1, 7, 1000) == exact
 
 
 def test_ties_go_to_the_lower_asin_even_at_the_cut():

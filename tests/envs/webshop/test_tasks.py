@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from agentbench import DataError, UsageError
-from agentbench.envs.webshop.draws import Draws
+from agentbench.envs.webshop.goals import UpstreamRandom
 from tests.envs.webshop.support import ITEMS, finish, item, make, make_real, play, task_of, write_shop
 
 NOUNS = {listing["asin"]: listing["name"].lower().split()[-1:] for listing, _, _ in ITEMS}
@@ -21,12 +21,12 @@ def data(tmp_path_factory):
     return write_shop(tmp_path_factory.mktemp("shop"), ITEMS)
 
 
-def goals(game):
-    return [game.goal(task) for task in game.task_ids]
+def goals(env):
+    return [env.goal(task) for task in env.task_ids]
 
 
 def test_the_draws_are_those_of_upstreams_python():
-    draws, order = Draws(233), list(range(10))
+    draws, order = UpstreamRandom(233), list(range(10))
     draws.shuffle(order)
     found = (order, draws.uniform(9.0, 2.0), [draws.two_of((1, 2, 3, 4)[:count]) for count in (2, 3, 4, 4, 4)])
     assert found == ([5, 9, 0, 1, 4, 7, 6, 3, 8, 2], 7.11932792784763, [(1, 2), (3, 1), (2, 3), (3, 1), (4, 2)])
@@ -45,8 +45,8 @@ def test_goal_texts(data):
 
 def test_the_world_seed_alone_draws_prices_and_caps(data, tmp_path, monkeypatch):
     def drawn(seed):
-        game = make(data=data, world_seed=seed)
-        return game.price(0), goals(game)
+        env = make(data=data, world_seed=seed)
+        return env.price(0), goals(env)
 
     price, first = drawn(0)
     other_price, other = drawn(1)
@@ -60,26 +60,26 @@ def test_the_world_seed_alone_draws_prices_and_caps(data, tmp_path, monkeypatch)
 
 
 def test_ids_are_positions_and_nothing_else_is_a_task(data):
-    game = make(data=data)
-    assert (game.task_ids[:2], game.task_ids[-1]) == (("synthetic-0", "synthetic-1"), "synthetic-10")
+    env = make(data=data)
+    assert (env.task_ids[:2], env.task_ids[-1]) == (("synthetic-0", "synthetic-1"), "synthetic-10")
     for wrong in ("synthetic-11", "synthetic-01", "synthetic--1", "human-0", "synthetic-" + "9" * 5000, "0", 0):
-        assert wrong not in game.task_ids
+        assert wrong not in env.task_ids
         with pytest.raises(UsageError, match="no task"):
-            game.reset(options={"task": wrong})
+            env.reset(options={"task": wrong})
 
 
 def test_the_start_does_not_give_the_target_away():
-    game = make(split="test")
-    for task in game.task_ids[:100]:
-        target = game.catalogue[game.goal(task).product]
-        shown = repr(play(game, task)).lower()
+    env = make(split="test")
+    for task in env.task_ids[:100]:
+        target = env.catalogue[env.goal(task).product]
+        shown = repr(play(env, task)).lower()
         assert target.asin.lower() not in shown
         assert target.title.lower() not in shown
 
 
 def test_every_built_in_department_has_advice():
-    game = make()
-    assert {product.category for product in game.catalogue} == set(game.chat.skills) - {""}
+    env = make()
+    assert {product.category for product in env.catalogue} == set(env.chat.skills) - {""}
 
 
 def test_goals_take_no_memory_until_they_are_asked_for(tmp_path):
@@ -87,13 +87,13 @@ def test_goals_take_no_memory_until_they_are_asked_for(tmp_path):
     folder = write_shop(tmp_path / "shop", [item("DESK", "Oak Desk", options=options, wish="Find me a desk")])
     make(data=folder, split="test")
     tracemalloc.start()
-    game = make(data=folder, split="train")
-    _, info = game.reset(options={"task": "synthetic-124999"})
+    env = make(data=folder, split="train")
+    _, info = env.reset(options={"task": "synthetic-124999"})
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert (len(game.task_ids), info["task"]) == (125_000 - 1500, "synthetic-124999")
+    assert (len(env.task_ids), info["task"]) == (125_000 - 1500, "synthetic-124999")
     assert held < 125_000
-    finish(game)
+    finish(env)
 
 
 def test_too_many_goals_are_refused(tmp_path):
@@ -118,19 +118,19 @@ def test_strict_rules_leave_out_a_goal_that_its_product_cannot_meet(data):
 
 def test_only_strict_splits_share_no_product(real_data):
     def targets(name):
-        games = [make_real(real_data, split=split, rules=name) for split in ("test", "dev", "train")]
-        return games, [Counter(goal.product for goal in goals(game)) for game in games]
+        envs = [make_real(real_data, split=split, rules=name) for split in ("test", "dev", "train")]
+        return envs, [Counter(goal.product for goal in goals(env)) for env in envs]
 
     _, (test, dev, train) = targets("upstream")
     assert sum(count for product, count in test.items() if product in dev or product in train) == 481
-    games, (test, dev, train) = targets("strict")
+    envs, (test, dev, train) = targets("strict")
     assert len(test) + len(dev) + len(train) == len(test | dev | train) == 415
     assert (len(test), len(dev), test.total()) == (61, 64, 500)
     everything = make_real(real_data, rules="strict")
-    assert sorted(everything.task_ids) == sorted(task for game in games for task in game.task_ids)
+    assert sorted(everything.task_ids) == sorted(task for env in envs for task in env.task_ids)
     upstream = make_real(real_data)
-    assert all(upstream.goal(task) == games[0].goal(task) for task in games[0].task_ids)
-    assert games[1].task_ids[0] not in games[0].task_ids
+    assert all(upstream.goal(task) == envs[0].goal(task) for task in envs[0].task_ids)
+    assert envs[1].task_ids[0] not in envs[0].task_ids
 
 
 def test_nouns_decide_the_type_and_enter_the_fingerprint_by_content(data, tmp_path):
@@ -139,12 +139,12 @@ def test_nouns_decide_the_type_and_enter_the_fingerprint_by_content(data, tmp_pa
     packed.write_bytes(gzip.compress(json.dumps({"OTHER": [], **dict(reversed(NOUNS.items()))}).encode()))
     same = [make(data=data, nouns=source) for source in (NOUNS, plain, str(packed))]
     alike = make(data=data, nouns={**NOUNS, "RUG": ("Lamp",)})
-    assert len({game.fingerprint for game in same}) == 1
-    assert len({game.fingerprint for game in (same[0], alike, make(data=data))}) == 3
+    assert len({env.fingerprint for env in same}) == 1
+    assert len({env.fingerprint for env in (same[0], alike, make(data=data))}) == 3
     factors = []
-    for game in (same[1], pickle.loads(pickle.dumps(alike))):
-        play(game, task_of(game, "lamp"), "search[rug]", "click[rug]", "click[buy now]")
-        factors.append(game.reward_parts()["r_type"])
+    for env in (same[1], pickle.loads(pickle.dumps(alike))):
+        play(env, task_of(env, "lamp"), "search[rug]", "click[rug]", "click[buy now]")
+        factors.append(env.reward_parts()["r_type"])
     assert factors == [0, 1]
 
 
@@ -191,8 +191,8 @@ def test_a_product_is_in_one_strict_split_for_both_kinds_of_goals(real_data):
     homes = {}
     for kind in ("synthetic", "human"):
         for split in ("train", "dev", "test"):
-            game = make(data=real_data / "webshop", rules="strict", goals=kind, split=split)
-            assert all(homes.setdefault(game.goal(task).product, split) == split for task in game.task_ids)
+            env = make(data=real_data / "webshop", rules="strict", goals=kind, split=split)
+            assert all(homes.setdefault(env.goal(task).product, split) == split for task in env.task_ids)
 
 
 @pytest.mark.parametrize("product", [-1, 10**9, "B06Y3VLDFB"])

@@ -1,0 +1,130 @@
+"""Scoring rules: what an index stores for each posting, and what that adds to a passage's score."""
+
+import decimal
+import functools
+import math
+import struct
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+K1, B = 0.9, 0.4
+
+_EXACT_LENGTHS = 24
+_FLOAT32 = struct.Struct("f")
+_ONE = np.ones((), np.float32)
+
+
+class Totals(NamedTuple):
+    """The size of a corpus."""
+
+    passages: int
+    terms: int
+    """The sum of the passages' lengths."""
+    empty: int = 0
+    """How many passages have no term."""
+
+
+class ScoringRule(Protocol):
+    """A score is `finish` of the sum, in float64 and in a fixed order, of `weigh` for each distinct query term."""
+
+    @property
+    def name(self) -> str:
+        """Part of an index's key in the cache. It must change whenever any impact does."""
+
+    @property
+    def dtype(self) -> str:
+        """The NumPy type in which impacts are stored."""
+
+    def impacts(self, tf: NDArray[Any], length: NDArray[Any], idf: NDArray[Any], totals: Totals) -> NDArray[Any]:
+        """The number to store for each posting, from its term's count, its passage's length and its term's `idf`."""
+
+    def weigh(self, impacts: NDArray[Any], repeats: int, df: int, totals: Totals) -> NDArray[Any]:
+        """What postings add for a term that the query has `repeats` times: above 0, and no less for more impact."""
+
+    def finish(self, total: float) -> float:
+        """The score for a sum. It may scale, and round by no more than float32 does."""
+
+
+class IntegerBM25:
+    """Lucene's BM25 with each term's score rounded to a multiple of 1/2048, so that sums are exact in any order.
+
+    A term scores less than its idf, which is below 23 for 2**32 passages, so every impact fits 16 bits.
+    """
+
+    name = "integer-bm25-1"
+    dtype = "uint16"
+    scale = 2048
+
+    def impacts(self, tf: NDArray[Any], length: NDArray[Any], idf: NDArray[Any], totals: Totals) -> NDArray[Any]:
+        # Each operation is a separate, correctly rounded one, so no CPU can fuse or approximate it.
+        norm = K1 * (1 - B + B * (length / (totals.terms / totals.passages)))
+        impacts: NDArray[Any] = np.maximum(np.rint(self.scale * idf * (tf / (tf + norm))), 1)
+        return impacts
+
+    def weigh(self, impacts: NDArray[Any], repeats: int, df: int, totals: Totals) -> NDArray[Any]:
+        return impacts if repeats == 1 else impacts.astype(np.float64) * repeats
+
+    def finish(self, total: float) -> float:
+        return total / self.scale
+
+
+INTEGER_BM25 = IntegerBM25()
+
+
+class LuceneBM25:
+    """BM25 in float32, with lengths as lucene_length as the byte that Lucene keeps them in.
+
+    Each operation is a separate, correctly rounded one in Lucene's order, so no CPU can fuse or approximate it.
+    Passages without terms count for nothing, as in Lucene.
+    """
+
+    name = "lucene-bm25-1"
+    dtype = "float32"
+
+    def impacts(self, tf: NDArray[Any], length: NDArray[Any], idf: NDArray[Any], totals: Totals) -> NDArray[Any]:
+        k1, b, average = np.array([K1, B, totals.terms / (totals.passages - totals.empty)], np.float32)
+        inverse = _ONE / (k1 * ((_ONE - b) + b * lucene_length(length).astype(np.float32) / average))
+        impacts: NDArray[Any] = _ONE + tf.astype(np.float32) * inverse
+        return impacts
+
+    def weigh(self, impacts: NDArray[Any], repeats: int, df: int, totals: Totals) -> NDArray[Any]:
+        weight = lucene_weight(repeats, df, totals.passages - totals.empty)
+        scores: NDArray[Any] = weight - weight / impacts
+        return scores
+
+    def finish(self, total: float) -> float:
+        return _to_float32(total)
+
+
+LUCENE_BM25 = LuceneBM25()
+
+
+def lucene_length(length: NDArray[Any]) -> NDArray[Any]:
+    """Lengths as Lucene remembers them: what exceeds 24 is cut to its top four bits."""
+    excess = np.maximum(length.astype(np.int64) - _EXACT_LENGTHS, 0)
+    lost = np.maximum(np.frexp(excess)[1] - 4, 0)
+    kept: NDArray[Any] = np.minimum(length, _EXACT_LENGTHS) + (excess >> lost << lost)
+    return kept
+
+
+def _to_float32(value: float) -> float:
+    (single,) = _FLOAT32.unpack(_FLOAT32.pack(value))
+    return float(single)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def lucene_weight(repeats: int, df: int, passages: int) -> NDArray[np.float32]:
+    """A query term's weight. It is an array of no dimensions, which NumPy computes with faster than with a scalar."""
+    quick = math.log1p((passages - df + 0.5) / (df + 0.5))
+    # libm's last bits vary. Only where they could sway the rounding is the slow, portable logarithm needed.
+    settled = _to_float32(quick * (1 - 1e-13)) == _to_float32(quick * (1 + 1e-13))
+    return np.array(repeats * _to_float32(quick if settled else idf(df, passages)), np.float32)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def idf(df: int, passages: int) -> float:
+    """ln(1 + (N - df + 0.5) / (df + 0.5)), which is positive. Unlike libm's, decimal's logarithm never varies."""
+    context = decimal.Context(prec=30, rounding=decimal.ROUND_HALF_EVEN, traps=[])
+    return float(context.ln(context.divide(2 * passages + 2, 2 * df + 1)))
