@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from agentbench.evaluation.evaluate import evaluate
     from agentbench.evaluation.export import export
     from agentbench.evaluation.runs.run import Run
-    from agentbench.leaderboard.packer import submit
-    from agentbench.leaderboard.site.builder import build_board
+    from agentbench.leaderboard.site.build import build_board
+    from agentbench.leaderboard.submitter import submit
     from agentbench.leaderboard.verifier import verify
-    from agentbench.leaderboard.viewer.folders import view
+    from agentbench.leaderboard.viewer.view import view
     from agentbench.rollout.agent import Turn
 
 __version__ = _VERSION
@@ -105,16 +105,16 @@ _LAZY = {
     "TextEnv": "core.text_env",
     "Training": "baselines.training.schema",
     "Turn": "rollout.agent",
-    "build_board": "leaderboard.site.builder",
+    "build_board": "leaderboard.site.build",
     "check": "evaluation.determinism.check",
     "compare": "evaluation.compare",
     "evaluate": "evaluation.evaluate",
     "export": "evaluation.export",
     "measure_credit": "baselines.credit_benchmark.run",
-    "submit": "leaderboard.packer",
+    "submit": "leaderboard.submitter",
     "train": "baselines.training.train",
     "verify": "leaderboard.verifier",
-    "view": "leaderboard.viewer.folders",
+    "view": "leaderboard.viewer.view",
 }
 
 __getattr__, __dir__ = _lazy_exports(globals(), _LAZY)

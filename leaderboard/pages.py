@@ -1,4 +1,4 @@
-"""What the viewer and the leaderboard's site share: pages that need no other file, and in which text stays text."""
+"""Self-contained HTML pages for the viewer and the site, in which users' text is never read as markup."""
 
 import base64
 import functools
@@ -20,7 +20,7 @@ _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def visible(text: str) -> str:
-    """Text in which whatever a browser would drop, or would obey, is written as an escape such as `\\u202e`."""
+    """Write the characters that a browser would drop or obey as escapes, such as `\\u202e`."""
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -54,7 +54,7 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.FunctionLoader(_read),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_shown,
+        finalize=_finalize,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
@@ -63,7 +63,7 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _shown(value: object) -> object:
+def _finalize(value: object) -> object:
     # Markup made from a user's text, as by a macro or by `join`, can hold hidden characters too.
     return Markup(visible(value)) if isinstance(value, Markup) else visible(str(value))
 

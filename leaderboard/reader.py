@@ -1,5 +1,6 @@
-"""Reading a submission that anyone may have written: within limits, and with one meaning only."""
+"""Reading a submission from an untrusted source, within limits and refusing JSON that is ambiguous."""
 
+import functools
 import json
 import math
 import zlib
@@ -11,21 +12,14 @@ from typing import Any, NoReturn
 import numpy as np
 from pydantic import ValidationError
 
-from agentbench.core.errors import DataError, brief, suggest
+from agentbench.core.errors import DataError, brief
+from agentbench.core.validation import Location, explain_invalid
+from agentbench.data.stored import check_format
 from agentbench.data.text import decode
 from agentbench.leaderboard import limits
-from agentbench.leaderboard.submission import FORMAT, LINE, LINK, TRIMMED, Facts, Submission
+from agentbench.leaderboard.format import FORMAT, Facts, RejectedError, Submission
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_PATTERNS = {
-    LINE: "must be one line, without control characters",
-    TRIMMED: "must be one line that is not empty, without control characters or spaces around it",
-    LINK: "must be an https:// address without a password, spaces, quotes or brackets",
-}
-
-
-class RejectedError(DataError):
-    """The fault lies in the submission, and not with whoever reads it. The message leaves out the file's name."""
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -40,7 +34,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_submission(path: Path) -> Submission:
-    """The submission in a file. Only its shape is checked: `verify` says whether it is true."""
+    """The submission in a file. Only its shape is checked here; `verify` checks its scores."""
     return parse_submission(read_bytes(path, limits.MAX_BYTES))
 
 
@@ -55,12 +49,18 @@ def parse_submission(data: bytes) -> Submission:
         raise RejectedError("it is not a submission; make one from a run folder with `agentbench submit`")
     if type(version := content["format"]) is not int:
         raise RejectedError(f"its format must be an integer, not {brief(version)}")
-    if version > FORMAT:
-        raise RejectedError(f"it has format {version}, which needs a newer agentbench")
     try:
+        check_format(content, FORMAT, "the submission")
         submission = Submission.model_validate(content)
+    except DataError as error:
+        raise RejectedError(str(error)) from None
     except ValidationError as error:
-        raise RejectedError(explain(error, content)) from None
+        reason = explain_invalid(
+            error,
+            name=functools.partial(name_location, content),
+            fields=lambda location: Facts.model_fields if tuple(location) == ("facts",) else (),
+        )
+        raise RejectedError(reason) from None
     episodes = [episode for panel in submission.panels for run in panel.runs for episode in run.episodes]
     if len(episodes) > limits.MAX_EPISODES:
         raise RejectedError(f"it is over the limit of {limits.MAX_EPISODES:,} episodes")
@@ -85,7 +85,7 @@ def _gunzip(data: bytes) -> bytes:
 
 
 def _decode(data: bytes) -> str:
-    """Text in UTF-8, or in UTF-16 with a byte order mark."""
+    """Decode UTF-8, or UTF-16 with a byte order mark."""
     try:
         return decode(data)
     except UnicodeDecodeError as error:
@@ -95,11 +95,11 @@ def _decode(data: bytes) -> str:
 
 
 def parse_json(text: str) -> Any:
-    """One JSON value, without the forms on which readers of JSON disagree."""
+    """Parse JSON, and reject the forms on which parsers disagree: repeated keys, `NaN` and overlong numbers."""
     _check_size(text.encode())
     try:
         return json.loads(
-            text, object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_constant
+            text, object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_reject_number
         )
     except json.JSONDecodeError as error:
         cause = "more follows its end" if error.msg == "Extra data" else error.msg.removesuffix(" at").lower()
@@ -112,9 +112,9 @@ def _check_size(data: bytes) -> None:
     too_many = RejectedError(f"it is over the limit of {limits.MAX_VALUES:,} JSON values")
     if unescaped.count(b'"') > 2 * limits.MAX_VALUES:
         raise too_many
-    bare = b"".join(unescaped.split(b'"')[::2])
-    brackets = bare.translate(None, _NOT_BRACKETS)
-    if bare.count(b",") + bare.count(b":") + len(brackets) // 2 > limits.MAX_VALUES:
+    structure = b"".join(unescaped.split(b'"')[::2])
+    brackets = structure.translate(None, _NOT_BRACKETS)
+    if structure.count(b",") + structure.count(b":") + len(brackets) // 2 > limits.MAX_VALUES:
         raise too_many
     opens = np.isin(np.frombuffer(brackets, np.uint8), list(b"[{"))
     if np.cumsum(opens.view(np.int8) * 2 - 1, dtype=np.int32).max(initial=0) > limits.MAX_NESTING:
@@ -130,49 +130,36 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _integer(text: str) -> int:
-    return int(text) if len(text) <= limits.MAX_NUMBER_CHARACTERS else _constant(text)
+    return int(text) if len(text) <= limits.MAX_NUMBER_CHARACTERS else _reject_number(text)
 
 
 def _float(text: str) -> float:
-    return (
-        value if len(text) <= limits.MAX_NUMBER_CHARACTERS and math.isfinite(value := float(text)) else _constant(text)
-    )
+    if len(text) <= limits.MAX_NUMBER_CHARACTERS and math.isfinite(value := float(text)):
+        return value
+    return _reject_number(text)
 
 
-def _constant(text: str) -> NoReturn:
+def _reject_number(text: str) -> NoReturn:
     limit = limits.MAX_NUMBER_CHARACTERS
     raise RejectedError(f"it holds {brief(text, 24)}, which is not a finite number of at most {limit} characters")
 
 
-def explain(error: ValidationError, content: Any) -> str:
-    """The first problem as one line, with panels and episodes called by their names."""
-    problem = error.errors(include_url=False, include_input=False)[0]
-    kind, context = problem["type"], problem.get("ctx", {})
-    places: list[str] = []
-    for step in problem["loc"]:
-        if isinstance(content, list) and isinstance(step, int):
-            content = content[step]
-            places[-1] = _item(places[-1], step, content if isinstance(content, dict) else {})
+def name_location(content: object, location: Location) -> str:
+    """A location in a submission's JSON, with panels and episodes called by their names instead of their indexes."""
+    names: list[str] = []
+    for key in location:
+        if isinstance(content, list) and isinstance(key, int):
+            content = content[key]
+            names[-1] = _name_item(names[-1], key, content if isinstance(content, dict) else {})
         else:
-            content = content.get(step) if isinstance(content, dict) else None
-            places.append(str(step))
-    if kind == "extra_forbidden":
-        name = places.pop()
-        cure = f"; {suggest(name[:60], Facts.model_fields)}" if places == ["facts"] or error.title == "Facts" else ""
-        cause = f"has the unknown field {brief(name)}{cure}"
-    elif kind == "missing":
-        cause = f"lacks the field {places.pop()!r}"
-    elif kind == "model_type":
-        cause = "must be an object"
-    else:
-        plain = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
-        cause = _PATTERNS.get(context.get("pattern", ""), plain[:1].lower() + plain[1:])
-    return f"{', '.join(places)}: {cause}" if places else f"it {cause}"
+            content = content.get(key) if isinstance(content, dict) else None
+            names.append(str(key))
+    return ", ".join(names)
 
 
-def _item(field: str, number: int, item: Mapping[str, Any]) -> str:
+def _name_item(field: str, index: int, item: Mapping[str, Any]) -> str:
     if field == "panels" and isinstance(item.get("name"), str):
         return f"panel {brief(item['name'])}"
     if field == "episodes" and isinstance(item.get("task"), str):
         return f"task {brief(item['task'], 200)}, repeat {brief(item.get('repeat'), 20)}"
-    return f"{field.removesuffix('s')} {number + 1}"
+    return f"{field.removesuffix('s')} {index + 1}"

@@ -1,31 +1,37 @@
-"""`verify`: recompute every score of a submission by replay."""
+"""`verify`: check that a submission covers its whole suite, and recompute every score by replay."""
 
-import contextlib
+import functools
 import itertools
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 
+import numpy as np
+
+from agentbench.core import registry
+from agentbench.core.digest import digest
 from agentbench.core.errors import UsageError, brief
-from agentbench.core.progress import progress
+from agentbench.core.text_env import TextEnv
 from agentbench.evaluation.parallel.pool import Pool, open_pool
+from agentbench.evaluation.schema import Record
+from agentbench.evaluation.stats.intervals import over_runs
+from agentbench.evaluation.stats.summary import Tally, with_gaps
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite, list_suites, load_suite
 from agentbench.evaluation.suites.suite import unknown_location
 from agentbench.leaderboard import limits
-from agentbench.leaderboard.chunks import OutOfTimeError
-from agentbench.leaderboard.grounds import Ground, make_ground
-from agentbench.leaderboard.means import mean_score
-from agentbench.leaderboard.panels import check_episodes, omissions, panel_result
-from agentbench.leaderboard.privacy import leak_in_facts
-from agentbench.leaderboard.reader import RejectedError, read_submission
-from agentbench.leaderboard.replays import replay_panels
-from agentbench.leaderboard.submission import Submission
-from agentbench.leaderboard.verdicts import PanelResult, Verdict
+from agentbench.leaderboard.facts import leak_in_facts
+from agentbench.leaderboard.format import PackedEpisode, PackedPanel, RejectedError, Submission
+from agentbench.leaderboard.reader import read_submission
+from agentbench.leaderboard.replay import PanelReference, load_reference, name_episode, name_run, replay_panels
+from agentbench.leaderboard.verdict import PanelResult, Verdict, score_tables
 
 MAX_REASONS = 20
+
+_UNIT_SCORE_FAMILIES = ("searchqa", "meta")
+"""The families that can be self-reported and whose scores lie between 0 and 1."""
 
 PathLike = str | os.PathLike[str]
 SuiteLike = Suite | PathLike
@@ -41,7 +47,7 @@ def verify(
     workers: int = 1,
     executor: Executor | None = None,
 ) -> Verdict:
-    """Check a submission. A fault in the file gives a rejected verdict; only one of the caller's raises an error.
+    """Check a submission. A faulty file gives a rejected verdict, and only wrong arguments or missing data raise.
 
     Replay proves that these actions earn these scores on the suite's tasks. It cannot show who or what chose them.
 
@@ -58,7 +64,7 @@ def verify(
 
 
 class Verifier:
-    """Verifies many files, and makes each panel's environment once. It takes the options of `verify`."""
+    """A verifier for many files, which makes each panel's environment once. It takes the options of `verify`."""
 
     def __init__(
         self,
@@ -70,14 +76,14 @@ class Verifier:
     ) -> None:
         if not max_seconds > 0:
             raise UsageError(f"max_seconds must be above 0, not {brief(max_seconds)}")
-        self._own = None if suite is None else load_suite(suite)
+        self._own_suite = None if suite is None else load_suite(suite)
         self._locations = as_locations(data)
-        suites = (*list_suites(), *([self._own] if self._own else []))
+        suites = (*list_suites(), *([self._own_suite] if self._own_suite else []))
         for key in self._locations:
             if all(unknown_location({key: None}, {p.name: p.locations for p in each.panels}) for each in suites):
                 raise UsageError(f"no suite has a place for data called {brief(key)}; give data, corpus or PANEL.data")
         self._max_seconds, self._pool = max_seconds, pool
-        self._grounds: dict[str, Ground] = {}
+        self._references: dict[str, PanelReference] = {}
 
     def verify(self, file: PathLike) -> Verdict:
         """The verdict on a file."""
@@ -87,7 +93,7 @@ class Verifier:
         except RejectedError as error:
             return Verdict(path=path, status="rejected", reasons=(str(error),))
         if leak := leak_in_facts(submission.facts):
-            # No reason to reject: a wider net must not turn away an entry that once passed.
+            # This only warns, so that broader patterns in a later release cannot reject an entry that once passed.
             warnings.warn(f"{path}: {leak}, which a board would publish", stacklevel=2)
         return self.check(submission, path)
 
@@ -97,14 +103,19 @@ class Verifier:
             suite = self._suite(submission)
         except RejectedError as error:
             return Verdict(path=path, status="rejected", reasons=(str(error),), facts=submission.facts)
-        results: dict[str, PanelResult] = {}
-        reasons = (
-            _first(_wrong_panels(submission, suite))
-            or _first(self._omissions(submission, suite))
-            or _first(self._falsehoods(submission, suite, results))
+        rejected = functools.partial(Verdict, path=path, status="rejected", facts=submission.facts, suite=suite)
+        if reasons := _first_reasons(_panel_errors(submission, suite)):
+            return rejected(reasons=reasons)
+        by_name = {packed.name: packed for packed in submission.panels}
+        panels = [(by_name[panel.name], self._reference(panel)) for panel in suite.panels]
+        if reasons := _first_reasons(error for pair in panels for error in _episode_errors(*pair)):
+            return rejected(reasons=reasons)
+        records, replay_errors = replay_panels(
+            panels, locations=self._locations, max_seconds=self._max_seconds, max_errors=MAX_REASONS, pool=self._pool
         )
-        if reasons:
-            return Verdict(path=path, status="rejected", reasons=reasons, facts=submission.facts, suite=suite)
+        if replay_errors:
+            return rejected(reasons=_first_reasons(replay_errors))
+        results = {packed.name: _summarise(packed, reference, records[packed.name]) for packed, reference in panels}
         reasons = tuple(
             f"panel {name}: its episodes are exact on one machine at best, so its scores are taken as reported"
             for name, result in results.items()
@@ -120,70 +131,116 @@ class Verifier:
         )
 
     def _suite(self, submission: Submission) -> Suite:
-        if self._own is not None and self._own.id == submission.suite:
-            suite = self._own
+        if self._own_suite is not None and self._own_suite.id == submission.suite:
+            suite = self._own_suite
         else:
             try:
                 suite = builtin_suite(submission.suite)
             except UsageError:
-                cure = f"the one given is {self._own.id}" if self._own else "give its file with --suite"
-                raise RejectedError(f"its suite {brief(submission.suite)} is not built in; {cure}") from None
+                hint = f"the one given is {self._own_suite.id}" if self._own_suite else "give its file with --suite"
+                raise RejectedError(f"its suite {brief(submission.suite)} is not built in; {hint}") from None
         if suite.digest != submission.suite_digest:
             raise RejectedError(f"it was played on another suite that is also called {suite.id}")
         return suite
 
-    def _ground(self, panel: Panel) -> Ground:
+    def _reference(self, panel: Panel) -> PanelReference:
         key = repr(panel)
-        if key not in self._grounds:
-            self._grounds[key] = make_ground(panel, self._locations)
-        return self._grounds[key]
-
-    def _omissions(self, submission: Submission, suite: Suite) -> Iterator[str]:
-        for packed in submission.panels:
-            panel = suite.panel(packed.name)
-            yield from omissions(packed, panel, self._ground(panel))
-
-    def _falsehoods(self, submission: Submission, suite: Suite, results: dict[str, PanelResult]) -> Iterator[str]:
-        """Why the scores are not true. Each panel whose episodes hold is added to `results`."""
-        by_name = {packed.name: packed for packed in submission.panels}
-        total = sum(len(run.episodes) for packed in submission.panels for run in packed.runs)
-        panels = [(by_name[panel.name], panel, self._ground(panel)) for panel in suite.panels]
-        replays = replay_panels(panels, seconds=self._max_seconds, pool=self._pool, locations=self._locations)
-        with progress("Verifying", total=total, unit="episode") as bar, contextlib.closing(replays):
-            for packed, panel, ground in panels:
-                records = []
-                try:
-                    for found in check_episodes(packed, panel, replays, done=bar.update):
-                        if isinstance(found, str):
-                            yield found
-                        else:
-                            records.append(found)
-                except OutOfTimeError:
-                    limit = f"{self._max_seconds:g} seconds of CPU time"
-                    yield f"panel {panel.name}: the replay is over the limit of {limit}; --max-seconds sets another"
-                    return
-                if len(records) == sum(len(run.episodes) for run in packed.runs):
-                    results[panel.name] = panel_result(packed, panel, ground, records)
-                    if (mean := mean_score(records)) != packed.score:
-                        yield f"panel {panel.name}: its episodes have the mean score {mean}, not {packed.score}"
+        if key not in self._references:
+            self._references[key] = load_reference(panel, self._locations)
+        return self._references[key]
 
 
 def as_locations(data: Data | None) -> dict[str, PathLike]:
-    """The paths of `data` by the location that each sets."""
+    """The `data` argument as a mapping from locations to paths."""
     return {} if data is None else dict(data) if isinstance(data, Mapping) else {"data": data}
 
 
-def _wrong_panels(submission: Submission, suite: Suite) -> Iterator[str]:
-    counts, wanted = Counter(packed.name for packed in submission.panels), [panel.name for panel in suite.panels]
+def _panel_errors(submission: Submission, suite: Suite) -> Iterator[str]:
+    """Why a submission does not hold each panel of its suite exactly once."""
+    counts, expected = Counter(packed.name for packed in submission.panels), [panel.name for panel in suite.panels]
     for name, count in counts.items():
-        if name not in wanted:
+        if name not in expected:
             yield f"panel {brief(name)}: is not in the suite {suite.id}"
         elif count > 1:
             yield f"panel {name}: is there {count} times"
-    yield from (f"panel {name}: is missing" for name in wanted if name not in counts)
+    yield from (f"panel {name}: is missing" for name in expected if name not in counts)
 
 
-def _first(reasons: Iterator[str]) -> tuple[str, ...]:
-    """The first few reasons. The work that would find more is not done."""
+def _episode_errors(packed: PackedPanel, reference: PanelReference) -> Iterator[str]:
+    """Why a panel's runs do not each hold every episode of the suite exactly once."""
+    panel = reference.panel
+    if reference.fingerprint not in (None, packed.fingerprint):
+        yield (
+            f"panel {panel.name}: its fingerprint is {packed.fingerprint}, not {reference.fingerprint}, "
+            "so it was played on other data or with other arguments"
+        )
+        return
+    tasks = _tasks(packed, reference)
+    if len(tasks) != reference.task_count:
+        yield f"panel {panel.name}: it has {len(tasks):,} tasks, not {reference.task_count:,}"
+        return
+    if panel.tasks is None and panel.split_ids not in (None, digest(sorted(tasks))):
+        yield f"panel {panel.name}: its tasks are not the published ones"
+        return
+    expected = dict.fromkeys((task, repeat) for task in tasks for repeat in range(panel.repeats))
+    for index, run in enumerate(packed.runs):
+        label = name_run(packed, index)
+        counts = Counter((episode.task, episode.repeat) for episode in run.episodes)
+        for key, count in counts.items():
+            if key not in expected:
+                yield f"{name_episode(label, *key)}: is not in the suite"
+            elif count > 1:
+                yield f"{name_episode(label, *key)}: is there {count} times"
+        yield from (f"{name_episode(label, *key)}: is missing" for key in expected if key not in counts)
+        if reference.env is None:
+            yield from _implausible_episodes(label, run.episodes, panel.env)
+
+
+def _implausible_episodes(label: str, episodes: Sequence[PackedEpisode], env_id: str) -> Iterator[str]:
+    """Check the type of the actions and the range of the scores in a run that will not be replayed."""
+    is_text = issubclass(registry.env_class(env_id), TextEnv)
+    has_unit_scores = registry.resolve(env_id).family in _UNIT_SCORE_FAMILIES
+    for episode in episodes:
+        actions = episode.actions
+        if is_text != (isinstance(actions, list) and all(isinstance(action, str) for action in actions)):
+            yield f"{name_episode(label, episode.task, episode.repeat)}: its actions are not those of {env_id}"
+        elif has_unit_scores and not 0 <= episode.score <= 1:
+            yield f"{name_episode(label, episode.task, episode.repeat)}: its score is not between 0 and 1"
+
+
+def _summarise(packed: PackedPanel, reference: PanelReference, records: Iterable[Record]) -> PanelResult:
+    """The result of a panel that passed. It does not depend on the order of the episodes in the file."""
+    panel = reference.panel
+    order = {task: number for number, task in enumerate(_tasks(packed, reference))}
+    ordered = sorted(records, key=lambda record: (order[record.task], record.repeat))
+    seeds = len(packed.runs)
+    tally = Tally(tasks=reference.task_count, repeats=seeds * panel.repeats)
+    for record in ordered:
+        tally.add(record)
+    summary = tally.summary()
+    if seeds > 1:
+        scores, successes = score_tables(ordered, seeds, panel.repeats)
+        score = over_runs(scores.mean(-1), repeats=panel.repeats, rates=bool(np.isin(scores, (0, 1)).all()))
+        success = over_runs(successes.mean(-1), repeats=panel.repeats, rates=True)
+        # The best of several policies' attempts is no policy's pass@k.
+        summary = summary.model_copy(update={"score": score, "success": success, "pass_at": {1: success}})
+    return PanelResult(
+        panel=panel,
+        fingerprint=packed.fingerprint,
+        higher_is_better=registry.env_class(panel.env).higher_is_better,
+        summary=summary if reference.env is None else with_gaps(summary, reference.env, tally.means()),
+        seeds=seeds,
+        records=ordered,
+        game=reference.env,
+    )
+
+
+def _tasks(packed: PackedPanel, reference: PanelReference) -> Sequence[str]:
+    """The panel's tasks. Where only their number is known, the first run names them."""
+    return reference.tasks or list(dict.fromkeys(episode.task for episode in packed.runs[0].episodes))
+
+
+def _first_reasons(reasons: Iterable[str]) -> tuple[str, ...]:
+    """The first `MAX_REASONS` reasons. The rest are never computed."""
     found = tuple(itertools.islice(reasons, MAX_REASONS + 1))
     return found if len(found) <= MAX_REASONS else (*found[:MAX_REASONS], "and more, which were not looked for")

@@ -22,7 +22,7 @@ from agentbench.core.digest import digest, encode
 from agentbench.core.jsonable import action_from_json, action_to_json
 from agentbench.core.registry import lookup
 from agentbench.core.text_env import TextSpace
-from agentbench.evaluation.runs.run import replay
+from agentbench.rollout.replay import replay
 from tests.conftest import ROOT
 from tests.golden import GOLDEN, golden_digests
 from tests.matrix import vector_paths

@@ -25,7 +25,7 @@ def command(
     as_json: AsJson = False,
 ) -> int:
     """Verify submissions and build the leaderboard's site."""
-    from agentbench.leaderboard.site.builder import build_board
+    from agentbench.leaderboard.site.build import build_board
 
     site = build_board(folder, out, suite=suite, data=parse_data(data), episodes=episodes, max_seconds=max_seconds)
     lines = [f"{folder / file}: skipped, since it is no plain .gz or .json file" for file in site.skipped]

@@ -31,8 +31,8 @@ def command(
     as_json: AsJson = False,
 ) -> int:
     """Pack runs on a suite into a leaderboard entry, and verify it."""
-    from agentbench.leaderboard.packer import submit
-    from agentbench.leaderboard.reader import RejectedError
+    from agentbench.leaderboard.format import RejectedError
+    from agentbench.leaderboard.submitter import submit
 
     try:
         verdict = submit(
@@ -60,7 +60,7 @@ def command(
 
 def _pull_request(file: Path, name: str, suite: str) -> list[list[str]]:
     from agentbench.core.digest import digest
-    from agentbench.leaderboard.submission import SUFFIX
+    from agentbench.leaderboard.format import SUFFIX
 
     words = re.findall(r"[a-z0-9]+", name.lower())
     slug = "-".join([suite, *words, *([] if words and name.isascii() else [digest(name)[:6]])])

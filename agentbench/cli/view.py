@@ -19,7 +19,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML file in which to filter and step through a run's episodes."""
-    from agentbench.leaderboard.viewer.folders import view
+    from agentbench.leaderboard.viewer.view import view
 
     page = view(run, out, limit=limit, env_options=parse_pairs("--set", settings))
     if as_json:

@@ -11,8 +11,9 @@ from agentbench.core.episode import Episode
 from agentbench.core.errors import UsageError
 from agentbench.core.progress import progress
 from agentbench.data.folders import atomic_write
-from agentbench.evaluation.runs.run import Run, replay
+from agentbench.evaluation.runs.run import Run
 from agentbench.evaluation.schema import EPISODES_FILE, RUN_FILE
+from agentbench.rollout.replay import replay
 
 FORMAT = 1
 

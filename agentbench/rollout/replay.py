@@ -1,63 +1,84 @@
 """Replaying stored episodes, which gives their observations back and proves their scores."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, Protocol
 
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode, step_episodes
-from agentbench.core.errors import AgentBenchError, UsageError, describe
+from agentbench.core.errors import AgentBenchError, DataError, UsageError, describe
 from agentbench.core.history import Reply
+from agentbench.core.jsonable import action_from_json
 
 
-class Claim(NamedTuple):
-    """What is said to have happened in an episode."""
+class StoredEpisode(Protocol):
+    """The fields of a run's `Record` that replay reads and checks."""
 
     task: str
     repeat: int
-    replies: Sequence[Reply]
-    valid: Sequence[bool]
-    rewards: Sequence[float] | None
-    """`None` where they were not kept. The digest covers them too."""
-    result: tuple[float | None, bool | None] | None
-    """The score and success; `None` for an episode that an error cut short."""
+    actions: list[Any]
+    """The actions as JSON holds them."""
+    replies: list[str | None] | None
+    valid: list[bool]
+    rewards: list[float]
+    """This is empty in a submission, which relies on the digest to cover the rewards."""
+    score: float | None
+    success: bool | None
+    error: str | None
+    """An episode that ended in an error is unfinished, and has no score to check."""
     digest: str
 
 
-def replay_claims(
-    env: AnyEnv, claims: Sequence[Claim], *, each_turn: Callable[[], None] = lambda: None
+def replay(env: AnyEnv, record: StoredEpisode) -> Episode:
+    """Replay a run's record into an episode. Raises `DataError` if the environment does not give what was stored."""
+    result: Episode | str = "its actions, rewards, valid flags and replies differ in number"
+    if len(record.actions) == len(record.rewards) == len(record.valid) == len(record.replies or record.actions):
+        (result,) = replay_all(env, [record])
+    if isinstance(result, str):
+        raise DataError(f"task {record.task!r}, repeat {record.repeat}, does not replay: {result}")
+    return result
+
+
+def replay_all(
+    env: AnyEnv, records: Sequence[StoredEpisode], *, each_turn: Callable[[], None] = lambda: None
 ) -> list[Episode | str]:
-    """For each claim its episode, or else why it is false. All take each turn together, which is quicker.
+    """Replay records in lockstep, and return for each one its episode, or else how it differs from the replay.
 
     `each_turn` is called before every turn, and may raise to stop the work.
     """
     episodes: dict[int, Episode] = {}
-    faults: dict[int, str] = {}
-    for row, claim in enumerate(claims):
+    errors: dict[int, str] = {}
+    for row, record in enumerate(records):
         try:
-            episodes[row] = Episode(env, claim.task, claim.repeat)
+            episodes[row] = Episode(env, record.task, record.repeat)
         except UsageError:
-            faults[row] = "the environment has no such task"
+            errors[row] = "the environment has no such task"
     rows, turn = list(episodes), 0
-    while rows := [row for row in rows if row not in faults and turn < len(claims[row].replies)]:
+    while rows := [row for row in rows if row not in errors and turn < len(records[row].actions)]:
         each_turn()
-        faults |= {row: f"it was over before turn {turn + 1}" for row in rows if episodes[row].done}
-        moves = {row: (episodes[row], claims[row].replies[turn]) for row in rows if row not in faults}
-        faults |= {row: f"at turn {turn + 1}, {cause}" for row, cause in _step(env, moves).items()}
-        for row in moves.keys() - faults.keys():
-            claim, episode = claims[row], episodes[row]
-            same_reward = claim.rewards is None or episode.steps[-1].reward == claim.rewards[turn]
-            if not same_reward or episode.info["valid"] != claim.valid[turn]:
-                faults[row] = f"turn {turn + 1} gives another reward or valid flag"
+        errors |= {row: f"it was over before turn {turn + 1}" for row in rows if episodes[row].done}
+        moves = {row: (episodes[row], _reply(records[row], turn)) for row in rows if row not in errors}
+        errors |= {row: f"at turn {turn + 1}, {cause}" for row, cause in _step(env, moves).items()}
+        for row in moves.keys() - errors.keys():
+            record, episode = records[row], episodes[row]
+            same_reward = not record.rewards or episode.steps[-1].reward == record.rewards[turn]
+            if not same_reward or episode.info["valid"] != record.valid[turn]:
+                errors[row] = f"turn {turn + 1} gives another reward or valid flag"
         turn += 1
-    return [faults.get(row) or _ending(episodes[row], claim) or episodes[row] for row, claim in enumerate(claims)]
+    return [
+        errors.get(row) or _final_error(episodes[row], record) or episodes[row] for row, record in enumerate(records)
+    ]
+
+
+def _reply(record: StoredEpisode, turn: int) -> Reply:
+    return Reply(action_from_json(record.actions[turn]), text=record.replies[turn] if record.replies else None)
 
 
 def _step(env: AnyEnv, moves: dict[int, tuple[Episode, Reply]]) -> dict[int, str]:
-    """Make the moves, and return why the environment would not take some."""
+    """Step the episodes, and return the cause for each row whose action the environment refused."""
     try:
         step_episodes(env, [episode for episode, _ in moves.values()], [reply for _, reply in moves.values()])
     except (AgentBenchError, OSError, MemoryError):
-        raise  # These are the machine's or the data's fault, and not the claim's.
+        raise  # The machine or the data is at fault, and not the record.
     except Exception as error:
         if len(moves) > 1:
             return {row: cause for row, move in moves.items() for cause in _step(env, {row: move}).values()}
@@ -65,11 +86,13 @@ def _step(env: AnyEnv, moves: dict[int, tuple[Episode, Reply]]) -> dict[int, str
     return {}
 
 
-def _ending(episode: Episode, claim: Claim) -> str | None:
+def _final_error(episode: Episode, record: StoredEpisode) -> str | None:
+    """How the end of a replayed episode differs from its record, if it does."""
     turns, score, success = len(episode.steps), episode.info["score"], episode.info["success"]
-    if claim.result is not None and not episode.done:
-        return f"it is not over after turn {turns}"
-    if claim.result not in (None, (score, success)):
-        claimed = "not {} and {}".format(*claim.result or ())
-        return f"after turn {turns} its score is {score} and its success {success}, {claimed}"
-    return None if episode.digest == claim.digest else f"its observations up to turn {turns} have another digest"
+    if record.error is None:
+        if not episode.done:
+            return f"it is not over after turn {turns}"
+        if (record.score, record.success) != (score, success):
+            stored = f"not {record.score} and {record.success}"
+            return f"after turn {turns} its score is {score} and its success {success}, {stored}"
+    return None if episode.digest == record.digest else f"its observations up to turn {turns} have another digest"

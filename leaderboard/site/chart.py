@@ -1,4 +1,4 @@
-"""Where things go in the drawings. Widths are percentages, so that they fit any screen and text keeps its size."""
+"""The layout of the site's charts. Widths are percentages, so a chart fits any screen and text keeps its size."""
 
 import math
 from collections.abc import Iterable
@@ -9,18 +9,23 @@ from agentbench.evaluation.schema import Estimate
 from agentbench.leaderboard.site.tables import Row, Table
 
 HEIGHT = 260
-_NO_TOKENS = 4.0
-_LABELS, _LABEL_CHARACTERS, _CHARACTER_WIDTH, _LINE = 12, 22, 7, 15
+_NO_TOKENS_X = 4.0
+_MAX_LABELS = 12
+_LABEL_CHARACTERS = 22
+_CHARACTER_WIDTH = 7
+_LINE_HEIGHT = 15
 _WIDTHS = {"wide": 600, "narrow": 240}
 
 
 class Scale(NamedTuple):
+    """The range of an axis."""
+
     low: float
     high: float
 
     @classmethod
     def over(cls, values: Iterable[Estimate]) -> "Scale":
-        """The one that holds these intervals."""
+        """The smallest scale that holds these intervals."""
         ends = [end for value in values for end in (value.low, value.mean, value.high) if end is not None]
         low, high = min(ends, default=0), max(ends, default=0)
         return cls(low, high) if high - low > 1e-9 * max(1, abs(high)) else cls(low - 0.5 - abs(low) / 10, high + 0.5)
@@ -31,6 +36,8 @@ class Scale(NamedTuple):
 
 
 class Point(NamedTuple):
+    """An entry's point and its interval, with `x` in percent and the rest in pixels from the top."""
+
     row: Row
     kind: str
     x: float
@@ -40,6 +47,8 @@ class Point(NamedTuple):
 
 
 class Label(NamedTuple):
+    """An entry's name on a `wide` or a `narrow` screen. It stands right of its point unless `flipped`."""
+
     point: Point
     text: str
     flipped: bool
@@ -48,10 +57,12 @@ class Label(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """All that the template draws. A tick is a position with its text."""
+
     points: list[Point]
     labels: list[Label]
-    across: list[tuple[float, str]]
-    down: list[tuple[float, str]]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
 
 
 def scale_of(table: Table) -> Scale:
@@ -60,7 +71,7 @@ def scale_of(table: Table) -> Scale:
 
 
 def chart_of(table: Table) -> Chart | None:
-    """The table's measure against tokens, on a log scale. It needs tokens, and only shows entries that compare."""
+    """Plot the measure of comparable entries against their tokens on a log scale, or `None` if none has tokens."""
     first = table.sections[0]
     # Win rates mean something only among the entries of one section.
     sections = [first] if table.measure == "win rate" else [each for each in table.sections if each.data == first.data]
@@ -82,7 +93,7 @@ def chart_of(table: Table) -> Chart | None:
         Point(
             row,
             kind,
-            x(math.log10(row.tokens)) if row.tokens else _NO_TOKENS,
+            x(math.log10(row.tokens)) if row.tokens else _NO_TOKENS_X,
             y(value.mean),
             y(value.high, value.mean),
             y(value.low, value.mean),
@@ -93,8 +104,8 @@ def chart_of(table: Table) -> Chart | None:
     return Chart(
         points=points,
         labels=[label for screen in _WIDTHS for label in _labels(points, screen)],
-        across=[*([(_NO_TOKENS, "none")] if start else []), *((x(power), _power(power)) for power in powers)],
-        down=[(y(tick), f"{tick:.0%}" if table.measure == "win rate" else f"{tick:g}") for tick in ticks],
+        x_ticks=[*([(_NO_TOKENS_X, "none")] if start else []), *((x(power), _power(power)) for power in powers)],
+        y_ticks=[(y(tick), f"{tick:.0%}" if table.measure == "win rate" else f"{tick:g}") for tick in ticks],
     )
 
 
@@ -112,10 +123,10 @@ def _power(power: int) -> str:
 
 
 def _labels(points: list[Point], screen: str) -> list[Label]:
-    """Names for the best entries, where they cover no point and no other name."""
+    """Place the names of the best entries where they cover no point and no other name."""
     width, labels = _WIDTHS[screen], list[Label]()
-    taken = [(point.x * width / 100 - 4, point.x * width / 100 + 4, point.y, _LINE * 0.6) for point in points]
-    for point in points[: 4 * _LABELS]:
+    taken = [(point.x * width / 100 - 4, point.x * width / 100 + 4, point.y, _LINE_HEIGHT * 0.6) for point in points]
+    for point in points[: 4 * _MAX_LABELS]:
         name, at = point.row.entry.facts.name, point.x * width / 100
         text = name if len(name) <= _LABEL_CHARACTERS else name[: _LABEL_CHARACTERS - 1] + "…"
         length = _CHARACTER_WIDTH * sum(1 if character.isascii() else 2 for character in text)
@@ -125,7 +136,7 @@ def _labels(points: list[Point], screen: str) -> list[Label]:
             if 0 <= left < right <= width and not any(
                 left < end and begin < right and abs(height - y) < reach for begin, end, y, reach in taken
             ):
-                taken.append((left, right, height, _LINE))
+                taken.append((left, right, height, _LINE_HEIGHT))
                 labels.append(Label(point, text, flipped, shift, screen))
                 break
-    return labels[:_LABELS]
+    return labels[:_MAX_LABELS]

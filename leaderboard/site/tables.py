@@ -1,16 +1,23 @@
-"""The leaderboard's tables, from which the pages and the exports are both made."""
+"""The leaderboard's entries and ranked tables, from which the pages and the exports are both made."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from agentbench.core import registry
 from agentbench.core.digest import digest
-from agentbench.evaluation.schema import Estimate
+from agentbench.evaluation.schema import Estimate, Summary
+from agentbench.evaluation.stats.paired import Floats
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite, list_suites
+from agentbench.leaderboard.format import Facts
 from agentbench.leaderboard.means import spread_runs, stacked, stacked_mean, suite_mean
+from agentbench.leaderboard.pages import visible
 from agentbench.leaderboard.site import ranking
-from agentbench.leaderboard.site.entries import Entry, Result, slug, tokens_per_episode
+from agentbench.leaderboard.verdict import PanelResult, score_tables
 
 KINDS = {
     "Verified": "",
@@ -18,19 +25,81 @@ KINDS = {
     "Self-reported": "Replay on another machine cannot prove these scores, so they are taken as reported.",
     "Self-reported and privileged": "These agents could read hidden state, and their scores are taken as reported.",
 }
+"""The kinds of entries that are ranked apart, each with the note above its table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PanelScores:
+    """An entry's scores on one panel. The episodes are dropped, so that many entries fit in memory."""
+
+    scores: Floats
+    """The episodes' scores as `[runs, tasks, repeats]`, with the tasks sorted by id."""
+    data_key: tuple[str, str]
+    """The fingerprint, and a digest of the task ids. Only results that share both are ranked together."""
+    score: Estimate
+    success: Estimate
+    summary: Summary
+    rates: bool
+    """Whether every score is 0 or 1."""
+    higher_is_better: bool
+    verified: bool
+    generated: bool
+
+    @classmethod
+    def of(cls, result: PanelResult) -> "PanelScores":
+        """Reduce a verified or self-reported panel to its scores."""
+        panel, summary = result.panel, result.summary
+        assert summary.score
+        assert summary.success
+        scores = score_tables(result.records, result.seeds, panel.repeats)[0]
+        data = result.game.options.data if result.game else panel.arguments.get("data", "builtin")
+        return cls(
+            scores=scores.copy(),
+            data_key=(result.fingerprint, digest(sorted({record.task for record in result.records}))),
+            score=summary.score,
+            success=summary.success,
+            summary=summary,
+            rates=bool(np.isin(scores, (0, 1)).all()),
+            higher_is_better=result.higher_is_better,
+            verified=result.verified,
+            generated=(result.game or registry.env_class(panel.env)).builtin_is_generated and data == "builtin",
+        )
+
+    @property
+    def seeds(self) -> int:
+        """The number of runs."""
+        return len(self.scores)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Entry:
+    """A submission that was not rejected."""
+
+    file: str
+    """The file's path within the folder of submissions."""
+    facts: Facts
+    suite: Suite
+    results: dict[str, PanelScores]
+
+    @property
+    def slug(self) -> str:
+        """The file name of the entry's pages, without a suffix."""
+        return slug(self.facts.name, self.file)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """An entry's line in a table."""
+
     entry: Entry
     value: Estimate | None
-    """`None` for the win rate of an entry that has no rival."""
+    """The table's measure, or `None` for the win rate of an entry that is alone in its section."""
     rank: int
-    last: int
+    worst_place: int
     """The worst place that the tests leave open."""
     tied: bool
-    namesake: bool
-    """Whether another entry of the table has its name."""
+    duplicate_name: bool
+    """Whether another entry of the table has the same name."""
     tokens: float | None
     seeds: int
 
@@ -45,12 +114,12 @@ class Section(NamedTuple):
 
     kind: str
     data: str
-    """What tells its fingerprints from the other sections'; empty if all have the same."""
+    """A short digest of the section's fingerprints, or empty if all sections have the same."""
     rows: list[Row]
 
     @property
     def title(self) -> str:
-        """Its heading."""
+        """The section's heading."""
         return f"{self.kind}, on data {self.data}" if self.data else self.kind
 
 
@@ -63,23 +132,23 @@ class Table:
     measure: str
     higher_is_better: bool
     generated: list[str]
-    """Those of its panels whose data is generated."""
+    """The names of the panels whose data is generated."""
     sections: list[Section]
 
     @property
     def page(self) -> str:
-        """Its file."""
+        """The name of the table's HTML file."""
         part = f".{slug(self.panel.name)}" if self.panel and len(self.suite.panels) > 1 else ""
         return f"{slug(self.suite.id)}{part}.html"
 
     @property
     def title(self) -> str:
-        """Its heading."""
+        """The table's heading."""
         return f"{self.suite.id}: {self.panel.name}" if self.panel else self.suite.id
 
     @property
     def provenance(self) -> str:
-        """Which of its data is generated, if any."""
+        """A phrase that says which of the table's data is generated, or empty if none is."""
         others = [panel.name for panel in self.suite.panels if panel.name not in self.generated]
         if not self.generated:
             return ""
@@ -87,7 +156,7 @@ class Table:
 
     @property
     def part(self) -> str | None:
-        """The part of its suite that has its panel. Entries on that part alone rank only there."""
+        """The id of the suite's part that holds this panel. Entries on that part alone are ranked only there."""
         return next((part for part in self.suite.parts if self.panel in builtin_suite(part).panels), None)
 
     def rows(self) -> dict[Entry, tuple[Row, int]]:
@@ -96,7 +165,10 @@ class Table:
 
 
 def make_tables(entries: Sequence[Entry]) -> dict[str, list[Table]]:
-    """By suite id: the whole suite's table if it has several panels, then each panel's. Entries rank in parts too."""
+    """The tables by suite id: an overall one if the suite has several panels, and then one for each panel.
+
+    An entry is also ranked in each part of its suite.
+    """
     suites: dict[str, Suite] = {}
     entered: dict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.facts.name, entry.file)):
@@ -112,11 +184,11 @@ def _tables(suite: Suite, entries: list[Entry]) -> Iterator[Table]:
     for panel in (*([None] if len(suite.panels) > 1 else []), *suite.panels):
         names = [each.name for each in ([panel] if panel else suite.panels)]
         measure = "score" if panel else "mean" if suite.mean else "win rate"
-        groups: dict[tuple[int, str], dict[Entry, list[Result]]] = defaultdict(dict)
+        groups: dict[tuple[int, str], dict[Entry, list[PanelScores]]] = defaultdict(dict)
         for entry in entries:
             results = [entry.results[name] for name in names]
             kind = entry.facts.privileged + 2 * (not all(result.verified for result in results))
-            groups[kind, digest([list(result.basis) for result in results])][entry] = results
+            groups[kind, digest([list(result.data_key) for result in results])][entry] = results
         mixed = len({data for _, data in groups}) > 1
         counts = Counter(entry.facts.name for entry in entries)
         higher_is_better = measure == "win rate" or entries[0].results[names[0]].higher_is_better
@@ -133,7 +205,9 @@ def _tables(suite: Suite, entries: list[Entry]) -> Iterator[Table]:
         )
 
 
-def _rows(group: dict[Entry, list[Result]], measure: str, higher_is_better: bool, names: Counter[str]) -> list[Row]:
+def _rows(
+    group: dict[Entry, list[PanelScores]], measure: str, higher_is_better: bool, names: Counter[str]
+) -> list[Row]:
     entries, results = list(group), list(group.values())
     values: Sequence[Estimate | None]
     if measure == "score":
@@ -161,11 +235,25 @@ def _rows(group: dict[Entry, list[Result]], measure: str, higher_is_better: bool
             entry=entries[number],
             value=values[number],
             rank=rank,
-            last=last,
+            worst_place=worst_place,
             tied=sharing[rank] > 1,
-            namesake=names[entries[number].facts.name] > 1,
-            tokens=tokens_per_episode(results[number]),
+            duplicate_name=names[entries[number].facts.name] > 1,
+            tokens=_tokens_per_episode(results[number]),
             seeds=min(result.seeds for result in results[number]),
         )
-        for number, rank, last in places
+        for number, rank, worst_place in places
     ]
+
+
+def slug(name: str, identity: str | None = None) -> str:
+    """A name that is safe in a URL and on every file system, and is unique to `identity`."""
+    if identity is None and re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,59}", name):
+        return name
+    words = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
+    return f"{words or 'entry'}-{digest(visible(identity or name))[:10]}"
+
+
+def _tokens_per_episode(results: list[PanelScores]) -> float | None:
+    """The mean of the reported tokens, or `None` if there are none. More seeds give a panel no more weight."""
+    spent = sum((each.summary.tokens.prompt + each.summary.tokens.completion) / each.seeds for each in results)
+    return spent / sum(each.scores[0].size for each in results) or None

@@ -1,5 +1,8 @@
-"""Writing one viewer page, and links into it."""
+"""Writing a viewer page, with its episodes in compressed blocks, and making links into it."""
 
+import base64
+import json
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -10,9 +13,11 @@ from agentbench.core.progress import progress
 from agentbench.data.credit_log import Credited
 from agentbench.evaluation.schema import Record
 from agentbench.leaderboard.pages import visible, write_page
-from agentbench.leaderboard.viewer.blocks import Blocks, packed
-from agentbench.leaderboard.viewer.contents import content, index_row
-from agentbench.leaderboard.viewer.stories import stories
+from agentbench.leaderboard.viewer.episodes import index_row, replay_records, turn_data
+
+BLOCK_CHARACTERS = 1 << 20
+"""A block closes at this size. Larger ones share more lines, and take longer to open."""
+
 
 _SCRIPTS = ("dom", "data", "charts", "episode", "list", "main")
 
@@ -20,20 +25,24 @@ _SCRIPTS = ("dom", "data", "charts", "episode", "list", "main")
 class Section(NamedTuple):
     """One environment's episodes."""
 
-    game: AnyEnv | None
-    """What replays them. Without it, the page shows what the records hold, and says so."""
+    env: AnyEnv | None
+    """The environment to replay on. Without one, the page shows only what the records hold."""
     records: Iterable[Record | Credited]
     note: str = ""
-    """Something that a reader of these episodes must know."""
+    """A notice above the episodes, such as that the run is unfinished."""
 
 
 class Link(NamedTuple):
+    """A link in the page's header."""
+
     label: str
     href: str
     """An address relative to the page."""
 
 
-class Written(NamedTuple):
+class PageCounts(NamedTuple):
+    """How many episodes a page holds."""
+
     episodes: int
     unreplayed: int
     """How many of them are shown without observations."""
@@ -47,20 +56,20 @@ def write_viewer(
     subtitle: str = "",
     back: Link | None = None,
     total: int | None = None,
-) -> Written:
-    """Write the page of these environments, by name. `total` is the number of episodes, for the progress bar."""
-    blocks, index, unreplayed = Blocks(), [], 0
+) -> PageCounts:
+    """Write a page with a section for each environment. `total` is the number of episodes, for the progress bar."""
+    blocks, index, unreplayed = _Blocks(), [], 0
     with progress("Replaying", total=total, unit="episode") as bar:
-        for name, (game, records, note) in sections.items():
+        for name, (env, records, note) in sections.items():
             first, columns = blocks.episodes, dict[str, list[Any]]()
-            for story in stories(game, records):
-                blocks.add(content(story, blocks.text))
-                for key, value in index_row(story).items():
+            for shown in replay_records(env, records):
+                blocks.add(turn_data(shown, blocks.text))
+                for key, value in index_row(shown).items():
                     columns.setdefault(key, []).append(value)
-                unreplayed += story.episode is None
+                unreplayed += shown.episode is None
                 bar.update()
             facts = {"name": visible(name), "note": visible(note), "first": first, "count": blocks.episodes - first}
-            index.append({**facts, "lowerIsBetter": bool(game and not game.higher_is_better), "columns": columns})
+            index.append({**facts, "lowerIsBetter": bool(env and not env.higher_is_better), "columns": columns})
     blocks.close()
     write_page(
         path,
@@ -70,10 +79,10 @@ def write_viewer(
         scripts=[f"viewer/{name}.js" for name in _SCRIPTS],
         subtitle=subtitle,
         back=back,
-        index=packed({"sections": index, "ends": blocks.ends}),
+        index=_deflate(_json({"sections": index, "ends": blocks.ends})),
         blocks=blocks.closed,
     )
-    return Written(blocks.episodes, unreplayed)
+    return PageCounts(blocks.episodes, unreplayed)
 
 
 def fragment(
@@ -88,7 +97,57 @@ def fragment(
     repeat: int | None = None,
     turn: int | None = None,
 ) -> str:
-    """What to put after a page's address, from the `#` on, so that it opens at this filter or episode."""
+    """The URL fragment, with its `#`, that opens a page at this filter or episode."""
     filters = {"env": env, "type": task_type, "outcome": outcome, "update": update, "search": search, "sort": sort}
     parts = {**filters, "task": task, "repeat": repeat, "turn": turn}
     return "#" + urlencode({key: visible(str(value)) for key, value in parts.items() if value is not None})
+
+
+class _Blocks:
+    """Episodes in compressed blocks, so that a page is small and a browser unpacks only what it shows.
+
+    A block holds each distinct line of text once, and its episodes refer to lines by their numbers.
+    """
+
+    def __init__(self) -> None:
+        self.closed: list[str] = []
+        self.ends: list[int] = []
+        """How many episodes had been added when each block closed."""
+        self.episodes = 0
+        self._lines: dict[str, int] = {}
+        self._open: list[str] = []
+        self._size = 0
+
+    def text(self, text: str) -> list[int]:
+        """Store a text of the episode that is added next, and return the numbers of its lines."""
+        numbers = []
+        for line in text.split("\n") if text else ():
+            if (number := self._lines.get(line)) is None:
+                number = self._lines[line] = len(self._lines)
+                self._size += len(line)
+            numbers.append(number)
+        return numbers
+
+    def add(self, episode: object) -> None:
+        """Add an episode whose texts went through `text`."""
+        self._open.append(_json(episode))
+        self._size += len(self._open[-1])
+        self.episodes += 1
+        if self._size >= BLOCK_CHARACTERS:
+            self.close()
+
+    def close(self) -> None:
+        """End the open block."""
+        if self._open:
+            lines = _json(visible("\n".join(self._lines)))
+            self.closed.append(_deflate(f'{{"lines":{lines},"episodes":[{",".join(self._open)}]}}'))
+            self.ends.append(self.episodes)
+            self._lines, self._open, self._size = {}, [], 0
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+
+
+def _deflate(text: str) -> str:
+    return base64.b64encode(zlib.compress(text.encode())).decode()

@@ -7,7 +7,7 @@ from functools import partial
 
 from agentbench import build_board, evaluate, submit
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite
-from agentbench.leaderboard.site.render import write_site
+from agentbench.leaderboard.site.build import write_site
 from agentbench.leaderboard.verifier import Verifier
 from tests.leaderboard.browser import Browser, launched
 from tests.leaderboard.site.made import crowd

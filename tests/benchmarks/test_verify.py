@@ -8,8 +8,8 @@ import sys
 import time
 
 from agentbench import evaluate, submit
-from agentbench.evaluation.runs.run import replay
 from agentbench.leaderboard.verifier import Verifier
+from agentbench.rollout.replay import replay
 
 
 def children_seconds():

@@ -7,7 +7,7 @@ import pytest
 
 import agentbench
 from agentbench.core import registry
-from agentbench.evaluation.runs.run import replay
+from agentbench.rollout.replay import replay
 from tests.leaderboard.browser import Browser, launched
 
 EPISODES = 10_000

@@ -19,7 +19,7 @@ from agentbench.envs.searchqa.sources import benchmark_file, datasets
 from agentbench.envs.webshop import sources
 from agentbench.envs.webshop.catalogue import Catalogue
 from agentbench.evaluation.suites import builtin_suite
-from agentbench.leaderboard.grounds import require_data
+from agentbench.leaderboard.replay import require_data
 from tests.envs.webshop.shops import listing, save, upstream_files
 
 PASSAGES = b'{"id": "0", "contents": "\\"Nobel Prize\\"\\nFirst given in 1901."}\n'

@@ -7,7 +7,7 @@ from typing import ClassVar
 import pytest
 
 from agentbench import DataError, Reply, Run, ServerError, UsageError, evaluate
-from agentbench.evaluation.runs.run import replay
+from agentbench.rollout.replay import replay
 from tests.toy import Count, solve
 
 

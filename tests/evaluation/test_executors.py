@@ -256,7 +256,7 @@ def test_mistakes_are_named(capsys):
 
 
 def test_verdicts_on_threads_are_those_of_one_process(tmp_path, monkeypatch):
-    monkeypatch.setattr("agentbench.leaderboard.replays.CHUNK_EPISODES", 1)
+    monkeypatch.setattr("agentbench.leaderboard.replay.CHUNK_EPISODES", 1)
     content, file = entry(), tmp_path / "entry.json"
     with ThreadPoolExecutor(3) as threads:
         for wrong in (0, 3):

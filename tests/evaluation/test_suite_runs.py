@@ -9,8 +9,8 @@ import pytest
 from agentbench import Run, UsageError, evaluate, export
 from agentbench.baselines.policies import write_policy
 from agentbench.cli import main
-from agentbench.evaluation.runs.run import replay
 from agentbench.evaluation.suites import Panel, Suite, load_suite
+from agentbench.rollout.replay import replay
 from tests.baselines.tiny import save_tiny
 from tests.servers import serve
 

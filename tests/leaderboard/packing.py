@@ -6,9 +6,8 @@ import json
 
 from agentbench import evaluate
 from agentbench.evaluation.suites import Panel, Suite
-from agentbench.leaderboard.actions import make_marks
-from agentbench.leaderboard.packer import pack, to_bytes
-from agentbench.leaderboard.submission import Facts
+from agentbench.leaderboard.format import Facts, action_checksums, to_bytes
+from agentbench.leaderboard.submitter import pack
 from agentbench.leaderboard.verifier import Verifier
 
 # Text, indices and vectors.
@@ -54,7 +53,7 @@ def episodes(content, panel, run=0):
 
 def remark(episode):
     """Renew an episode's marks as a forger would, so that only replay can tell."""
-    episode["marks"] = make_marks(episode["task"], episode["repeat"], episode["actions"], len(episode["valid"]))
+    episode["marks"] = action_checksums(episode["task"], episode["repeat"], episode["actions"], len(episode["valid"]))
 
 
 def judge(folder, **options):

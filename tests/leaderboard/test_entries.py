@@ -5,7 +5,11 @@ import pytest
 import agentbench
 from tests.conftest import ROOT
 
-OURS = [f"core-v0-{name}" for name in ("random", "heuristic", "oracle")] + ["combinatorial-v0-rwpo", "meta-v0-metta"]
+OURS = [
+    *(f"core-v0-{name}" for name in ("random", "heuristic", "oracle")),
+    *(f"meta-v0-{name}" for name in ("metta", "memoryless", "rl2", "transformer")),
+    "combinatorial-v0-rwpo",
+]
 
 
 @pytest.mark.slow

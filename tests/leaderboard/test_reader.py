@@ -8,8 +8,8 @@ import pytest
 
 from agentbench import DataError
 from agentbench.leaderboard import limits
-from agentbench.leaderboard.reader import RejectedError, parse_submission, read_submission
-from agentbench.leaderboard.schema import schema_text
+from agentbench.leaderboard.format import RejectedError, schema_text
+from agentbench.leaderboard.reader import parse_submission, read_submission
 from tests.conftest import ROOT
 from tests.leaderboard.packing import entry, episodes
 
@@ -35,16 +35,16 @@ def test_an_unpacked_entry_reads_as_editors_save_it(encoding):
         ('"score": 0.0', '"score": -Infinity', "not a finite number"),
         ('"score": 0.0', '"score": 1e999', "not a finite number"),
         ('"score": 0.0', '"score": ' + "9" * 5000, "of at most 32 characters"),
-        ('"score": 0.0', '"score": false', "panel 'craft', score: should be a valid number"),
-        ('"repeat": 0', '"repeat": false', "panel 'craft', run 1, task '.*', repeat False, repeat: should be a valid"),
-        ('"success": false', '"success": 0', "success: should be a valid boolean"),
+        ('"score": 0.0', '"score": false', "panel 'craft', score: it should be a valid number"),
+        ('"repeat": 0', '"repeat": false', "panel 'craft', run 1, task '.*', repeat False, repeat: it should be a"),
+        ('"success": false', '"success": 0', "success: it should be a valid boolean"),
         ('"actions": [', '"actions": ["a", true,', "actions: turn 2 is True"),
         ('"actions": [', '"actions": [9007199254740992,', "actions: turn 1 is 9007199254740992"),
         ('"actions": [', '"actions": [' + "[" * 99 + "]" * 99 + ",", "nested over the limit of 12"),
-        ('"Chance"', '"' + "x" * 81 + '"', "name: should have at most 80 characters"),
-        ('"Chance"', '"a\\u202eb"', "name: must be one line"),
-        ('"https://', '"javascript://', "link 1: must be an https:// address"),
-        ('"https://', '"https://me:pw@', "link 1: must be an https:// address"),
+        ('"Chance"', '"' + "x" * 81 + '"', "name: it should have at most 80 characters"),
+        ('"Chance"', '"a\\u202eb"', "name: it must be one line"),
+        ('"https://', '"javascript://', "link 1: it must be an https:// address"),
+        ('"https://', '"https://me:pw@', "link 1: it must be an https:// address"),
         ("\n}", "\n}{}", "more follows its end"),
     ],
     ids=lambda value: value[:30],
@@ -108,7 +108,7 @@ def test_only_a_plain_file_is_read(tmp_path):
 
 def test_the_published_schema_is_the_models_and_fits_real_entries():
     published = (ROOT / "docs" / "submission.schema.json").read_text()
-    assert published == schema_text(), "renew it: python -m agentbench.leaderboard.schema > docs/submission.schema.json"
+    assert published == schema_text(), "renew it: python -m agentbench.leaderboard.format > docs/submission.schema.json"
     jsonschema.Draft202012Validator.check_schema(json.loads(published))
     validator = jsonschema.Draft202012Validator(json.loads(published))
     validator.validate(entry(seeds=2))

@@ -11,7 +11,7 @@ from agentbench import DataError, Reply, UsageError, evaluate, submit, verify
 from agentbench.cli import main
 from agentbench.evaluation.stats.intervals import over_runs
 from agentbench.evaluation.suites import Panel, Suite, builtin_suite
-from agentbench.leaderboard.meta import make_facts
+from agentbench.leaderboard.facts import make_facts
 from tests.leaderboard.packing import TINY, run_of
 
 KEY = "sk-" + "a1" * 15
@@ -222,7 +222,7 @@ def test_a_meta_file_reads_as_people_save_it(tmp_path, text, encoding):
     [
         ("x", 'metod = "a"', "meta: it has the unknown field 'metod'; did you mean 'method'"),
         ("x", "method: a", "neither a JSON object nor TOML"),
-        ("x", "attempts_per_task = 0", "attempts_per_task: should be greater than or equal to 1"),
+        ("x", "attempts_per_task = 0", "attempts_per_task: it should be greater than or equal to 1"),
         ("x", "", "holds no facts"),
         ("x", "#" * 70_000, "over the limit"),
         (" ", 'method = "a"', "^the name must be one line that is not empty"),

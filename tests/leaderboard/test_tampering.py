@@ -11,8 +11,7 @@ import pytest
 
 from agentbench import evaluate, submit
 from agentbench.evaluation.suites import Suite, load_suite
-from agentbench.leaderboard import submission
-from agentbench.leaderboard.schema import schema_text
+from agentbench.leaderboard.format import Strict, schema_text
 from tests.leaderboard.packing import entry, judge, remark
 
 GONE = object()
@@ -96,7 +95,7 @@ def tamper(content, verdict, *, seed, strange):
 
 def test_no_change_of_a_field_alters_a_score(tmp_path):
     fields = tamper(entry(seeds=2), judge(tmp_path), seed=0, strange=4)
-    models = submission.Strict.__subclasses__()
+    models = Strict.__subclasses__()
     assert {field for model in models for field in model.model_fields} <= fields
 
 

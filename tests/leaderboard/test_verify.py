@@ -8,11 +8,10 @@ import pytest
 from agentbench import DataError, evaluate, submit, verify
 from agentbench.cli import main
 from agentbench.core.digest import digest
-from agentbench.evaluation.runs.run import replay
 from agentbench.evaluation.suites import Suite, builtin_suite, list_suites, make_panel
-from agentbench.leaderboard.chunks import Chunk, check_chunk
-from agentbench.leaderboard.grounds import make_ground
-from agentbench.leaderboard.submission import PackedEpisode
+from agentbench.leaderboard.format import PackedEpisode
+from agentbench.leaderboard.replay import Chunk, check_chunk, load_reference
+from agentbench.rollout.replay import replay
 from tests.leaderboard.packing import TINY, entry, episodes, judge, remark, run_of
 
 
@@ -152,10 +151,12 @@ def test_missing_data_is_the_verifiers_error_and_is_not_fetched(suite, tmp_path,
 
 
 def test_panels_that_are_not_verifiable_need_no_environment(monkeypatch):
-    monkeypatch.setattr("agentbench.leaderboard.grounds.make_panel", lambda *_: pytest.fail("it makes one"))
-    grounds = [make_ground(panel, {}) for suite in list_suites() for panel in suite.panels if not panel.verifiable]
-    assert grounds
-    assert all(ground.game is None and ground.size >= 125 for ground in grounds)
+    monkeypatch.setattr("agentbench.leaderboard.replay.make_panel", lambda *_: pytest.fail("it makes one"))
+    references = [
+        load_reference(panel, {}) for suite in list_suites() for panel in suite.panels if not panel.verifiable
+    ]
+    assert references
+    assert all(each.env is None and each.task_count >= 125 for each in references)
 
 
 def trusting(**changes):
@@ -208,10 +209,14 @@ def test_replay_time_is_limited(tmp_path):
 def test_a_chunk_and_its_result_pickle():
     packed = [PackedEpisode.model_validate(each) for each in episodes(entry(), "tour")]
     packed[1] = packed[1].model_copy(update={"score": 0.0})
-    chunk = Chunk("tour", make_panel(TINY.panel("tour"))[0], packed, 60)
-    found = pickle.loads(pickle.dumps(check_chunk(pickle.loads(pickle.dumps(chunk)))))
-    assert found == check_chunk(chunk)
-    assert [isinstance(each, str) for each in found] == [False, True, False, False]
+    envs, chunk = {"tour": make_panel(TINY.panel("tour"))[0]}, Chunk("tour", "panel tour", 2, packed, 60)
+    found = pickle.loads(pickle.dumps(check_chunk(*pickle.loads(pickle.dumps((envs, chunk))))))
+    assert found.records == check_chunk(envs, chunk).records
+    assert [(each.task, each.repeat) for each in found.records] == [
+        (packed[i].task, packed[i].repeat + 2) for i in (0, 2, 3)
+    ]
+    (error,) = found.errors
+    assert error.startswith(f"panel tour, task {packed[1].task!r}, repeat 1: after turn")
 
 
 def test_the_command_judges_every_file_and_exits_with_the_worst(tmp_path, monkeypatch, capsys):

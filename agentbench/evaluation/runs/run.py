@@ -9,10 +9,8 @@ from typing import Any, BinaryIO, Self
 
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
-from agentbench.core.episode import Episode
 from agentbench.core.errors import DataError, UsageError, brief
-from agentbench.core.history import Reply
-from agentbench.core.jsonable import OBJECT, action_from_json
+from agentbench.core.jsonable import OBJECT
 from agentbench.data.stored import read_stored
 from agentbench.evaluation.schema import (
     EPISODES_FILE,
@@ -27,7 +25,6 @@ from agentbench.evaluation.schema import (
 from agentbench.evaluation.stats.intervals import unweighted_mean
 from agentbench.evaluation.stats.summary import Tally
 from agentbench.evaluation.suites.suite import panel_locations, unknown_location
-from agentbench.rollout.replay import Claim, replay_claims
 
 
 def read_run_file(folder: Path) -> RunFile:
@@ -165,20 +162,6 @@ class Run:
     def __repr__(self) -> str:
         scores = ", ".join(f"{name}: {summary.score}" for name, summary in self.summaries.items())
         return f"Run({self.configuration.agent.name} on {scores}{'' if self.complete else ', incomplete'})"
-
-
-def replay(env: AnyEnv, record: Record) -> Episode:
-    """Replay a record into an episode. Raises `DataError` if the environment does not give what was stored."""
-    texts = record.replies or [None] * len(record.actions)
-    found: Episode | str = "its actions, rewards, valid flags and replies differ in number"
-    if len(record.actions) == len(record.rewards) == len(record.valid) == len(texts):
-        replies = [Reply(action_from_json(each), text=text) for each, text in zip(record.actions, texts, strict=True)]
-        result = (record.score, record.success) if record.error is None else None
-        claim = Claim(record.task, record.repeat, replies, record.valid, record.rewards, result, record.digest)
-        (found,) = replay_claims(env, [claim])
-    if isinstance(found, str):
-        raise DataError(f"task {record.task!r}, repeat {record.repeat}, does not replay: {found}")
-    return found
 
 
 _KNOWN_MISREADINGS = {

@@ -13,8 +13,8 @@ import pytest
 import agentbench
 from agentbench.cli.evaluate import print_run
 from agentbench.cli.play import command as play
-from agentbench.evaluation.runs.run import replay
 from agentbench.graders import knapsack_grade, orienteering_grade, pctsp_grade
+from agentbench.rollout.replay import replay
 from tests.conftest import ROOT
 from tests.envs.combinatorial.playing import NAMES, at_random, finish, make, write_mixed, write_oplib
 

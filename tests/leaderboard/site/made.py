@@ -7,7 +7,7 @@ from agentbench.evaluation.stats.intervals import over_runs
 from agentbench.evaluation.stats.summary import Tally
 from agentbench.evaluation.suites import Panel, Suite
 from agentbench.leaderboard import Facts
-from agentbench.leaderboard.site.entries import Entry, Result
+from agentbench.leaderboard.site.tables import Entry, PanelScores
 
 _EMPTY = Tally(tasks=0, repeats=1).summary()
 
@@ -20,9 +20,9 @@ def entry(name, panels, *, suite=None, file=None, data="", verified=True, lower=
         rates = bool(np.isin(scores, (0, 1)).all())
         score = over_runs(scores.mean(-1), repeats=scores.shape[-1], rates=rates)
         spent = {"tasks": scores.shape[1], "tokens": Tokens(prompt=tokens * scores.size)}
-        results[panel] = Result(
+        results[panel] = PanelScores(
             scores=scores,
-            basis=(data, ""),
+            data_key=(data, ""),
             score=score,
             success=score,
             summary=_EMPTY.model_copy(update=spent),

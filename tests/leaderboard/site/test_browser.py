@@ -1,6 +1,6 @@
 import pytest
 
-from agentbench.leaderboard.site.render import write_site
+from agentbench.leaderboard.site.build import write_site
 from tests.leaderboard.browser import overflow
 from tests.leaderboard.site.conftest import MARKUP
 from tests.leaderboard.site.made import crowd, entry

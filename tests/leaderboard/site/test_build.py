@@ -14,9 +14,8 @@ from markdown_it import MarkdownIt
 from agentbench import DataError, UsageError, build_board, compare, evaluate, submit
 from agentbench.cli import main
 from agentbench.evaluation.suites import Panel, Suite
-from agentbench.leaderboard.site.entries import slug
-from agentbench.leaderboard.site.folder import MANIFEST
-from agentbench.leaderboard.site.render import write_site
+from agentbench.leaderboard.site.build import MANIFEST, write_site
+from agentbench.leaderboard.site.tables import slug
 from tests.leaderboard.site.made import entry
 
 NAMES = [

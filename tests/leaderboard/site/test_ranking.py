@@ -29,7 +29,7 @@ def standing(table):
 def test_ties_do_not_chain():
     (table,) = tables(*(entry(name, {"a": solved(count)}) for name, count in (("C", 14), ("A", 20), ("B", 17))))
     assert standing(table) == {"Verified": [("A", "=1"), ("B", "=1"), ("C", "2")]}
-    assert [row.last for row in table.sections[0].rows] == [2, 3, 3]
+    assert [row.worst_place for row in table.sections[0].rows] == [2, 3, 3]
 
 
 def test_no_test_separates_equal_ranks_and_ranks_follow_the_means():

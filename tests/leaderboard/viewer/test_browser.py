@@ -7,7 +7,6 @@ import pytest
 import agentbench
 from agentbench import Reply
 from agentbench.core import registry
-from agentbench.leaderboard.viewer import blocks
 from agentbench.leaderboard.viewer.page import Link, Section, fragment, write_viewer
 from tests.leaderboard.browser import overflow
 from tests.leaderboard.viewer.samples import NASTY, SHOWN, credited, mixed, played
@@ -48,7 +47,7 @@ def page_file(tmp_path_factory):
         game = registry.make(env, {"split": "test"})
         sections[env] = Section(game, list(agentbench.evaluate(game, "heuristic", limit=3).episodes()))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK_CHARACTERS", 300)
+        patch.setattr("agentbench.leaderboard.viewer.page.BLOCK_CHARACTERS", 300)
         write_viewer(path, "A run", sections, back=Link("Board", "index.html"))
     return path
 
@@ -218,7 +217,7 @@ def test_a_damaged_page_says_so(browser, page_file, tmp_path):
 
 
 def test_ten_thousand_episodes_and_a_long_one_need_few_elements_and_one_block(browser, tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 1 << 16)
+    monkeypatch.setattr("agentbench.leaderboard.viewer.page.BLOCK_CHARACTERS", 1 << 16)
     game = Count(size=10_000, max_turns=3000)
     records = [played(game, task, [Reply("stop", text=f"reply {task}.")]) for task in game.task_ids[:-1]]
     records.append(played(game, "t9999", ["up"] * 3000))

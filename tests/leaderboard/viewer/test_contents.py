@@ -9,9 +9,8 @@ import agentbench
 from agentbench import ServerError
 from agentbench.core import registry
 from agentbench.envs.meta.rules import GOAL_RADIUS
-from agentbench.evaluation.runs.run import replay
-from agentbench.leaderboard.viewer import blocks
-from agentbench.leaderboard.viewer.page import Section, fragment, write_viewer
+from agentbench.leaderboard.viewer.page import BLOCK_CHARACTERS, Section, fragment, write_viewer
+from agentbench.rollout.replay import replay
 from tests.leaderboard.viewer.samples import credited, drawn, mixed, played, unpacked
 from tests.toy import Count
 
@@ -33,9 +32,9 @@ def first_episode(env, agent, **arguments):
     return game, record, replay(game, record)
 
 
-@pytest.mark.parametrize("characters", [1, 300, blocks.BLOCK_CHARACTERS])
+@pytest.mark.parametrize("characters", [1, 300, BLOCK_CHARACTERS])
 def test_a_page_holds_every_turn_however_it_is_cut_into_blocks(characters, show, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", characters)
+    monkeypatch.setattr("agentbench.leaderboard.viewer.page.BLOCK_CHARACTERS", characters)
     columns, episodes = show(Count(), mixed(Count()))
     assert columns["outcome"] == ["success", "failure", "success", "error", "success"]
     assert (columns["score"], columns["invalid"]) == ([1, 0, 1, None, 1], [0, 0, 2, 0, 0])

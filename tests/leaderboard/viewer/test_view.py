@@ -9,7 +9,7 @@ from agentbench.baselines import policies
 from agentbench.baselines.training import schema
 from agentbench.cli import main
 from agentbench.core import registry
-from agentbench.leaderboard.viewer import folders
+from agentbench.leaderboard.viewer import view as view_module
 from tests.leaderboard.viewer.samples import credited, unpacked
 
 
@@ -120,8 +120,8 @@ def test_a_training_without_usable_credit_is_refused(training, capsys):
 
 
 def test_the_viewer_knows_the_trainers_file():
-    assert (folders.TRAIN_FILE, folders.TRAIN_FORMAT) == (policies.TRAIN_FILE, schema.FORMAT)
-    assert set(folders._Training.model_fields) <= set(schema.TrainFile.model_fields)
+    assert (view_module.TRAIN_FILE, view_module.TRAIN_FORMAT) == (policies.TRAIN_FILE, schema.FORMAT)
+    assert set(view_module._Training.model_fields) <= set(schema.TrainFile.model_fields)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What `verify` says about a file."""
+"""The result of `verify`: an entry's status, and its scores on each panel."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,14 +11,14 @@ from agentbench.core.env import AnyEnv
 from agentbench.evaluation.schema import Estimate, Record, Summary
 from agentbench.evaluation.stats.paired import Floats
 from agentbench.evaluation.suites import Panel, Suite
+from agentbench.leaderboard.format import Facts
 from agentbench.leaderboard.means import suite_mean
-from agentbench.leaderboard.submission import Facts
 
 Status = Literal["verified", "self-reported", "rejected"]
 
 
-def table(records: Sequence[Record], seeds: int, repeats: int) -> Floats:
-    """A whole panel's scores and successes, as `[2, runs, tasks, repeats]` with the tasks in the order of their ids."""
+def score_tables(records: Sequence[Record], seeds: int, repeats: int) -> Floats:
+    """A panel's scores and successes, as `[2, runs, tasks, repeats]` with the tasks sorted by id."""
     ordered = sorted(records, key=lambda record: (record.task, record.repeat))
     both = np.array([(record.score, record.success) for record in ordered], dtype=float)
     return both.reshape(-1, seeds, repeats, 2).transpose(3, 1, 0, 2)
@@ -32,18 +32,18 @@ class PanelResult:
     fingerprint: str
     higher_is_better: bool
     summary: Summary
-    """Computed from `records`, so over all seeds. The intervals of `score` and `success` count their spread."""
+    """The summary over all seeds. The intervals of `score` and `success` count the spread between them."""
     seeds: int
     """How many runs of the method were pooled."""
     records: Sequence[Record] = field(repr=False)
-    """By task, then repeat. Run `s` has the repeats from `s * panel.repeats` on. None has `replies`, and those that
-    were not replayed have no `rewards`."""
+    """The episodes, by task and then repeat. Run `s` has the repeats from `s * panel.repeats` on. No record has
+    `replies`, and those that were not replayed have no `rewards`."""
     game: AnyEnv | None = field(repr=False)
-    """What the records were replayed on; `None` if they are self-reported."""
+    """The environment that the records were replayed on, or `None` if they are self-reported."""
 
     @property
     def verified(self) -> bool:
-        """Whether replay proved its scores."""
+        """Whether replay proved the panel's scores."""
         return self.game is not None
 
     def by_seed(self) -> list[list[Record]]:
@@ -62,12 +62,12 @@ class Verdict:
     status: Status
     """`verified` if replay proved every score, and `self-reported` if some panel's cannot be proved."""
     reasons: tuple[str, ...] = ()
-    """Why it is not verified, one line each."""
+    """Why the entry is not verified, one line for each reason."""
     facts: Facts | None = None
-    """`None` only if it was rejected; so is `suite`."""
+    """This and `suite` can be `None` only if the file was rejected."""
     suite: Suite | None = field(default=None, repr=False)
     panels: Mapping[str, PanelResult] = field(default_factory=dict, repr=False)
-    """By name, in the suite's order. A rejected file has none."""
+    """The results by panel name, in the suite's order. A rejected file has none."""
 
     @property
     def mean(self) -> Estimate | None:
@@ -76,13 +76,15 @@ class Verdict:
             return None
         results = self.panels.values()
         scores = [each.summary.score for each in results if each.summary.score]
-        return suite_mean(scores, [table(each.records, each.seeds, each.panel.repeats)[0].mean(-1) for each in results])
+        return suite_mean(
+            scores, [score_tables(each.records, each.seeds, each.panel.repeats)[0].mean(-1) for each in results]
+        )
 
     def __bool__(self) -> bool:
         return self.status != "rejected"
 
     def to_dict(self) -> dict[str, Any]:
-        """All but the episodes, as `agentbench verify --json` prints it."""
+        """The verdict without its episodes, as `agentbench verify --json` prints it."""
         return {
             "path": str(self.path),
             "status": self.status,

@@ -1,4 +1,4 @@
-"""`view`: the page of a run, or of a training."""
+"""`view`: the viewer page of a run or a training."""
 
 import functools
 import itertools
@@ -17,13 +17,13 @@ from agentbench.data.credit_log import CREDIT_FILE, read_credit
 from agentbench.data.stored import Stored, read_stored
 from agentbench.evaluation.runs.run import Run, upgrade_hint
 from agentbench.evaluation.schema import Record
-from agentbench.leaderboard.viewer.page import Section, Written, write_viewer
+from agentbench.leaderboard.viewer.page import PageCounts, Section, write_viewer
 
 PAGE_FILE = "view.html"
 TRAIN_FILE = "train.json"
 TRAIN_FORMAT = 1
 
-_NO_GAME = "The environment could not be made, so this page shows only what was stored."
+_NO_ENV = "The environment could not be made, so this page shows only what was stored."
 
 
 class _Training(Stored):
@@ -59,11 +59,11 @@ def view(
     folder = run.path if isinstance(run, Run) else Path(run).expanduser()
     target = _target(folder, out)
     if folder and (folder / TRAIN_FILE).exists():
-        written = _write_training(folder, target, limit, env_options or {})
+        counts = _write_training(folder, target, limit, env_options or {})
     else:
-        written = _write_run(run if isinstance(run, Run) else Run.open(run), target, limit, env_options or {})
-    if written.unreplayed:
-        share = f"{written.unreplayed:,} of {written.episodes:,} episodes"
+        counts = _write_run(run if isinstance(run, Run) else Run.open(run), target, limit, env_options or {})
+    if counts.unreplayed:
+        share = f"{counts.unreplayed:,} of {counts.episodes:,} episodes"
         warnings.warn(f"{share} could not be replayed, so the page shows them without observations", stacklevel=2)
     return target
 
@@ -82,7 +82,7 @@ def _target(folder: Path | None, out: str | os.PathLike[str] | None) -> Path:
     return target
 
 
-def _write_run(run: Run, target: Path, limit: int | None, changes: Mapping[str, Any]) -> Written:
+def _write_run(run: Run, target: Path, limit: int | None, overrides: Mapping[str, Any]) -> PageCounts:
     def records(name: str) -> Iterator[Record]:
         return itertools.islice((record for record in run.episodes() if record.env == name), limit)
 
@@ -91,52 +91,52 @@ def _write_run(run: Run, target: Path, limit: int | None, changes: Mapping[str, 
         summary = run.summaries[name]
         stored = summary.episodes + summary.errors
         total += min(stored, limit or stored)
-        concerned = any(key.rpartition(".")[0] in ("", name) for key in changes)
-        game = _made(name, functools.partial(run.game, name, changes), insist=concerned)
+        overridden = any(key.rpartition(".")[0] in ("", name) for key in overrides)
+        env = _try_make(name, functools.partial(run.game, name, overrides), required=overridden)
         notes = {
-            _NO_GAME: game is None,
+            _NO_ENV: env is None,
             f"The run is unfinished, with {summary.unplayed:,} still to be played.": summary.unplayed,
             f"These are the first {limit} of {stored:,} episodes.": limit and limit < stored,
         }
-        sections[name] = Section(game, records(name), " ".join(note for note, holds in notes.items() if holds))
-    # A page is for passing on, so a path gives only its last part.
+        sections[name] = Section(env, records(name), " ".join(note for note, holds in notes.items() if holds))
+    # Pages are passed on, so a path in the agent's name is cut to its last part.
     agent = re.sub(r"(^|(?<=:))(~|\.\.?|[A-Za-z]:)?[/\\](.*[/\\])?", "", config.agent.name)
     title = f"{agent} on {config.suite.id if config.suite else ', '.join(config.environments)}"
     subtitle = f"seed {config.seed}{' · privileged agent' if config.agent.privileged else ''}"
     return write_viewer(target, title, sections, subtitle=subtitle, total=total)
 
 
-def _write_training(folder: Path, target: Path, limit: int | None, changes: Mapping[str, Any]) -> Written:
+def _write_training(folder: Path, target: Path, limit: int | None, overrides: Mapping[str, Any]) -> PageCounts:
     training = read_stored(folder / TRAIN_FILE, _Training, TRAIN_FORMAT, "training")
     if not (folder / CREDIT_FILE).exists():
         cause = f"has no {CREDIT_FILE}, which a language training writes at its first checkpoint"
         raise UsageError(f"{folder}: {cause}; to see its policy play, view a run of `eval --agent FOLDER`")
     rows = list(read_credit(folder / CREDIT_FILE))
-    game = _made(training.env, functools.partial(_training_game, training, changes), insist=bool(changes))
-    notes = {_NO_GAME: game is None, f"These are the first {limit} of {len(rows):,} episodes.": rows[:limit] != rows}
-    section = Section(game, rows[:limit], " ".join(note for note, holds in notes.items() if holds))
+    env = _try_make(training.env, functools.partial(_training_env, training, overrides), required=bool(overrides))
+    notes = {_NO_ENV: env is None, f"These are the first {limit} of {len(rows):,} episodes.": rows[:limit] != rows}
+    section = Section(env, rows[:limit], " ".join(note for note, holds in notes.items() if holds))
     title, subtitle = f"{training.method} on {training.env}", "training episodes, with their credit"
     return write_viewer(target, title, {training.env: section}, subtitle=subtitle, total=len(rows[:limit]))
 
 
-def _training_game(training: _Training, changes: Mapping[str, Any]) -> AnyEnv:
+def _training_env(training: _Training, overrides: Mapping[str, Any]) -> AnyEnv:
     preset = {key.removeprefix("env."): value for key, value in training.settings.items() if key.startswith("env.")}
-    arguments = {**preset, **training.env_options, **changes}
-    if lost := [key for key, value in arguments.items() if isinstance(value, dict) and OBJECT in value]:
-        raise UsageError(f"the training's {lost[0]} was an object; give it again as an environment option")
-    game = registry.make(training.env, {**arguments, "split": arguments.get("split") or "train"})
-    if game.fingerprint != training.fingerprints.get("train"):
+    arguments = {**preset, **training.env_options, **overrides}
+    if objects := [key for key, value in arguments.items() if isinstance(value, dict) and OBJECT in value]:
+        raise UsageError(f"the training's {objects[0]} was an object; give it again as an environment option")
+    env = registry.make(training.env, {**arguments, "split": arguments.get("split") or "train"})
+    if env.fingerprint != training.fingerprints.get("train"):
         problem = f"{training.env} now has other data or arguments than in the training; set those that it had"
         raise DataError(problem + upgrade_hint(training.env, training.env_options, training.versions))
-    return game
+    return env
 
 
-def _made(name: str, make: Callable[[], AnyEnv], *, insist: bool) -> AnyEnv | None:
-    """A failure is an error only where the user has said how to make the environment."""
+def _try_make(name: str, make: Callable[[], AnyEnv], *, required: bool) -> AnyEnv | None:
+    """Make an environment, or warn and return `None`. If the user gave options for it, a failure is an error."""
     try:
         return make()
     except AgentBenchError as error:
-        if insist:
+        if required:
             raise
         warnings.warn(f"{name} cannot be replayed: {error}", stacklevel=1)
         return None

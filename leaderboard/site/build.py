@@ -1,0 +1,204 @@
+"""`build_board`: verify each submission in a folder, and write a static site that ranks them."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentbench.core import VERSION
+from agentbench.core.errors import AgentBenchError, DataError, UsageError, require_count
+from agentbench.core.progress import progress
+from agentbench.data.folders import atomic_write
+from agentbench.leaderboard import limits
+from agentbench.leaderboard.pages import write_page
+from agentbench.leaderboard.site import EPISODES, exports
+from agentbench.leaderboard.site.chart import HEIGHT, chart_of, scale_of
+from agentbench.leaderboard.site.tables import KINDS, Entry, PanelScores, make_tables
+from agentbench.leaderboard.verdict import PanelResult
+from agentbench.leaderboard.verifier import Data, PathLike, SuiteLike, Verifier
+from agentbench.leaderboard.viewer.page import Link, Section, fragment, write_viewer
+
+MANIFEST = ".agentbench-site.json"
+"""The list of the files that a build wrote. A rebuild deletes no others."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """The result of `build_board`. It is true unless a file was rejected. Paths are relative to the folder."""
+
+    index: Path
+    """The page to open."""
+    entries: dict[str, str]
+    """The entry's name for each accepted file."""
+    rejected: dict[str, tuple[str, ...]]
+    """The reasons for each rejected file."""
+    skipped: list[str]
+    """The files that were not taken for submissions, apart from Markdown and hidden files."""
+
+    def __bool__(self) -> bool:
+        return not self.rejected
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {**vars(self), "index": str(self.index)}
+
+
+def build_board(
+    folder: PathLike,
+    out: PathLike,
+    *,
+    suite: SuiteLike | None = None,
+    data: Data | None = None,
+    episodes: int = EPISODES,
+    max_seconds: float = limits.MAX_SECONDS,
+) -> Site:
+    """Build a static site, with Markdown and CSV exports, from a folder of submissions.
+
+    Args:
+        folder: Every `.gz` and `.json` file in it or below is verified. A rejected one is named, and never ranked.
+        out: A new or empty folder, or an earlier site. After an error it is as it was.
+        suite: A suite of your own, as for `verify`.
+        data: Where your copy of the data is, as for `verify`.
+        episodes: How many episodes of each entry and panel can be read on the site. 0 publishes none.
+        max_seconds: The CPU time that one file's replay may take.
+    """
+    require_count("episodes", episodes, least=0)
+    folder, out = Path(folder).expanduser(), Path(out).expanduser()
+    files, skipped = _find_submissions(
+        folder, Path(suite).expanduser() if isinstance(suite, str | os.PathLike) else None
+    )
+    verifier = Verifier(suite=suite, data=data, max_seconds=max_seconds)
+    entries, rejected = [], {}
+    with _replace_site(out) as draft, progress("Building", total=len(files), unit="file") as bar:
+        for file in files:
+            try:
+                verdict = verifier.verify(folder / file)
+            except AgentBenchError as error:
+                raise type(error)(str(error) if file in str(error) else f"{folder / file}: {error}") from None
+            if verdict and verdict.facts and verdict.suite:
+                results = {name: PanelScores.of(result) for name, result in verdict.panels.items()}
+                entries.append(Entry(file=file, facts=verdict.facts, suite=verdict.suite, results=results))
+                if episodes:
+                    _write_episodes(draft, entries[-1], verdict.panels, episodes)
+            else:
+                rejected[file] = verdict.reasons
+            bar.update()
+        write_site(draft, entries, rejected, episodes)
+    names = {entry.file: entry.facts.name for entry in entries}
+    return Site(index=out / "index.html", entries=names, rejected=rejected, skipped=skipped)
+
+
+def _find_submissions(folder: Path, suite: Path | None) -> tuple[list[str], list[str]]:
+    """The submissions and the other files, in a fixed order. Links are not followed, and sites are passed over."""
+    if not folder.is_dir():
+        raise DataError(f"{folder}: is not a folder; give the one that holds the submissions")
+    files, skipped, pending = list[str](), list[str](), [folder]
+    while pending:
+        for path in pending.pop().iterdir():
+            if path.name.startswith(".") or path.suffix.lower() == ".md" or (suite and _same_file(path, suite)):
+                continue
+            if path.is_dir() and not path.is_symlink():
+                pending += [] if (path / MANIFEST).exists() else [path]
+            else:
+                wanted = path.suffix.lower() in (".gz", ".json") and path.is_file() and not path.is_symlink()
+                (files if wanted else skipped).append(path.relative_to(folder).as_posix())
+    return sorted(files), sorted(skipped)
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _write_episodes(folder: Path, entry: Entry, panels: Mapping[str, PanelResult], limit: int) -> None:
+    """Write an entry's viewer page. It has the first run's first episodes, so all entries show the same tasks."""
+    sections = {}
+    for name, result in panels.items():
+        shown, total = result.by_seed()[0][:limit], len(result.records)
+        note = f"These are the first {len(shown):,} of {total:,} episodes." if len(shown) < total else ""
+        sections[name] = Section(result.game, shown, note)
+    back = Link("Back to the entry", f"../entries/{entry.slug}.html")
+    write_viewer(
+        folder / "episodes" / f"{entry.slug}.html", entry.facts.name, sections, subtitle=entry.suite.id, back=back
+    )
+
+
+def write_site(folder: Path, entries: Sequence[Entry], rejected: Mapping[str, Sequence[str]], episodes: int) -> None:
+    """Write every page and export except the viewer pages. `rejected` gives the reasons by file."""
+    suites = make_tables(entries)
+    tables = [table for each in suites.values() for table in each]
+    rows = {table.page: table.rows() for table in tables}
+
+    def write(name: str, template: str, title: str, **values: Any) -> None:
+        write_page(
+            folder / name,
+            f"site/{template}.html",
+            title=f"{title} · agentbench leaderboard",
+            styles=["site/site.css"],
+            scripts=["site/sort.js"] if template == "table" else [],
+            root="../" * name.count("/"),
+            suites=suites,
+            rejected=rejected,
+            episodes=episodes,
+            rows=rows,
+            trust=exports.TRUST,
+            kinds=KINDS,
+            version=VERSION,
+            figure=exports.figure,
+            fragment=fragment,
+            **{"table": None, **values},
+        )
+
+    for table in tables:
+        drawings = {"scale": scale_of(table), "chart": chart_of(table), "height": HEIGHT}
+        for name in (table.page, *(["index.html"] if table is tables[0] else [])):
+            write(name, "table", table.title, table=table, **drawings)
+    for name in ("about.html", *([] if tables else ["index.html"])):
+        write(name, "about", "How it works")
+    for entry in entries:
+        write(f"entries/{entry.slug}.html", "entry", entry.facts.name, entry=entry)
+    (folder / "leaderboard.md").write_bytes(exports.as_markdown(tables, list(rejected)).encode())
+    (folder / "leaderboard.csv").write_bytes(exports.as_csv(tables).encode())
+
+
+@contextlib.contextmanager
+def _replace_site(site: Path) -> Iterator[Path]:
+    """Yield an empty folder, whose files replace the site's if the block ends without an error."""
+    earlier = _read_manifest(site)
+    with tempfile.TemporaryDirectory(prefix="agentbench-site-") as name:
+        draft = Path(name)
+        yield draft
+        files = {path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()}
+        # The manifest lists old and new files during the swap, so that a later build cleans up after a crash.
+        _write_manifest(site, earlier | files)
+        for file in sorted(files):
+            (site / file).parent.mkdir(exist_ok=True)
+            (site / file).unlink(missing_ok=True)
+            shutil.move(draft / file, site / file)
+    for path in (site / file for file in earlier - files):
+        if path.parent.resolve().is_relative_to(site.resolve()) and path.is_file():
+            path.unlink()
+            if not any(path.parent.iterdir()):
+                path.parent.rmdir()
+    _write_manifest(site, files)
+
+
+def _read_manifest(site: Path) -> set[str]:
+    if site.exists() and not site.is_dir():
+        raise UsageError(f"{site}: is a file; the site needs a folder")
+    if (site / MANIFEST).exists():
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            return {str(file) for file in json.loads((site / MANIFEST).read_bytes())["files"]}
+        raise UsageError(f"{site / MANIFEST}: is damaged; delete the old site yourself, or choose another folder")
+    if any(not path.name.startswith(".") for path in site.glob("*")):
+        raise UsageError(f"{site}: holds other files and is no site of agentbench; choose a new or empty folder")
+    return set()
+
+
+def _write_manifest(site: Path, files: Iterable[str]) -> None:
+    with atomic_write(site / MANIFEST) as file:
+        file.write(json.dumps({"format": 1, "files": sorted(files)}, indent=1).encode() + b"\n")
