@@ -1,9 +1,8 @@
 """The options that several commands take."""
 
 import contextlib
-import json
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -37,20 +36,3 @@ def chosen_pool(workers: int, scheduler: str | None) -> Iterator["Pool | None"]:
 
             executor = stack.enter_context(connect(scheduler.strip()))
         yield stack.enter_context(open_pool(workers, executor))
-
-
-def parse_pairs(flag: str, pairs: Sequence[str] | None) -> dict[str, Any]:
-    """`key=value` pairs as a mapping. A value that reads as JSON is taken so, and any other as text."""
-    values: dict[str, Any] = {}
-    for pair in pairs or ():
-        key, equals, text = pair.partition("=")
-        key = key.strip().replace("-", "_")
-        if not key or not equals:
-            raise UsageError(f"{flag} takes KEY=VALUE, not {pair!r}")
-        if key in values:
-            raise UsageError(f"{flag} gives {key} twice; keep one")
-        try:
-            values[key] = json.loads(text, parse_constant=str)
-        except (ValueError, RecursionError):
-            values[key] = {"None": None, "True": True, "False": False}.get(text, text)
-    return values

@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson, Settings, parse_pairs
+from agentbench.cli.arguments import AsJson, Settings
 from agentbench.cli.output import print_json, printable
 from agentbench.core import registry
 from agentbench.core.errors import missing_extra
+from agentbench.core.options import parse_pairs
 
 _ENVS = "Short names, Gymnasium ids, module:Name-v0 or module:Class. By default all of ours that are installed."
 

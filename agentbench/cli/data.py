@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson, Settings, parse_pairs
+from agentbench.cli.arguments import AsJson, Settings
 from agentbench.cli.output import print_json, print_table, printable
 from agentbench.core.errors import UsageError, suggest
+from agentbench.core.options import parse_pairs
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Fetch known data, build indexes and export games.")
 

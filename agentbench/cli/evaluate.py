@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson, Scheduler, Settings, Workers, chosen_pool, parse_pairs
+from agentbench.cli.arguments import AsJson, Scheduler, Settings, Workers, chosen_pool
 from agentbench.cli.output import print_json, print_table, printable
 from agentbench.cli.suites import print_suite_run
+from agentbench.core.options import parse_pairs
 
 if TYPE_CHECKING:
     from agentbench.evaluation.runs.run import Run

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from agentbench.cli.arguments import AsJson, Settings, parse_pairs
+from agentbench.cli.arguments import AsJson, Settings
 from agentbench.cli.output import print_json, printable
+from agentbench.core.options import parse_pairs
 
 
 def command(

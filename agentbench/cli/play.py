@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from gymnasium import spaces
 
-from agentbench.cli.arguments import EnvName, Settings, parse_pairs
+from agentbench.cli.arguments import EnvName, Settings
 from agentbench.cli.output import printable
 from agentbench.core import registry
 from agentbench.core.errors import NoOracleError
+from agentbench.core.options import parse_pairs
 
 if TYPE_CHECKING:
     from agentbench.core.env import AnyEnv

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agentbench.cli.arguments import parse_pairs
+from agentbench.core.options import parse_pairs
 
 _SETTINGS = "retriever, retriever_seed, noise, top_k, columns, encoding, or a limit such as max_queries; repeatable."
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson, EnvName, Settings, parse_pairs
+from agentbench.cli.arguments import AsJson, EnvName, Settings
 from agentbench.cli.output import print_json, print_table, printable
+from agentbench.core.options import parse_pairs
 
 if TYPE_CHECKING:
     from agentbench.baselines.training.schema import Training

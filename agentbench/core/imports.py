@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -49,6 +50,27 @@ def qualified_name(thing: object) -> str:
     """The `module:name` of a function or class, or of an instance's class."""
     named: Any = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def load_named(thing: object) -> tuple[str, object]:
+    """A user's function, class or object with its name. It may be given itself, or as `package.module:object`."""
+    if isinstance(thing, str):
+        return thing, load_object(thing)
+    return load_named(thing.func)[0] if isinstance(thing, functools.partial) else qualified_name(thing), thing
+
+
+def check_call(
+    name: str, function: Callable[..., object], arguments: tuple[str, ...], options: Mapping[str, object]
+) -> None:
+    """Refuse a user's function that cannot be called with these arguments, before any work is done."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*arguments, **options)
+    except TypeError as error:
+        raise UsageError(f"{name} cannot be called with ({', '.join((*arguments, *options))}): {error}") from None
+    except ValueError as error:
+        # A partial whose keywords do not fit has no signature; neither have some built-in callables, which may fit.
+        if isinstance(error.__cause__, TypeError):
+            raise UsageError(f"{name} cannot take these options: {error.__cause__}") from None
 
 
 def lazy_exports(

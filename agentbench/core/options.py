@@ -7,9 +7,10 @@ since loading it is a good part of a process's first `make`.
 import copy
 import dataclasses
 import functools
+import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
@@ -122,6 +123,23 @@ class EnvOptions(Options):
         """The changed options that enter the fingerprint by value. Those that select data enter as content."""
         skipped = {"split", "world_seed", "render_mode", *self.locations, *self.by_content}
         return {name: value for name, value in self.changed().items() if name not in skipped}
+
+
+def parse_pairs(owner: str, pairs: Sequence[str] | None) -> dict[str, Any]:
+    """Parse `key=value` texts, or raise a `UsageError` that names `owner`. A value is read as JSON, or else as text."""
+    values: dict[str, Any] = {}
+    for pair in pairs or ():
+        key, equals, text = pair.partition("=")
+        key = key.strip().replace("-", "_")
+        if not key or not equals:
+            raise UsageError(f"{owner} takes KEY=VALUE, not {pair!r}")
+        if key in values:
+            raise UsageError(f"{owner} gives {key} twice; keep one")
+        try:
+            values[key] = json.loads(text, parse_constant=str)
+        except (ValueError, RecursionError):
+            values[key] = {"None": None, "True": True, "False": False}.get(text, text)
+    return values
 
 
 @functools.cache

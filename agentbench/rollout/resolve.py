@@ -14,7 +14,7 @@ from agentbench.core.chat import CHAT_OPTIONS, Chat
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, brief, require_count, suggest
-from agentbench.core.imports import is_import_string, load_object, qualified_name
+from agentbench.core.imports import check_call, is_import_string, load_named, load_object
 from agentbench.core.jsonable import to_jsonable
 from agentbench.rollout.agent import Agent, AsyncAgent, Turn
 
@@ -114,8 +114,8 @@ def resolve_agent(
     kind, argument = parse_agent(agent)
     chat_names = CHAT_OPTIONS if with_chat else ()
     if kind == "own":
-        name, found = (argument, load_object(argument)) if argument else (_name_of(agent), agent)
-        return _resolve_own(name, found, options, chat_names)
+        name, found = load_named(agent)
+        return _resolve_own(name + _lambda_suffix(agent), found, options, chat_names)
     own, chat = _split_options(options, chat_names)
     if kind != "trained":
         return _describe(str(agent), load_object(_BUILDERS[kind])(env, argument, own), {}, chat)
@@ -140,7 +140,7 @@ def _resolve_own(name: str, agent: Any, options: Mapping[str, Any], chat_names: 
     options, chat = _split_options(options, chat_names)
     origin = agent.func if isinstance(agent, functools.partial) else agent
     if inspect.isclass(agent):
-        _check_call(name, agent, (), options)
+        check_call(name, agent, (), options)
         built = agent(**options)
     elif options and (isinstance(agent, Agent) or not callable(agent)):
         raise UsageError(f"{name} is already built, so it cannot take the option {next(iter(options))!r}")
@@ -155,10 +155,10 @@ def _describe(name: str, agent: Any, options: Mapping[str, Any], chat_options: M
     """Read an agent's optional attributes. This is the only place that does."""
     act: Callable[[Sequence[Turn]], Any]
     if callable(method := getattr(agent, "act", None)):
-        _check_call(f"{name}.act", method, ("turns",), {})
+        check_call(f"{name}.act", method, ("turns",), {})
         act, is_async, batch_size = method, _is_async(method), getattr(agent, "batch_size", _DEFAULT_BATCH_SIZE)
     elif callable(agent):
-        _check_call(name, agent, ("observation", "info"), {})
+        check_call(name, agent, ("observation", "info"), {})
         # One episode at a time, so that a function may keep state from turn to turn.
         is_async, batch_size = _is_async(agent), 1
         act = functools.partial(_await_function if is_async else _call_function, agent)
@@ -209,23 +209,11 @@ def _code_digest(agent: Any) -> str | None:
         return None
 
 
-def _check_call(name: str, function: Any, arguments: tuple[str, ...], options: Mapping[str, Any]) -> None:
-    """Refuse a function that cannot be called with these arguments, before any episode is played."""
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(*arguments, **options)
-    except TypeError as error:
-        raise UsageError(f"{name} cannot be called with ({', '.join((*arguments, *options))}): {error}") from None
-    except ValueError as error:
-        # A partial whose keywords do not fit has no signature; neither have some built-in callables, which may fit.
-        if isinstance(error.__cause__, TypeError):
-            raise UsageError(f"{name} cannot take these options: {error.__cause__}") from None
-
-
-def _name_of(agent: Any) -> str:
+def _lambda_suffix(agent: Any) -> str:
+    """A digest of a lambda's code. All lambdas share one name, and a run of one must not be resumed by another."""
     if isinstance(agent, functools.partial):
-        return _name_of(agent.func)
-    if getattr(agent, "__name__", "") == "<lambda>":
-        # All lambdas share one name, and a run of one must not be resumed by another.
-        code = agent.__code__.replace(co_filename="", co_firstlineno=1, co_linetable=b"")
-        return f"{qualified_name(agent)}#{digest(marshal.dumps(code, 2))[:8]}"
-    return qualified_name(agent)
+        return _lambda_suffix(agent.func)
+    if getattr(agent, "__name__", "") != "<lambda>":
+        return ""
+    code = agent.__code__.replace(co_filename="", co_firstlineno=1, co_linetable=b"")
+    return f"#{digest(marshal.dumps(code, 2))[:8]}"

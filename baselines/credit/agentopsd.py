@@ -21,7 +21,7 @@ from agentbench.baselines.credit.arrays import (
 from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.grpo import episode_credit
-from agentbench.baselines.credit.method import Method
+from agentbench.baselines.credit.method import Advantages, Method
 from agentbench.core.errors import UsageError
 from agentbench.core.options import Options, option
 
@@ -29,15 +29,16 @@ _PRIOR_MARGIN, _BELIEF_MARGIN = 1e-4, 1e-6
 
 
 def agentopsd_beliefs(evidence: ArrayLike, success_rate: float, *, gamma: float = 0.95) -> Floats:
-    """B_0 to B_K, for an episode of K turns in a group with this success rate.
+    """The beliefs in success B_0 to B_K, of shape (K + 1,), for an episode of K turns.
 
-    A turn's evidence is its reply's log-probability with the skill text, less that without.
+    B_0 is the group's success rate. `evidence` has the shape (K,): each reply's log-probability with the skill text,
+    less its log-probability without.
     """
     require_range("success_rate", success_rate, 0, 1)
     require_range("gamma", gamma, 0, 1)
     prior = min(max(float(success_rate), _PRIOR_MARGIN), 1 - _PRIOR_MARGIN)
-    gathered = discounted(as_floats("evidence", evidence, None)[::-1], gamma)[::-1]
-    beliefs = sigmoid(math.log(prior / (1 - prior)) + gathered).clip(_BELIEF_MARGIN, 1 - _BELIEF_MARGIN)
+    accumulated = discounted(as_floats("evidence", evidence, None)[::-1], gamma)[::-1]
+    beliefs = sigmoid(math.log(prior / (1 - prior)) + accumulated).clip(_BELIEF_MARGIN, 1 - _BELIEF_MARGIN)
     return np.concatenate([[prior], beliefs])
 
 
@@ -50,7 +51,10 @@ def agentopsd_advantages(
     lam: float = 0.5,
     band: float = 0.2,
 ) -> Floats:
-    """A_k at each turn of an episode whose GRPO advantage is `advantage`. Each is within `lam * band` of that."""
+    """The advantage of each turn of one episode, from `evidence` of shape (turns,) and its GRPO `advantage`.
+
+    Each differs from `advantage` by a share of at most `lam * band`.
+    """
     require_range("advantage", advantage)
     require_range("lam", lam, 0, 1)
     require_range("band", band, 0, 1)
@@ -61,7 +65,7 @@ def agentopsd_advantages(
 
 
 def pivotal_turn(beliefs: ArrayLike) -> int:
-    """The turn, from 0, that moved the belief most in either direction. Of equal ones, the first."""
+    """The index of the turn that moved the belief most in either direction. The first wins a tie."""
     revisions = np.diff(as_floats("beliefs", beliefs, None))
     if not len(revisions):
         raise UsageError("beliefs must hold the prior and at least one turn's; take them from agentopsd_beliefs")
@@ -78,12 +82,12 @@ class AgentOPSDOptions(Options):
 
 
 class AgentOPSD(Method[AgentOPSDOptions]):
-    """Only groups with something to reweight, and someone to learn from, are scored."""
+    """The AgentOPSD estimator. It scores only groups that have unequal returns, and a teacher or a skill text."""
 
     Options = AgentOPSDOptions
     needs_skill = True
 
-    def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
+    def estimate(self, groups: Sequence[Group], context: Context) -> Advantages:
         batch = [episode_credit(group) for group in groups]
         scored = [
             (episode, row, float(group.successes.mean()))
@@ -94,9 +98,9 @@ class AgentOPSD(Method[AgentOPSDOptions]):
         if not scored:
             return batch
         episodes = [episode for episode, _, _ in scored]
-        taught, plain = context.rescore(episodes, skill=True), context.rescore(episodes)
+        teacher_scores, student_scores = context.rescore(episodes, skill=True), context.rescore(episodes)
         all_beliefs = []
-        for (episode, row, rate), teacher, student in zip(scored, taught, plain, strict=True):
+        for (episode, row, rate), teacher, student in zip(scored, teacher_scores, student_scores, strict=True):
             evidence = as_floats("the teacher's scores", teacher, len(row)) - as_floats("scores", student, len(row))
             beliefs = agentopsd_beliefs(evidence, rate, gamma=self.options.gamma)
             row[:] = agentopsd_advantages(evidence, row[0], rate, **vars(self.options))
@@ -104,11 +108,13 @@ class AgentOPSD(Method[AgentOPSDOptions]):
             context.notes.setdefault("belief", {})[episode] = beliefs[1:].tolist()
             context.notes.setdefault("pivotal", {})[episode] = [float(turn == pivot) for turn in range(len(row))]
             all_beliefs.append(beliefs[1:])
-        held = joined(all_beliefs)
-        context.metrics["saturated_beliefs"] = float(np.mean((held <= _BELIEF_MARGIN) | (held >= 1 - _BELIEF_MARGIN)))
+        beliefs = joined(all_beliefs)
+        saturated = (beliefs <= _BELIEF_MARGIN) | (beliefs >= 1 - _BELIEF_MARGIN)
+        context.metrics["saturated_beliefs"] = float(saturated.mean())
         return batch
 
 
 def _has_teacher(group: Group, context: Context) -> bool:
+    """Whether the teacher differs from the policy, by being another model or by seeing a skill text."""
     chat = context.agent.chat_for(context.env)
     return context.teacher is not None or (chat is not None and bool(chat.skill(group.episodes[0].info["task_type"])))

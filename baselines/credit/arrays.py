@@ -1,4 +1,4 @@
-"""The checks and the arithmetic that the pure functions share."""
+"""Checks of numeric input, and array arithmetic that several methods use."""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ Floats = NDArray[np.float64]
 EPSILON = 1e-6
 
 
-def as_floats(name: str, values: ArrayLike, *shape: int | None) -> Floats:
-    """Finite float64 numbers of a shape, in which `None` stands for any length."""
+def as_floats(name: str, values: object, *shape: int | None) -> Floats:
+    """Convert values to a finite float64 array of the given shape, in which `None` stands for any length."""
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError, RuntimeError):
@@ -27,7 +27,7 @@ def as_floats(name: str, values: ArrayLike, *shape: int | None) -> Floats:
 
 
 def as_weights(name: str, values: ArrayLike, count: int | None = None) -> Floats:
-    """A vector of numbers that are not negative."""
+    """Convert values to an array of shape (count,) without negative numbers."""
     array = as_floats(name, values, count)
     if (array < 0).any():
         raise UsageError(f"{name} must not be negative, but one is {array.min():g}")
@@ -35,7 +35,7 @@ def as_weights(name: str, values: ArrayLike, count: int | None = None) -> Floats
 
 
 def as_rows(name: str, rows: Sequence[ArrayLike], count: int | None = None) -> list[Floats]:
-    """A vector of per-turn figures for each episode."""
+    """Convert per-turn figures to an array of shape (turns,) for each of `count` episodes."""
     if count not in (None, len(rows)):
         raise UsageError(f"{name} must have a row for each of the {count} episodes, not {len(rows)}")
     return [as_floats(f"{name}[{number}]", row, None) for number, row in enumerate(rows)]
@@ -49,7 +49,7 @@ def require_range(name: str, value: float, low: float = -math.inf, high: float =
 
 
 def standardised(values: Floats, *, ddof: int = 1) -> Floats:
-    """Less their mean, over their standard deviation. One value, or equal ones, give exact zeros."""
+    """Subtract the mean and divide by the standard deviation. A single value, or equal ones, give exact zeros."""
     if len(values) < 2 or values.min() == values.max():
         return np.zeros(len(values))
     scaled: Floats = (values - values.mean()) / (values.std(ddof=ddof) + EPSILON)
@@ -57,20 +57,20 @@ def standardised(values: Floats, *, ddof: int = 1) -> Floats:
 
 
 def joined(rows: Sequence[Floats]) -> Floats:
-    """Rows end to end, even if there are none."""
+    """Concatenate rows. No rows give an empty array."""
     return np.concatenate(rows) if len(rows) else np.zeros(0)
 
 
 def split(values: Floats, lengths: Sequence[int]) -> list[Floats]:
-    """The rows that `joined` was given."""
+    """Cut an array into consecutive rows of these lengths. This undoes `joined`."""
     return [values[end - length : end] for length, end in zip(lengths, np.cumsum(lengths), strict=True)]
 
 
 def discounted(values: Floats, factor: float) -> Floats:
-    """At each place, the discounted sum of the values from there on."""
+    """The discounted sum of the values from each index to the end."""
     sums, total = np.empty(len(values)), 0.0
-    for place in reversed(range(len(values))):
-        sums[place] = total = values[place] + factor * total
+    for index in reversed(range(len(values))):
+        sums[index] = total = values[index] + factor * total
     return sums
 
 

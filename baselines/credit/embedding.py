@@ -1,4 +1,7 @@
-"""Embedders: a history as a unit vector. Both kinds favour its end, since all turns of a task share its start."""
+"""Embedders, which map texts to unit vectors.
+
+Both kinds favour the end of a text, because the histories of all turns of a task have the same start.
+"""
 
 import functools
 import re
@@ -8,27 +11,31 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from agentbench.baselines.credit.arrays import Floats
-from agentbench.core.errors import UsageError, brief, suggest
+from agentbench.core.errors import DataError, UsageError, brief, describe, missing_extra, suggest
 from agentbench.core.rng import mix_array
 
 Embedder = Callable[[Sequence[str]], Floats]
+"""Maps texts to unit vectors, as an array of shape (texts, width)."""
 
-DIMENSIONS = 512
-HALF_LIFE = 24
+_WIDTH = 512
+_WORD_HALF_LIFE = 24
 """A word counts half as much as one that comes this many words later."""
-WINDOW = 6 * HALF_LIFE
+_MAX_WORDS = 6 * _WORD_HALF_LIFE
 _WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
+
+_MAX_TOKENS = 512
+_TOKEN_HALF_LIFE = 32
+"""In an encoder's mean, a token counts half as much as one that comes this many tokens later."""
+_BATCH_SIZE = 16
 
 
 def make_embedder(name: str, device: str = "cpu") -> Embedder:
-    """`hashed`, which needs no download, or `hf:MODEL`, which runs on `device`."""
+    """Make the embedder of a name: `hashed`, which needs no download, or `hf:MODEL`, which runs on `device`."""
     if name == "hashed":
         return hashed_embeddings
     kind, _, model = name.partition(":")
     if kind != "hf" or not model:
         raise UsageError(f"no embedder {brief(name)}; {suggest(name, ('hashed', 'hf:MODEL'))}")
-    from agentbench.baselines.credit.neural import NeuralEmbedder
-
     return NeuralEmbedder(model, device)
 
 
@@ -41,20 +48,75 @@ def hashed_embeddings(texts: Sequence[str]) -> Floats:
     rows = np.repeat(np.arange(len(texts)), lengths)
     ages = np.cumsum(lengths)[rows] - 1 - np.arange(len(words))
     before = np.where(ages == lengths[rows] - 1, np.uint64(0), np.roll(words, 1))
-    sums = np.zeros(len(texts) * DIMENSIONS)
+    sums = np.zeros(len(texts) * _WIDTH)
     for gram in (mix_array(words), mix_array(~(before << np.uint64(32) | words))):
-        places = rows * DIMENSIONS + (gram % np.uint64(DIMENSIONS)).astype(np.intp)
-        sums += np.bincount(places, np.where(gram >> np.uint64(63), -1.0, 1.0) * _weights()[ages], len(sums))
-    vectors = sums.reshape(len(texts), DIMENSIONS)
+        indices = rows * _WIDTH + (gram % np.uint64(_WIDTH)).astype(np.intp)
+        sums += np.bincount(indices, np.where(gram >> np.uint64(63), -1.0, 1.0) * _weights()[ages], len(sums))
+    vectors = sums.reshape(len(texts), _WIDTH)
     unit: Floats = vectors / np.sqrt(np.square(vectors).sum(axis=1, keepdims=True)).clip(min=1e-12)
     return unit
 
 
 def _last_words(text: str) -> list[bytes]:
     # Bytes change case in ASCII only, and so alike in every version of Unicode.
-    return _WORD.findall(text[-8 * WINDOW :].encode("utf-8", "replace").lower())[-WINDOW:]
+    return _WORD.findall(text[-8 * _MAX_WORDS :].encode("utf-8", "replace").lower())[-_MAX_WORDS:]
 
 
 @functools.cache
 def _weights() -> Floats:
-    return np.array([0.5 ** (age / HALF_LIFE) for age in range(WINDOW + 1)])
+    return np.array([0.5 ** (age / _WORD_HALF_LIFE) for age in range(_MAX_WORDS + 1)])
+
+
+class NeuralEmbedder:
+    """The `hf:MODEL` embedder, which reads a text's last tokens.
+
+    A causal model gives its last hidden state, and an encoder a mean of its states that favours the end.
+    """
+
+    def __init__(self, model: str, device: str) -> None:
+        try:
+            import torch
+            from transformers import AutoModel, AutoTokenizer
+        except ImportError as error:
+            raise missing_extra("an hf: embedder", "train") from error
+        try:
+            self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+            self._model = AutoModel.from_pretrained(model, dtype=torch.float32, trust_remote_code=False).eval()
+        except Exception as error:
+            hint = "give the name of a model on the Hugging Face hub, or its folder"
+            raise DataError(f"cannot load the embedder {model!r} ({describe(error, 200)}); {hint}") from error
+        try:
+            self._model.to(device)
+        except (RuntimeError, AssertionError) as error:
+            raise UsageError(f"cannot put the embedder on {device!r} ({describe(error, 200)}); try cpu") from error
+        tokenizer.truncation_side, tokenizer.padding_side = "left", "right"
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        positions = getattr(self._model.config, "max_position_embeddings", _MAX_TOKENS)
+        self._limit = min(_MAX_TOKENS, tokenizer.model_max_length, positions)
+        self._causal = any(getattr(module, "is_causal", False) for module in self._model.modules())
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        """A unit vector for each text. Equal texts are encoded once, and those of like length together."""
+        # The tokenizer refuses lone surrogates, and the model an empty text.
+        tails = [text[-16 * self._limit :].encode("utf-8", "replace").decode() or "." for text in texts]
+        distinct = sorted(dict.fromkeys(tails), key=len)
+        found: dict[str, Floats] = {}
+        for start in range(0, len(distinct), _BATCH_SIZE):
+            part = distinct[start : start + _BATCH_SIZE]
+            found.update(zip(part, self._pooled(part), strict=True))
+        return np.array([found[tail] for tail in tails]) if tails else np.zeros((0, self._model.config.hidden_size))
+
+    def _pooled(self, texts: list[str]) -> Floats:
+        import torch
+
+        with torch.inference_mode():
+            batch = self._tokenizer(texts, max_length=self._limit, truncation=True, padding=True, return_tensors="pt")
+            states = self._model(**batch.to(self._model.device)).last_hidden_state  # (texts, tokens, width)
+            mask = batch["attention_mask"]
+            ages = mask.sum(dim=1, keepdim=True) - mask.cumsum(dim=1)
+            weights = mask * (ages == 0 if self._causal else 0.5 ** (ages / _TOKEN_HALF_LIFE))
+            sums = (states * weights.unsqueeze(-1)).sum(dim=1).cpu().double()
+            vectors: Floats = torch.nn.functional.normalize(sums, dim=-1).numpy()
+        if not np.isfinite(vectors).all():
+            raise DataError("the embedder gave a vector that is not finite; check its weights")
+        return vectors

@@ -1,10 +1,9 @@
-"""GiGPO: besides the episodes of a group, compare its turns that began from the same observation."""
+"""GiGPO: a turn is also compared with the group's other turns that began from the same observation."""
 
 import dataclasses
 import difflib
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,13 +12,13 @@ from agentbench.baselines.credit.arrays import Floats, as_rows, discounted, join
 from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.grpo import grpo_advantages
-from agentbench.baselines.credit.method import Method
+from agentbench.baselines.credit.method import Advantages, EnvName, Method
 from agentbench.core.digest import encode
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError
 from agentbench.core.options import Options, option
 
-_SIMILARITY = {"agentbench/SearchQA": 0.9}
+_DEFAULT_SIMILARITY = {"agentbench/SearchQA": 0.9}
 
 
 def gigpo_advantages(
@@ -30,10 +29,11 @@ def gigpo_advantages(
     omega: float = 1.0,
     similarity: float = 1.0,
 ) -> list[Floats]:
-    """A_E + omega A_S at each turn of one group's episodes, from each turn's reward and the observation before it.
+    """The advantages A_E + omega A_S of one group, as an array of shape (turns,) for each episode.
 
-    A_S is the discounted return, standardised among turns with the same observation. With `similarity` below 1, a
-    text joins the first pool whose founder shares that much of its words, in order.
+    `rewards` and `observations` hold, for each episode, each turn's reward and the observation before that turn. A_S is
+    the discounted return, standardised in the pool of turns with the same observation. With `similarity` below 1, a
+    text joins the first pool whose first text shares that much of its words, in order.
     """
     require_range("gamma", gamma, 0, 1)
     require_range("omega", omega, 0)
@@ -50,23 +50,24 @@ def gigpo_advantages(
 
 
 def _pools(observations: Sequence[Hashable], similarity: float) -> list[list[int]]:
+    """Partition the indices of the observations into pools of equal or similar ones."""
     equal: dict[Hashable, list[int]] = {}
-    for place, observation in enumerate(observations):
-        equal.setdefault(observation, []).append(place)
+    for index, observation in enumerate(observations):
+        equal.setdefault(observation, []).append(index)
     if similarity == 1:
         return list(equal.values())
     pools: list[tuple[difflib.SequenceMatcher[str], list[int]]] = []
-    for text, places in equal.items():
+    for text, indices in equal.items():
         if not isinstance(text, str):
             raise UsageError(f"only texts can be pooled by similarity, not {type(text).__name__}; set similarity=1")
         words = text.split()
-        for founder, pool in pools:
-            founder.set_seq1(words)
-            if founder.quick_ratio() >= similarity and founder.ratio() >= similarity:
-                pool += places
+        for matcher, pool in pools:
+            matcher.set_seq1(words)
+            if matcher.quick_ratio() >= similarity and matcher.ratio() >= similarity:
+                pool += indices
                 break
         else:
-            pools.append((difflib.SequenceMatcher(b=words, autojunk=False), places))
+            pools.append((difflib.SequenceMatcher(b=words, autojunk=False), indices))
     return [pool for _, pool in pools]
 
 
@@ -80,21 +81,21 @@ class GiGPOOptions(Options):
 
 
 class GiGPO(Method[GiGPOOptions]):
-    """It needs no further rollouts, only observations that recur."""
+    """The GiGPO estimator, which needs no further rollouts, only observations that recur."""
 
     Options = GiGPOOptions
 
-    def prepare(self, game: AnyEnv, env_name: Any, env_arguments: Mapping[str, Any]) -> None:
-        self.options = self._resolved(game)
+    def prepare(self, env: AnyEnv, env_name: EnvName, env_arguments: Mapping[str, object]) -> None:
+        self.options = self._options_for(env)
 
-    def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
-        options = vars(self._resolved(context.env))
+    def estimate(self, groups: Sequence[Group], context: Context) -> Advantages:
+        options = vars(self._options_for(context.env))
         return [gigpo_advantages(group.rewards, _observations(group), **options) for group in groups]
 
-    def _resolved(self, game: AnyEnv) -> GiGPOOptions:
+    def _options_for(self, env: AnyEnv) -> GiGPOOptions:
         if self.options.similarity is not None:
             return self.options
-        return dataclasses.replace(self.options, similarity=_SIMILARITY.get(game.id.rpartition("-v")[0], 1.0))
+        return dataclasses.replace(self.options, similarity=_DEFAULT_SIMILARITY.get(env.id.rpartition("-v")[0], 1.0))
 
 
 def _observations(group: Group) -> list[list[Hashable]]:

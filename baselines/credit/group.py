@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.baselines.credit.arrays import Floats
+from agentbench.baselines.credit.arrays import Floats, split
+from agentbench.core.digest import encode
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
+from agentbench.core.history import Reply
 from agentbench.rollout.driver import rollout
 from agentbench.rollout.resolve import ResolvedAgent
 
@@ -103,3 +105,14 @@ def sample_groups(
 def turn_tokens(episode: Episode) -> list[int]:
     """The number of tokens in each turn's reply. If the agent counts no tokens, a word stands for one."""
     return [step.reply.completion_tokens or max(1, len(str(step.reply.action).split())) for step in episode.steps]
+
+
+def reply_key(reply: Reply) -> bytes:
+    """A key that is equal for two replies if they leave the environment and the policy with the same history."""
+    return encode((reply.action, reply.text, reply.completion_tokens))
+
+
+def split_by_group(values: Floats, groups: Sequence[Group]) -> list[list[Floats]]:
+    """Cut an array with a value for every turn of a batch into a row for each group and episode."""
+    rows = iter(split(values, [length for group in groups for length in group.lengths]))
+    return [[next(rows) for _ in group.episodes] for group in groups]

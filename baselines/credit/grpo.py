@@ -8,17 +8,17 @@ from numpy.typing import ArrayLike
 from agentbench.baselines.credit.arrays import Floats, as_floats, standardised
 from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Group
-from agentbench.baselines.credit.method import Method
+from agentbench.baselines.credit.method import Advantages, Method
 from agentbench.core.options import Options
 
 
 def grpo_advantages(returns: ArrayLike) -> Floats:
-    """A_E for each episode of one group: (R - mean R) / (std R + 1e-6). Equal returns, or a single one, give 0."""
+    """The episode advantages of one group: A_E = (R - mean R) / (std R + 1e-6). Equal returns, or one, give 0."""
     return standardised(as_floats("returns", returns, None))
 
 
 def episode_credit(group: Group) -> list[Floats]:
-    """A_E at each turn of each episode."""
+    """For each episode of a group, its advantage A_E at every turn, as an array of shape (turns,)."""
     pairs = zip(group.lengths, grpo_advantages(group.returns), strict=True)
     return [np.full(length, advantage) for length, advantage in pairs]
 
@@ -28,9 +28,9 @@ class GRPOOptions(Options):
 
 
 class GRPO(Method[GRPOOptions]):
-    """One advantage for a whole episode."""
+    """The GRPO estimator, which gives all turns of an episode the same advantage."""
 
     Options = GRPOOptions
 
-    def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
+    def estimate(self, groups: Sequence[Group], context: Context) -> Advantages:
         return [episode_credit(group) for group in groups]

@@ -2,8 +2,8 @@
 
 import itertools
 import json
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,16 +12,54 @@ from agentbench.baselines.credit.arrays import Floats, as_floats, as_weights, re
 from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Group
 from agentbench.baselines.credit.grpo import grpo_advantages
-from agentbench.baselines.credit.method import Method, State
-from agentbench.baselines.credit.transport import hpo_potential
+from agentbench.baselines.credit.method import Advantages, Method, StateDict
 from agentbench.core.episode import Episode
+from agentbench.core.errors import UsageError
 from agentbench.core.options import Options, option
+
+_BLUR = 0.05
+"""The entropic regulariser, as a share of the mean cost."""
+_ITERATIONS, _CHECK_EVERY, _TOLERANCE = 1000, 20, 1e-9
+_LARGEST_EXPONENT = 200
+
+
+def hpo_potential(
+    points: ArrayLike,
+    hindsight: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    hindsight_weights: ArrayLike | None = None,
+) -> Floats:
+    """The dual potential f of the Wasserstein-1 distance between `points` (n, d) and `hindsight` (m, d).
+
+    f has the shape (n,) and mean 0, and is high far from the hindsight. Weights are uniform unless given, and need not
+    sum to 1. Without hindsight of positive weight, f is 0. It comes from Sinkhorn's iteration, because the entropic
+    dual is unique, whereas a linear program's would change with the order of the points.
+    """
+    x = as_floats("points", points, None, None)
+    empty = isinstance(hindsight, list | tuple | np.ndarray) and np.iterable(hindsight) and not len(hindsight)
+    y = np.zeros((0, x.shape[1])) if empty else as_floats("hindsight", hindsight, None, x.shape[1])
+    a = np.ones(len(x)) if weights is None else as_weights("weights", weights, len(x))
+    b = np.ones(len(y)) if hindsight_weights is None else as_weights("hindsight_weights", hindsight_weights, len(y))
+    if len(x) and not a.any():
+        raise UsageError("weights must not all be 0; leave them out for uniform ones")
+    if not len(x) or not b.any():
+        return np.zeros(len(x))
+    x, a, indices = _merged(x, a)
+    y, b, _ = _merged(y[b > 0], b[b > 0])
+    costs = np.array([np.sqrt(np.square(y - point).sum(axis=1)) for point in x])
+    epsilon = _BLUR * float(a @ costs @ b)
+    if epsilon == 0:
+        return np.zeros(len(indices))
+    f = epsilon * _sinkhorn(costs / epsilon, a, b)
+    potential: Floats = (f - a @ f)[indices]
+    return potential
 
 
 def hpo_step_advantages(
     points: ArrayLike, hindsight: ArrayLike, *, hindsight_weights: ArrayLike | None = None
 ) -> Floats:
-    """A_S for each of a group's turns: minus the potential, standardised. A flat potential gives 0."""
+    """The step advantage A_S of each of a group's turns: minus `hpo_potential`, standardised, or 0 if that is flat."""
     f = hpo_potential(points, hindsight, hindsight_weights=hindsight_weights)
     return standardised(-f) if len(f) > 1 and f.std(ddof=1) >= 1e-9 else np.zeros(len(f))
 
@@ -34,13 +72,14 @@ def hpo_advantages(
     hindsight: ArrayLike | None = None,
     hindsight_weights: ArrayLike | None = None,
 ) -> list[Floats]:
-    """(A_E + omega A_S) / (1 + omega) at each turn of one group's episodes.
+    """The advantages (A_E + omega A_S) / (1 + omega) of one group, as an array of shape (turns,) for each episode.
 
     Args:
-        returns: One for each episode.
-        embeddings: For each episode, a matrix with a row for each turn.
+        returns: The return of each episode.
+        embeddings: For each episode, an array of shape (turns, width).
         omega: The weight of the step advantage.
-        hindsight: Offline, a row for each turn of the stored successes. Online, leave it out: the group's turns serve.
+        hindsight: Offline, the embeddings of all turns of the stored successes, of shape (turns, width). Online, leave
+            it out, and the group's own turns are used.
         hindsight_weights: Offline, one for each row of `hindsight`; uniform by default. Online, one for each episode;
             by default its return, or 0 if that is negative.
     """
@@ -53,9 +92,9 @@ def hpo_advantages(
     points, lengths = np.concatenate(turns), [len(each) for each in turns]
     if hindsight is None:
         given = outcomes.clip(min=0) if hindsight_weights is None else hindsight_weights
-        worth = as_weights("hindsight_weights", given, len(turns))
+        weight = as_weights("hindsight_weights", given, len(turns))
         # Equal weights make hindsight the group itself, and standardising would inflate the solver's residue.
-        hindsight, hindsight_weights = points, np.repeat(worth * (worth.min() < worth.max()), lengths)
+        hindsight, hindsight_weights = points, np.repeat(weight * (weight.min() < weight.max()), lengths)
     steps = hpo_step_advantages(points, hindsight, hindsight_weights=hindsight_weights)
     return split((np.repeat(grpo_advantages(outcomes), lengths) + omega * steps) / (1 + omega), lengths)
 
@@ -68,58 +107,67 @@ class HPOOptions(Options):
     successes: int = option(8, ge=1)
     """Offline, the most successful episodes that are kept for a task."""
     draws: int = option(16, ge=1)
-    """Offline, how many episodes of a task are played to find them."""
+    """Offline, how many episodes of a task are played to find successes."""
     refresh: int = option(0, ge=0)
-    """Offline, forget them every this many updates, and draw from the current policy. 0 keeps the starting policy's."""
+    """Offline, the current policy draws new successes after this many updates. 0 keeps the starting policy's."""
 
     def __post_init__(self) -> None:
         if self.refresh and self.hindsight == "online":
             raise ValueError("online hindsight is always fresh; leave out refresh, or set hindsight=offline")
 
 
+class _Success(NamedTuple):
+    """An episode with a positive return. It is kept as text, which is far smaller than its embeddings."""
+
+    total_reward: float
+    passages: list[str]
+
+
 class HPO(Method[HPOOptions]):
-    """Hindsight is weighted by the environment's own return, so a win stays one whatever it paid in penalties."""
+    """The HPO estimator. Hindsight is weighted by the return before penalties, so that every win counts as one."""
 
     Options = HPOOptions
 
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, **arguments: object) -> None:
         super().__init__(**arguments)
         self._period = 0
-        self._stored: dict[str, list[tuple[float, list[str]]]] = {}
-        """Each task's successes, as return and `_passages`. Text is far smaller than its embeddings."""
+        self._stored: dict[str, list[_Success]] = {}
+        """Offline, the successes of each task that has come up in this refresh period."""
 
-    def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
+    def estimate(self, groups: Sequence[Group], context: Context) -> Advantages:
         if self.options.hindsight == "offline":
-            self._draw([group.task for group in groups], context)
+            self._draw_successes([group.task for group in groups], context)
         found = [self._successes(group) for group in groups]
         context.metrics["hindsight_share"] = float(np.mean([bool(each) for each in found]))
         return [self._credit(group, successes, context) for group, successes in zip(groups, found, strict=True)]
 
-    def state_dict(self) -> dict[str, NDArray[Any]]:
+    def state_dict(self) -> StateDict:
         stored = np.frombuffer(json.dumps(self._stored).encode(), dtype=np.uint8)
         return {"period": np.array([self._period]), "successes": stored}
 
-    def load_state_dict(self, state: State) -> None:
-        self._period, self._stored = int(state["period"][0]), json.loads(state["successes"].tobytes())
+    def load_state_dict(self, state: StateDict) -> None:
+        self._period, stored = int(state["period"].item()), json.loads(state["successes"].tobytes())
+        self._stored = {task: [_Success(*each) for each in successes] for task, successes in stored.items()}
 
-    def _successes(self, group: Group) -> list[tuple[float, list[str]]]:
-        """A group's hindsight; none where it would be the group itself."""
+    def _successes(self, group: Group) -> list[_Success]:
+        """The episodes that form a group's hindsight. Online, a group whose returns are all equal has none."""
         if self.options.hindsight == "offline":
             return self._stored[group.task]
-        alike = len({episode.total_reward for episode in group.episodes}) == 1
-        return [] if alike else _rewarded(group.episodes)
+        all_equal = len({episode.total_reward for episode in group.episodes}) == 1
+        return [] if all_equal else _rewarded(group.episodes)
 
-    def _credit(self, group: Group, successes: list[tuple[float, list[str]]], context: Context) -> list[Floats]:
+    def _credit(self, group: Group, successes: list[_Success], context: Context) -> list[Floats]:
         omega = self.options.omega
         if not (successes and omega):
             return split(np.repeat(grpo_advantages(group.returns) / (1 + omega), group.lengths), group.lengths)
         histories = [*map(_passages, group.episodes), *(passages for _, passages in successes)]
         vectors = _embed([text for passages in histories for text in itertools.accumulate(passages)], context)
-        weights = [worth for worth, passages in successes for _ in passages]
+        weights = [weight for weight, passages in successes for _ in passages]
         own, hindsight = split(vectors, group.lengths), vectors[sum(group.lengths) :]
         return hpo_advantages(group.returns, own, omega=omega, hindsight=hindsight, hindsight_weights=weights)
 
-    def _draw(self, tasks: Sequence[str], context: Context) -> None:
+    def _draw_successes(self, tasks: Sequence[str], context: Context) -> None:
+        """Play episodes of the tasks that have no stored hindsight yet, and keep the best."""
         period = context.update // self.options.refresh if self.options.refresh else 0
         if period != self._period:
             self._period, self._stored = period, {}
@@ -130,15 +178,17 @@ class HPO(Method[HPOOptions]):
         }
         context.play([episode for episodes in drawn.values() for episode in episodes], start=period == 0)
         for task, episodes in drawn.items():
-            self._stored[task] = sorted(_rewarded(episodes), key=lambda each: -each[0])[: self.options.successes]
+            self._stored[task] = sorted(_rewarded(episodes), key=lambda each: -each.total_reward)[
+                : self.options.successes
+            ]
 
 
-def _rewarded(episodes: Sequence[Episode]) -> list[tuple[float, list[str]]]:
-    return [(episode.total_reward, _passages(episode)) for episode in episodes if episode.total_reward > 0]
+def _rewarded(episodes: Sequence[Episode]) -> list[_Success]:
+    return [_Success(episode.total_reward, _passages(episode)) for episode in episodes if episode.total_reward > 0]
 
 
 def _passages(episode: Episode) -> list[str]:
-    """What each turn adds to the history: its action and the observation after it.
+    """The text that each turn adds to the history: its action and the observation after it.
 
     The final observation is left out. It states the verdict, which would make A_S a copy of the reward.
     """
@@ -148,6 +198,41 @@ def _passages(episode: Episode) -> list[str]:
 
 
 def _embed(texts: Sequence[str], context: Context) -> Floats:
-    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-    vectors = as_floats("the embedder's vectors", context.embed(list(places)), len(places), None)
-    return vectors[[places[text] for text in texts]]
+    """Embed texts, each distinct one only once, into an array of shape (texts, width)."""
+    indices = {text: index for index, text in enumerate(dict.fromkeys(texts))}
+    vectors = as_floats("the embedder's vectors", context.embed(list(indices)), len(indices), None)
+    return vectors[[indices[text] for text in texts]]
+
+
+def _merged(points: Floats, weights: Floats) -> tuple[Floats, Floats, NDArray[np.intp]]:
+    """Merge equal points. Return the distinct ones, their normalised weights, and each given point's new index."""
+    numbers: dict[bytes, int] = {}
+    indices = np.array([numbers.setdefault(point.tobytes(), len(numbers)) for point in points], dtype=np.intp)
+    return points[np.unique(indices, return_index=True)[1]], np.bincount(indices, weights) / weights.sum(), indices
+
+
+def _sinkhorn(costs: Floats, a: Floats, b: Floats) -> Floats:
+    """The potential (n,) for `costs` (n, m) and weights `a` (n,) and `b` (m,), all in units of the regulariser."""
+    if costs.max() > _LARGEST_EXPONENT:
+        with np.errstate(divide="ignore"):
+            from_x, from_y = np.log(a) - costs.T, np.log(b) - costs
+        return _converge(lambda f: -_logsumexp(from_y - _logsumexp(from_x + f)), np.zeros(len(a)), lambda f: f)
+    # The same iteration on exp(f), which is many times quicker, where nothing can underflow.
+    kernel = np.exp(-costs)
+    to_y, to_x = kernel.T * a, kernel * b
+    return _converge(lambda u: np.reciprocal(to_x.dot(np.reciprocal(to_y.dot(u)))), np.ones(len(a)), np.log)
+
+
+def _converge(step: Callable[[Floats], Floats], now: Floats, read: Callable[[Floats], Floats]) -> Floats:
+    """Iterate `step` until the potential, which `read` takes from the iterate, stops changing."""
+    for count in range(1, _ITERATIONS + 1):
+        before, now = now, step(now)
+        if count % _CHECK_EVERY == 0 and np.abs(read(now) - read(before)).max() < _TOLERANCE:
+            break
+    return read(now)
+
+
+def _logsumexp(rows: Floats) -> Floats:
+    top = rows.max(axis=1)
+    sums: Floats = top + np.log(np.exp(rows - top[:, None]).sum(axis=1))
+    return sums

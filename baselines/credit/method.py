@@ -1,53 +1,89 @@
-"""What the built-in credit methods have in common."""
+"""The interface of a credit method: protocols for what any estimator may have, and the base of the built-in ones."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, Protocol, TypeVar, runtime_checkable
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from agentbench.baselines.credit.arrays import Floats
 from agentbench.baselines.credit.context import Context
 from agentbench.baselines.credit.group import Group
 from agentbench.core import options
-from agentbench.core.digest import encode
 from agentbench.core.env import AnyEnv
-from agentbench.core.history import Reply
 
-Chosen = TypeVar("Chosen", bound=options.Options)
-State = Mapping[str, NDArray[Any]]
+Advantages = list[list[Floats]]
+"""For each group of a batch and each of its episodes, an array of shape (turns,)."""
+StateDict = dict[str, NDArray[np.generic]]
+"""Numeric arrays by name, as a checkpoint stores them."""
+EnvName = str | Callable[..., AnyEnv]
+"""What an environment was made from: its id, or its class if it has none."""
 
 
-class Method(ABC, Generic[Chosen]):
-    """A credit method with validated options. A subclass sets `Options` and writes `estimate`."""
+@runtime_checkable
+class EstimatesBatches(Protocol):
+    """An estimator that takes a whole batch. The other kind is a function of `(group, context)`."""
 
-    Options: type[Chosen]
-    needs_skill: ClassVar[bool] = False
-    """Whether the policy must be able to use the environment's skill text."""
+    def estimate(self, groups: Sequence[Group], context: Context) -> Sequence[Sequence[ArrayLike]]:
+        """An advantage for each group, episode and turn."""
 
-    def __init__(self, **arguments: Any) -> None:
+
+@runtime_checkable
+class Prepares(Protocol):
+    """An estimator that looks at the environment once, before any work."""
+
+    def prepare(self, env: AnyEnv, env_name: EnvName, env_arguments: Mapping[str, object], /) -> None:
+        """Adapt to the environment, or raise a `UsageError` if the method cannot work in it."""
+
+
+@runtime_checkable
+class SavesState(Protocol):
+    """An estimator that carries state from batch to batch."""
+
+    def state_dict(self) -> Mapping[str, ArrayLike]:
+        """The state, as numeric arrays by name."""
+
+
+@runtime_checkable
+class LoadsState(Protocol):
+    """An estimator that can resume."""
+
+    def load_state_dict(self, state: StateDict, /) -> None:
+        """Restore what `state_dict` returned."""
+
+
+@runtime_checkable
+class HasSettings(Protocol):
+    """An estimator with plain values that are recorded with a run."""
+
+    @property
+    def settings(self) -> Mapping[str, object]: ...
+
+
+@runtime_checkable
+class MayNeedSkill(Protocol):
+    """An estimator that says whether the policy must be able to use the environment's skill text."""
+
+    needs_skill: bool
+
+
+OptionsT = TypeVar("OptionsT", bound=options.Options)
+
+
+class Method(ABC, Generic[OptionsT]):
+    """The base of the built-in methods. A subclass sets `Options` and writes `estimate`."""
+
+    Options: type[OptionsT]
+
+    def __init__(self, **arguments: object) -> None:
         self.options = self.Options.parse(type(self).__name__, arguments)
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """Every option with its value."""
         return dict(vars(self.options))
 
-    def prepare(self, game: AnyEnv, env_name: Any, env_arguments: Mapping[str, Any]) -> None:
-        """Look at the environment once, before any work, and refuse it if the method cannot serve."""
-
     @abstractmethod
-    def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
+    def estimate(self, groups: Sequence[Group], context: Context) -> Advantages:
         """An advantage for each group, episode and turn."""
-
-    def state_dict(self) -> dict[str, NDArray[Any]]:
-        """All that is carried from batch to batch, as numeric arrays."""
-        return {}
-
-    def load_state_dict(self, state: State) -> None:
-        """Go on from a `state_dict`."""
-
-
-def reply_key(reply: Reply) -> bytes:
-    """Equal for two replies that leave the environment and the policy with the same history."""
-    return encode((reply.action, reply.text, reply.completion_tokens))

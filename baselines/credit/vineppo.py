@@ -8,26 +8,32 @@ from numpy.typing import ArrayLike
 
 from agentbench.baselines.credit.arrays import EPSILON, Floats, joined
 from agentbench.baselines.credit.context import Context
-from agentbench.baselines.credit.group import Group
-from agentbench.baselines.credit.method import Method, reply_key
+from agentbench.baselines.credit.group import Group, reply_key
+from agentbench.baselines.credit.method import Advantages, Method
 from agentbench.baselines.credit.ppo import ppo_advantages
 from agentbench.core.episode import Episode
 from agentbench.core.options import Options, option
 
 
 def vineppo_advantages(rewards: ArrayLike, values: ArrayLike) -> Floats:
-    """r_k + V(s_k+1) - V(s_k) at each turn of one episode. `values` are those of the states before its turns."""
+    """The advantage r_k + V(s_k+1) - V(s_k) of each turn of one episode.
+
+    Both arrays have the shape (turns,). `values` are those of the states before the turns, and the final state's is 0.
+    """
     return ppo_advantages(rewards, values, gamma=1.0, lam=0.0)
 
 
 def vine_rewards(context: Context, states: Sequence[tuple[Episode, int]], rollouts: int) -> list[list[Floats]]:
-    """For the state before each (episode, turn): the rewards from there on of so many fresh rollouts."""
+    """Play fresh rollouts from the state before each (episode, turn).
+
+    The result holds, for each state and each of its rollouts, the rewards from that turn on.
+    """
     vines = [[episode.branch(turn) for _ in range(rollouts)] for episode, turn in states]
-    branches = [vine for bunch in vines for vine in bunch]
+    branches = [vine for of_state in vines for vine in of_state]
     for vine in branches:
         vine.repeat = context.fresh()
     context.play(branches)
-    return [[context.rewards(vine)[turn:] for vine in bunch] for (_, turn), bunch in zip(states, vines, strict=True)]
+    return [[context.rewards(vine)[turn:] for vine in each] for (_, turn), each in zip(states, vines, strict=True)]
 
 
 class VinePPOOptions(Options):
@@ -38,14 +44,14 @@ class VinePPOOptions(Options):
 
 
 class VinePPO(Method[VinePPOOptions]):
-    """Episodes of a group that have given the same replies so far are in one state, which is valued once."""
+    """The VinePPO estimator. Episodes of a group with the same replies so far share a state, which is valued once."""
 
     Options = VinePPOOptions
 
-    def estimate(self, groups: Sequence[Group], context: Context) -> list[list[Floats]]:
+    def estimate(self, groups: Sequence[Group], context: Context) -> Advantages:
         states: list[tuple[Episode, int]] = []
-        visits = {episode: path for group in groups for episode, path in _paths(group, states).items()}
-        totals = [math.fsum(joined(bunch)) for bunch in vine_rewards(context, states, self.options.rollouts)]
+        visits = {episode: path for group in groups for episode, path in _state_indices(group, states).items()}
+        totals = [math.fsum(joined(rewards)) for rewards in vine_rewards(context, states, self.options.rollouts)]
         values = np.array(totals) / self.options.rollouts
         context.metrics["vine_states"] = len(states)
         context.notes.setdefault("value", {}).update({each: values[path].tolist() for each, path in visits.items()})
@@ -56,20 +62,21 @@ class VinePPO(Method[VinePPOOptions]):
         if not self.options.rescale:
             return batch
         # Not centred: these advantages have mean 0 already, and a turn that changed nothing should keep its 0.
-        size = math.sqrt(np.square(joined([row for rows in batch for row in rows])).mean()) + EPSILON
-        return [[row / size for row in rows] for rows in batch]
+        scale = math.sqrt(np.square(joined([row for rows in batch for row in rows])).mean()) + EPSILON
+        return [[row / scale for row in rows] for rows in batch]
 
 
-def _paths(group: Group, states: list[tuple[Episode, int]]) -> dict[Episode, list[int]]:
-    """For each episode, the place in `states` of the state before each turn. New states are appended there."""
+def _state_indices(group: Group, states: list[tuple[Episode, int]]) -> dict[Episode, list[int]]:
+    """For each episode, the index in `states` of the state before each turn. New states are appended to `states`."""
+    # A state is identified by its parent's index and the reply that led from there.
     known: dict[tuple[int, bytes], int] = {}
     paths: dict[Episode, list[int]] = {}
     for episode in group.episodes:
-        way, path = (-1, b""), paths.setdefault(episode, [])
+        edge, path = (-1, b""), paths.setdefault(episode, [])
         for turn, step in enumerate(episode.steps):
-            if way not in known:
-                known[way] = len(states)
+            if edge not in known:
+                known[edge] = len(states)
                 states.append((episode, turn))
-            path.append(known[way])
-            way = (known[way], reply_key(step.reply))
+            path.append(known[edge])
+            edge = (known[edge], reply_key(step.reply))
     return paths

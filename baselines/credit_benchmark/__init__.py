@@ -1,1 +1,1 @@
-"""The benchmark of credit: how close estimators come to the true advantage of each turn."""
+"""The credit benchmark, which measures how close credit methods come to the true advantage of each turn."""

@@ -1,42 +1,54 @@
-"""The result of the credit benchmark, which is also the stored form of `credit.json`."""
+"""The result of the credit benchmark, and the two files in which it is saved: `credit.json` and `credit.png`."""
 
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentbench.data.folders import atomic_write
 from agentbench.data.stored import Stored
 from agentbench.evaluation.schema import Estimate
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 FORMAT = 1
+
+_PANELS = {
+    "correlation": "Rank correlation (higher is better)",
+    "wrong_sign": "Wrong-sign rate",
+    "variance": "Variance / mean square",
+    "auxiliary": "Auxiliary tokens per group token",
+}
+_MARKERS = "os^vDPX<>*h"
 
 
 class Figures(Stored):
-    """One method on some tasks. A figure is `None` where nothing defines it."""
+    """One method's figures on a set of tasks. A figure is `None` if those tasks do not define it."""
 
     correlation: Estimate | None
     """Spearman's correlation with the reference over the turns of a group, averaged over tasks."""
     wrong_sign: Estimate | None
     """Of the turns whose reference has a clear sign, the share that get the opposite one."""
     no_sign: Estimate | None
-    """The share of those turns that get no credit at all."""
+    """Of the turns whose reference has a clear sign, the share that get no credit at all."""
     variance: Estimate | None
-    """The variance of a turn's credit under fresh group mates and coins, over its mean square."""
+    """The variance of a turn's credit under fresh group mates and random draws, over its mean square."""
     auxiliary: Estimate | None
     """Tokens generated for the method, per token of the groups."""
     scored: Estimate | None
     """Tokens scored for the method, per token of the groups."""
     twin_variance: Estimate | None
-    """The variance of its unscaled twin credit, allocation included, in squared units of return."""
+    """The variance of the unscaled twin credit, allocation included, in squared units of return."""
 
 
 class MethodReport(Figures):
-    """One method on all tasks."""
+    """One method's figures on all tasks."""
 
     settings: dict[str, Any]
     by_horizon: list[Figures]
-    """Its figures in each of the report's `horizons`."""
+    """The figures in each of the report's `horizons`."""
 
 
 class Horizon(Stored):
@@ -45,12 +57,12 @@ class Horizon(Stored):
     shortest: int
     longest: int
     turns: float
-    """The mean length of their episodes."""
+    """The mean length of these tasks' episodes."""
     tasks: int
 
 
 class ReferenceReport(Stored):
-    """How the reference advantages were found."""
+    """How the reference, which is the true advantage of every turn, was found."""
 
     exact_tasks: int
     sampled_tasks: int
@@ -59,19 +71,19 @@ class ReferenceReport(Stored):
     size: float
     """The root mean square of the advantages."""
     standard_error: float
-    """The root mean square of their standard errors, in the tasks that were sampled."""
+    """The root mean square of the advantages' standard errors, in the tasks that were sampled."""
     tokens: int
 
 
 class TwinReport(Stored):
-    """The variance of R - R' with one twin for every turn, in squared units of return."""
+    """The variance of the return less the twin's, with one twin for every turn, in squared units of return."""
 
     shared: Estimate | None
     independent: Estimate | None
     shortcut: Estimate | None
-    """With independent noise, but 0 for a redraw that repeats the reply."""
+    """The variance with independent noise, but 0 for a redraw that repeats the reply."""
     ratio: Estimate | None
-    """Shared over independent."""
+    """The variance with shared noise over that with independent noise."""
 
 
 class CreditReport(Stored):
@@ -89,14 +101,14 @@ class CreditReport(Stored):
     tasks: list[str]
     success: Estimate
     tokens: int
-    """What the groups themselves took."""
+    """The number of tokens that the scored groups generated."""
     reference: ReferenceReport
     horizons: list[Horizon]
     methods: dict[str, MethodReport]
     skipped: dict[str, str]
     """The default methods that this agent or environment cannot support, each with the reason."""
     twins: TwinReport | None
-    """Measured when TWICE is among the methods."""
+    """The variance of twins, which is measured if TWICE is among the methods."""
     against_vineppo: dict[str, Estimate]
     """The auxiliary tokens of each form of TWICE, per auxiliary token of the first VinePPO that is listed."""
 
@@ -106,10 +118,59 @@ class CreditReport(Stored):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `credit.json` and `credit.png`."""
-        from agentbench.baselines.credit_benchmark.plot import draw
-
         path = Path(folder).expanduser()
         with atomic_write(path / "credit.json") as file:
             file.write(json.dumps(self.to_dict(), indent=2).encode() + b"\n")
         with atomic_write(path / "credit.png") as file:
-            draw(self).savefig(file, format="png", dpi=90)
+            _plot(self).savefig(file, format="png", dpi=90)
+
+
+def _plot(report: CreditReport) -> "Figure":
+    """Draw a column for each figure, with 95% intervals: overall above, and by horizon below."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(13, 4.4 + 0.25 * len(report.methods)), layout="constrained")
+    rows = figure.subplots(2, len(_PANELS), height_ratios=(0.6 + 0.25 * len(report.methods), 3))
+    kind = "Monte Carlo" if report.reference.sampled_tasks else "exact"
+    title = f"{report.agent} on {report.env}: {len(report.tasks)} tasks, {kind} reference, 95% intervals"
+    figure.suptitle(title, parse_math=False)
+    for above, below, (name, heading) in zip(rows[0], rows[1], _PANELS.items(), strict=True):
+        above.set_title(heading, fontsize=10)
+        _plot_overall(above, report, name)
+        _plot_by_horizon(below, report, name)
+        for axes in (above, below):
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.grid(alpha=0.2)
+    rows[0][-1].set_xscale("symlog", linthresh=1)
+    rows[1][-1].set_yscale("symlog", linthresh=1)
+    for axis in (rows[0][-1].xaxis, rows[1][-1].yaxis):
+        axis.set_major_formatter("{x:g}")
+    rows[0][-1].set_xlim(-0.2, 1.5 * max(1, rows[0][-1].dataLim.x1))
+    rows[1][-1].set_ylim(-0.1, 1.5 * max(1, rows[1][-1].dataLim.y1))
+    rows[0][0].set_yticks(range(len(report.methods)), list(report.methods), parse_math=False)
+    return figure
+
+
+def _plot_overall(axes: "Axes", report: CreditReport, name: str) -> None:
+    for index, method in enumerate(report.methods.values()):
+        if estimate := getattr(method, name):
+            axes.plot(_interval(estimate), (index, index), color=f"C{index}")
+            axes.plot(estimate.mean, index, color=f"C{index}", marker=_MARKERS[index % len(_MARKERS)])
+    axes.set_ylim(len(report.methods) - 0.5, -0.5)
+    axes.set_yticks(range(len(report.methods)), [""] * len(report.methods))
+
+
+def _plot_by_horizon(axes: "Axes", report: CreditReport, name: str) -> None:
+    for index, method in enumerate(report.methods.values()):
+        shift = 0.4 * ((index + 0.5) / len(report.methods) - 0.5)
+        points = [(at + shift, found) for at, part in enumerate(method.by_horizon) if (found := getattr(part, name))]
+        for x, estimate in points:
+            axes.plot((x, x), _interval(estimate), color=f"C{index}", alpha=0.4, linewidth=1)
+        xs, means = [x for x, _ in points], [estimate.mean for _, estimate in points]
+        axes.plot(xs, means, color=f"C{index}", marker=_MARKERS[index % len(_MARKERS)], markersize=4, linewidth=1.2)
+    axes.set_xticks(range(len(report.horizons)), [f"{horizon.turns:.1f}" for horizon in report.horizons])
+    axes.set_xlabel("mean turns per episode")
+
+
+def _interval(estimate: Estimate) -> list[float]:
+    return [estimate.mean if end is None else end for end in (estimate.low, estimate.high)]

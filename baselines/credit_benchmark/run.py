@@ -7,32 +7,44 @@ from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 from agentbench.baselines.credit.embedding import make_embedder
-from agentbench.baselines.credit.estimators import Estimator
-from agentbench.baselines.credit_benchmark import fumbler
-from agentbench.baselines.credit_benchmark.arena import Arena
-from agentbench.baselines.credit_benchmark.entries import DEFAULT_METHODS, Methods, make_entries
-from agentbench.baselines.credit_benchmark.figures import ratio
-from agentbench.baselines.credit_benchmark.reference import Reference, reference_of
+from agentbench.baselines.credit.estimators import Estimator, make_estimator
+from agentbench.baselines.credit.group import Group
+from agentbench.baselines.credit.method import EnvName
+from agentbench.baselines.credit_benchmark import noisy_oracle
+from agentbench.baselines.credit_benchmark.estimates import Batches, TaskCredit, estimate_credit, twin_differences
+from agentbench.baselines.credit_benchmark.metrics import Scorer, ratio
 from agentbench.baselines.credit_benchmark.report import CreditReport
-from agentbench.baselines.credit_benchmark.setup import CreditOptions
-from agentbench.baselines.credit_benchmark.states import state_key
-from agentbench.baselines.credit_benchmark.summary import Summary
-from agentbench.baselines.credit_benchmark.trial import Attempt, Batches, attempts_of
-from agentbench.baselines.credit_benchmark.twins import twin_differences
+from agentbench.baselines.credit_benchmark.setup import BenchmarkSetup, CreditOptions
+from agentbench.baselines.credit_benchmark.true_advantages import StateKeys, TrueAdvantages, true_advantages
 from agentbench.core import VERSION
 from agentbench.core.env import AnyEnv
-from agentbench.core.errors import UsageError, require_count
+from agentbench.core.errors import UsageError, brief, require_count
 from agentbench.core.jsonable import to_jsonable
+from agentbench.core.options import parse_pairs
 from agentbench.core.progress import progress
 from agentbench.evaluation.schema import Estimate
 from agentbench.evaluation.stats.intervals import rate
-from agentbench.rollout.resolve import AGENT_NAMES, AgentLike, ResolvedAgent, resolve_agent
+from agentbench.rollout.agent import HasDistribution, ScoresReplies
+from agentbench.rollout.resolve import AgentLike, ResolvedAgent, parse_agent, resolve_agent
 from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
 
 DEFAULT_LIMIT = 24
+DEFAULT_METHODS = (
+    "grpo",
+    "ppo",
+    "gigpo",
+    "vineppo",
+    "hpo",
+    "hpo,hindsight=offline",
+    "agentopsd",
+    "twice",
+    "twice,noise=independent",
+)
+
+Methods = Iterable[object] | Mapping[str, object]
+
 _log = logging.getLogger(__name__)
 
 
@@ -40,15 +52,15 @@ def measure_credit(
     env: EnvLike,
     methods: Methods | None = None,
     *,
-    agent: AgentLike = fumbler.NAME,
-    env_options: Mapping[str, Any] | None = None,
-    agent_options: Mapping[str, Any] | None = None,
+    agent: AgentLike = noisy_oracle.NAME,
+    env_options: Mapping[str, object] | None = None,
+    agent_options: Mapping[str, object] | None = None,
     tasks: Iterable[str] | None = None,
     limit: int | None = None,
     seed: int = 0,
     device: str | None = None,
     out: str | os.PathLike[str] | None = None,
-    **options: Any,
+    **options: object,
 ) -> CreditReport:
     """Measure how close credit methods come to the true advantage of each turn.
 
@@ -68,54 +80,100 @@ def measure_credit(
             and `embedder`.
     """
     require_count("seed", seed, least=0)
-    own_agent = isinstance(agent, str) and agent == fumbler.NAME
-    settings = CreditOptions.parse("credit", {"slack": fumbler.SLACK if own_agent else None, **options})
-    entries = make_entries(DEFAULT_METHODS if methods is None else methods)
-    game = make_env(env, env_options)
-    chosen = choose_tasks(game, tasks, DEFAULT_LIMIT if limit is None and tasks is None else limit)
+    slack = noisy_oracle.SLACK if _is_default(agent) else None
+    settings = CreditOptions.parse("credit", {"slack": slack, **options})
+    estimators = _make_estimators(DEFAULT_METHODS if methods is None else methods)
+    made = make_env(env, env_options)
+    chosen = choose_tasks(made, tasks, DEFAULT_LIMIT if limit is None and tasks is None else limit)
     if out is not None:
         Path(out).expanduser().mkdir(parents=True, exist_ok=True)
-    with _hinting(agent_options or {}):
-        player = _make_player(agent, game, agent_options or {}, device)
-    arena = Arena(game, player, make_embedder(settings.embedder, device or "cpu"), settings, seed)
-    skipped = _prepare(entries, arena, game.id if isinstance(env, str) else type(game), named=methods is not None)
-    entries = {label: estimator for label, estimator in entries.items() if label not in skipped}
-
-    batches = Batches(arena, chosen)
-    summary = Summary(batches.groups, _references(batches))
-    attempts = {}
-    with progress("methods", total=len(entries), unit="method") as bar:
-        for label, estimator in entries.items():
-            attempts[label] = attempts_of(estimator, batches)
-            bar.update()
-    has_twice = any(estimator.name == "twice" for estimator in entries.values())
-    report = CreditReport(
-        version=VERSION,
-        env=game.id,
-        env_arguments=to_jsonable(game.options.changed()),
-        fingerprint=game.fingerprint,
-        agent=player.name,
-        agent_settings={**player.settings, **to_jsonable(player.chat_options)},
-        options=vars(settings),
-        seed=seed,
-        tasks=list(chosen),
-        success=rate([group.successes.mean() for group in batches.groups], len(chosen) * settings.group_size),
-        tokens=sum(summary.tokens),
-        reference=summary.reference(),
-        horizons=summary.horizons(),
-        methods={label: summary.method(attempts[label], entries[label].settings) for label in entries},
-        skipped=skipped,
-        twins=summary.twins([twin_differences(arena, group) for group in batches.groups]) if has_twice else None,
-        against_vineppo=_against_vineppo(entries, attempts),
+    with _explaining_unknown(agent_options or {}):
+        resolved = _make_agent(agent, made, agent_options or {}, device)
+    setup = BenchmarkSetup(made, resolved, make_embedder(settings.embedder, device or "cpu"), settings, seed)
+    skipped = _prepare(estimators, setup, made.id if isinstance(env, str) else type(made), required=methods is not None)
+    report = _measure(
+        setup, chosen, {label: each for label, each in estimators.items() if label not in skipped}, skipped
     )
     if out is not None:
         report.save(out)
     return report
 
 
+def _measure(
+    setup: BenchmarkSetup, tasks: Sequence[str], estimators: Mapping[str, Estimator], skipped: dict[str, str]
+) -> CreditReport:
+    """Sample a group for each task, find its true advantages, and score every estimator against them."""
+    env, agent, batches = setup.env, setup.agent, Batches(setup, tasks)
+    groups = batches.scored
+    scorer = Scorer(groups, _find_true_advantages(setup, groups))
+    credits = {}
+    with progress("methods", total=len(estimators), unit="method") as bar:
+        for label, estimator in estimators.items():
+            credits[label] = estimate_credit(estimator, setup, batches)
+            bar.update()
+    has_twice = any(estimator.name == "twice" for estimator in estimators.values())
+    return CreditReport(
+        version=VERSION,
+        env=env.id,
+        env_arguments=to_jsonable(env.options.changed()),
+        fingerprint=env.fingerprint,
+        agent=agent.name,
+        agent_settings={**agent.settings, **to_jsonable(agent.chat_options)},
+        options=vars(setup.options),
+        seed=setup.seed,
+        tasks=list(tasks),
+        success=rate([group.successes.mean() for group in groups], len(tasks) * setup.options.group_size),
+        tokens=sum(group.tokens for group in groups),
+        reference=scorer.reference(),
+        horizons=scorer.horizons(),
+        methods={label: scorer.method(credits[label], estimators[label].settings) for label in estimators},
+        skipped=skipped,
+        twins=scorer.twins([twin_differences(setup, group) for group in groups]) if has_twice else None,
+        against_vineppo=_against_vineppo(estimators, credits),
+    )
+
+
+def _make_estimators(methods: Methods) -> dict[str, Estimator]:
+    """Make estimators from objects, and from texts such as `twice,noise=independent`, each under its label."""
+    if isinstance(methods, str) or not isinstance(methods, Iterable):
+        raise UsageError(f"methods must be a list or a mapping, not {brief(methods)}")
+    estimators: dict[str, Estimator] = {}
+    for given, method in methods.items() if isinstance(methods, Mapping) else ((None, each) for each in methods):
+        if isinstance(method, str):
+            name, *pairs = (part.strip() for part in method.split(","))
+            estimator = make_estimator(name, parse_pairs(f"the method {brief(name)}", pairs))
+        else:
+            estimator = make_estimator(method, {})
+        label = str(given or (method if isinstance(method, str) else estimator.name))
+        if label in estimators:
+            raise UsageError(f"the method {label!r} is listed twice; keep one")
+        estimators[label] = estimator
+    if not estimators:
+        raise UsageError("no method is listed; name one, or leave the list out to measure all")
+    return estimators
+
+
+def _is_default(agent: AgentLike) -> bool:
+    return isinstance(agent, str) and agent == noisy_oracle.NAME
+
+
+def _make_agent(agent: AgentLike, env: AnyEnv, options: Mapping[str, object], device: str | None) -> ResolvedAgent:
+    """Build the agent. A model samples at temperature 1, unless its options say otherwise."""
+    if _is_default(agent):
+        return replace(resolve_agent(noisy_oracle.NoisyOracle(env, options), env, {}), name=noisy_oracle.NAME)
+    kind = parse_agent(agent).kind
+    defaults: dict[str, object] = {"temperature": 1.0} if kind in ("hf", "trained", "openai") else {}
+    if kind in ("hf", "trained"):
+        # The benchmark ends an episode that is given up, whereas the agent would fill it with empty replies.
+        defaults["patience"] = None
+        if device is not None:
+            defaults["device"] = device
+    return resolve_agent(agent, env, {**defaults, **options}, with_chat=env.chat is not None)
+
+
 @contextmanager
-def _hinting(agent_options: Iterable[str]) -> Iterator[None]:
-    """The command line hands every option that it does not know to the agent, mistyped ones of the benchmark too."""
+def _explaining_unknown(agent_options: Iterable[str]) -> Iterator[None]:
+    """Explain an option that the agent refuses. It may have been meant for the benchmark or for a method."""
     try:
         yield
     except UsageError as error:
@@ -127,66 +185,56 @@ def _hinting(agent_options: Iterable[str]) -> Iterator[None]:
         raise
 
 
-def _make_player(agent: AgentLike, game: AnyEnv, options: Mapping[str, Any], device: str | None) -> ResolvedAgent:
-    name = agent if isinstance(agent, str) else ""
-    if name == fumbler.NAME:
-        return replace(resolve_agent(fumbler.Fumbler(game, options), game, {}), name=name)
-    # `Path` raises on some texts that are no paths.
-    folder = name not in AGENT_NAMES and os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112
-    local = name.startswith("hf:") or folder or isinstance(agent, os.PathLike)
-    defaults: dict[str, Any] = {"temperature": 1.0} if local or name.startswith("openai:") else {}
-    if local:
-        # Here the benchmark ends an episode that is given up, where the agent would fill it with empty replies.
-        defaults["patience"] = None
-    if local and device is not None:
-        defaults["device"] = device
-    return resolve_agent(agent, game, {**defaults, **options}, with_chat=game.chat is not None)
-
-
-def _prepare(entries: Mapping[str, Estimator], arena: Arena, origin: object, *, named: bool) -> dict[str, str]:
-    """Ready each method, and return why some cannot run. That is an error for a method that was asked for by name."""
-    skipped, replays = {}, False
-    for label, estimator in entries.items():
+def _prepare(
+    estimators: Mapping[str, Estimator], setup: BenchmarkSetup, env_name: EnvName, *, required: bool
+) -> dict[str, str]:
+    """Prepare each method, and return the reason for each that cannot run. Under `required`, raise it instead."""
+    skipped, replay_checked = {}, False
+    for label, estimator in estimators.items():
         try:
-            if estimator.needs_skill and not hasattr(arena.player.agent, "rescore"):
-                cure = "take the default agent, an hf: agent or a training folder"
-                raise UsageError(f"{label} scores replies again, which {arena.player.name} cannot do; {cure}")
-            # TWICE only checks determinism there, which takes seconds and holds for all its variants.
-            if not (replays and estimator.name == "twice"):
-                estimator.prepare(arena.game, origin, arena.game.options.changed())
-            replays |= estimator.name == "twice"
+            if estimator.needs_skill and not isinstance(setup.agent.agent, ScoresReplies):
+                hint = "take the default agent, an hf: agent or a training folder"
+                raise UsageError(f"{label} scores replies again, which {setup.agent.name} cannot do; {hint}")
+            # TWICE's `prepare` only checks determinism, which takes seconds and holds for all its variants.
+            if not (replay_checked and estimator.name == "twice"):
+                estimator.prepare(setup.env, env_name, setup.env.options.changed())
+            replay_checked |= estimator.name == "twice"
         except UsageError as error:
-            if named:
+            if required:
                 raise
             skipped[label] = str(error)
     return skipped
 
 
-def _references(batches: Batches) -> Sequence[Reference]:
-    arena, name, context = batches.arena, batches.arena.player.name, batches.arena.context()
-    plays = ({state_key(context, each, len(each.steps)) for each in group.episodes} for group in batches.groups)
-    if all(len(distinct) == 1 for distinct in plays) and not hasattr(arena.player.agent, "distribution"):
-        cure = "take an agent that samples, such as a model at a temperature above 0"
-        raise UsageError(f"{name} plays each task the same way every time, so every advantage is zero; {cure}")
-    references = []
-    with progress("reference", total=len(batches.groups), unit="task") as bar:
-        for group in batches.groups:
-            references.append(reference_of(arena, group))
+def _find_true_advantages(setup: BenchmarkSetup, groups: Sequence[Group]) -> list[TrueAdvantages]:
+    """Find the true advantages of every group, and refuse an agent whose advantages are all zero."""
+    name, keys, enumerable = setup.agent.name, StateKeys(setup), isinstance(setup.agent.agent, HasDistribution)
+    if not enumerable and all(len(set(map(keys.latest, group.episodes))) == 1 for group in groups):
+        hint = "take an agent that samples, such as a model at a temperature above 0"
+        raise UsageError(f"{name} plays each task the same way every time, so every advantage is zero; {hint}")
+    truths = []
+    with progress("reference", total=len(groups), unit="task") as bar:
+        for group in groups:
+            truths.append(true_advantages(setup, group))
             bar.update()
-    if not any(each.clear.any() for each in references):
-        cure = "take an agent that samples and wins only some episodes, or more tasks or rollouts"
-        raise UsageError(f"no turn of {name} has an advantage that differs clearly from zero; {cure}")
-    if hasattr(arena.player.agent, "distribution") and (large := sum(not each.exact for each in references)):
-        nodes = arena.options.max_nodes
-        _log.info(f"{large} of {len(references)} tasks have over max_nodes={nodes} states: Monte Carlo stands in")
-    return references
+    if not any(truth.clear.any() for truth in truths):
+        hint = "take an agent that samples and wins only some episodes, or more tasks or rollouts"
+        raise UsageError(f"no turn of {name} has an advantage that differs clearly from zero; {hint}")
+    if enumerable and (large := sum(not truth.exact for truth in truths)):
+        nodes = setup.options.max_nodes
+        _log.info(f"{large} of {len(truths)} tasks have over max_nodes={nodes} states: Monte Carlo stands in")
+    return truths
 
 
-def _against_vineppo(entries: Mapping[str, Estimator], attempts: Mapping[str, list[Attempt]]) -> dict[str, Estimate]:
-    vines = next((attempts[label] for label, estimator in entries.items() if estimator.name == "vineppo"), None)
-    return {
-        label: found
-        for label, estimator in entries.items()
-        if vines and estimator.name == "twice"
-        if (found := ratio([(one.auxiliary, vine.auxiliary) for one, vine in zip(attempts[label], vines, strict=True)]))
-    }
+def _against_vineppo(
+    estimators: Mapping[str, Estimator], credits: Mapping[str, list[TaskCredit]]
+) -> dict[str, Estimate]:
+    """The auxiliary tokens of each form of TWICE, per auxiliary token of the first VinePPO that is listed."""
+    vineppo = next((credits[label] for label, each in estimators.items() if each.name == "vineppo"), None)
+    shares = {}
+    for label, estimator in estimators.items():
+        if vineppo and estimator.name == "twice":
+            pairs = zip(credits[label], vineppo, strict=True)
+            if share := ratio([(own.auxiliary_tokens, other.auxiliary_tokens) for own, other in pairs]):
+                shares[label] = share
+    return shares

@@ -4,7 +4,7 @@ import pytest
 from agentbench import UsageError
 from agentbench.baselines.credit import agentopsd_advantages, agentopsd_beliefs, pivotal_turn
 from agentbench.baselines.credit.estimators import make_estimator
-from tests.baselines.credit.games import Sloppy, context, flat, player, scripted
+from tests.baselines.credit.toys import Sloppy, context, flat, resolved, scripted
 
 EVIDENCE = [0.5, -0.2, 1.5, 0.1]
 
@@ -70,7 +70,7 @@ def test_an_empty_skill_gives_grpo_unless_there_is_a_teacher():
     grpo, estimator = flat(make_estimator("grpo", {}).estimate(groups, at)), make_estimator("agentopsd", {})
     assert flat(estimator.estimate(groups, at)).tolist() == grpo.tolist()
     assert at.tokens["scored"] == 0
-    at.teacher = player(Sloppy(evidence=100))
+    at.teacher = resolved(Sloppy(evidence=100))
     assert flat(estimator.estimate(groups, at)) == pytest.approx(grpo * [1.1, 0.9, 1])
     assert at.metrics["saturated_beliefs"] == pytest.approx(2 / 3)
 

@@ -6,9 +6,9 @@ import pytest
 from agentbench import UsageError
 from agentbench.baselines.credit import gigpo_advantages, grpo_advantages, ppo_advantages, vineppo_advantages
 from agentbench.baselines.credit.estimators import make_estimator
-from agentbench.baselines.credit.regression import OnlineRidge
+from agentbench.baselines.credit.ppo import OnlineRidge
 from agentbench.core import registry
-from tests.baselines.credit.games import Fork, Gumbel, context, flat, sample, scripted
+from tests.baselines.credit.toys import Fork, Gumbel, context, flat, sample, scripted
 
 HALF = 0.5**0.5
 
@@ -97,14 +97,14 @@ def test_gigpo_pools_similar_texts(changed, similarity, pooled):
 def test_gigpo_pools_by_similarity_only_in_searchqa():
     search = Fork()
     search.id = registry.resolve("searchqa").id
-    for game, options, expected in [(search, {}, 0.9), (Fork(), {}, 1), (search, {"similarity": 1}, 1)]:
+    for env, options, expected in [(search, {}, 0.9), (Fork(), {}, 1), (search, {"similarity": 1}, 1)]:
         estimator = make_estimator("gigpo", options)
-        estimator.prepare(game, game.id, {})
+        estimator.prepare(env, env.id, {})
         assert estimator.settings["similarity"] == expected
 
 
 def test_gigpo_pools_by_the_observation_before_acting():
-    at = context(game=Fork())
+    at = context(env=Fork())
     group = scripted(at, "t0", "a0 win", "a1 lose")
     assert flat(make_estimator("gigpo", {}).estimate([group], at)) == pytest.approx(
         np.array([2, 1, -2, -1]) * HALF, abs=1e-5

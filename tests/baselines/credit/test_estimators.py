@@ -10,7 +10,7 @@ import pytest
 from agentbench import DataError, UsageError
 from agentbench.baselines import credit
 from agentbench.baselines.credit.estimators import METHODS, make_estimator, option_names
-from tests.baselines.credit.games import context, flat, sample
+from tests.baselines.credit.toys import context, flat, sample
 
 HERE = "tests.baselines.credit.test_estimators"
 
@@ -169,5 +169,5 @@ def test_the_pure_functions_refuse_bad_input(call, message):
 def test_no_method_imports_torch():
     imports = f"import sys, {credit.__name__}.estimators, {credit.__name__}.embedding; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", imports], text=True).split())
-    assert loaded >= {path.partition(":")[0] for path in METHODS.values()}
+    assert loaded >= {method.__module__ for method in METHODS.values()}
     assert not loaded & {"torch", "transformers", "scipy"}

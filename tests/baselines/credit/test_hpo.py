@@ -5,10 +5,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 from agentbench import UsageError
-from agentbench.baselines.credit import grpo_advantages, hpo_advantages, hpo_potential, hpo_step_advantages, transport
+from agentbench.baselines.credit import grpo_advantages, hpo_advantages, hpo_potential, hpo_step_advantages
 from agentbench.baselines.credit.embedding import hashed_embeddings
 from agentbench.baselines.credit.estimators import make_estimator
-from tests.baselines.credit.games import Sloppy, context, flat, player, sample, scripted
+from tests.baselines.credit.toys import Sloppy, context, flat, resolved, sample, scripted
 
 TURNS = np.array([[(1, 0), (2, 0)], [(1, 1), (2, 1)], [(1, 0), (1, -3)], [(-1, 0), (-2, -1)]])
 POINTS = TURNS.reshape(8, 2)
@@ -150,9 +150,8 @@ def test_without_a_signal_the_step_advantage_is_zero_and_the_factor_stays():
 
 
 @pytest.mark.parametrize("outcome", [0, 1])
-def test_a_uniform_group_has_a_signal_only_offline(outcome, monkeypatch):
+def test_a_uniform_group_has_a_signal_only_offline(outcome):
     assert np.abs(hpo_advantages([outcome] * 4, TURNS, hindsight=POINTS[:2])).max() > 0.3
-    monkeypatch.delattr(transport, "_sinkhorn")
     assert not np.any(hpo_advantages([outcome] * 4, TURNS))
 
 
@@ -175,7 +174,7 @@ def test_offline_successes_are_drawn_once_from_the_start_and_refreshed_from_the_
     estimator = make_estimator("hpo", {"hindsight": "offline", "refresh": refresh, "draws": 5})
     for update, expected in enumerate(drawn.split()):
         policy, start = Sloppy(0), Sloppy(0)
-        at = context(policy, ref_policy=player(start), update=update)
+        at = context(policy, ref_policy=resolved(start), update=update)
         groups = [scripted(at, task, "stop", "hum stop") for task in ("t0", "t1", "t0")]
         assert flat(estimator.estimate(groups, at)).all()
         assert (start.seen, policy.seen) == (25 * (expected == "start"), 25 * (expected == "policy"))

@@ -9,17 +9,17 @@ from scipy.stats import chisquare
 from agentbench import UsageError
 from agentbench.baselines.credit import keyed_gumbel, twice, twice_advantages, twice_allocation, twice_credit
 from agentbench.baselines.credit.estimators import make_estimator
-from agentbench.baselines.credit.regression import OnlineLogistic
-from tests.baselines.credit.games import Blind, Fork, Gumbel, context, flat, sample, scripted
+from agentbench.baselines.credit.twice import OnlineLogistic
+from tests.baselines.credit.toys import Blind, Fork, Gumbel, context, flat, sample, scripted
 from tests.faulty import Faulty
 
 PAIRS = 2500
 
 
 @functools.cache
-def twins(a0, a1, game=Fork, **options):
+def twins(a0, a1, env=Fork, **options):
     """The returns of episodes that took a0, the credit of their two turns, and the context."""
-    at = context(Gumbel(a0, a1), game())
+    at = context(Gumbel(a0, a1), env())
     group = scripted(at, "t0", *["a0"] * PAIRS)
     make_estimator("twice", {"q_min": 1, **options}).estimate([group], at)
     return group.returns, np.array([at.notes["twin"][episode] for episode in group.episodes]), at

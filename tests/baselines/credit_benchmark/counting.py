@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from agentbench.baselines.credit.embedding import make_embedder
-from agentbench.baselines.credit_benchmark.arena import Arena
-from agentbench.baselines.credit_benchmark.setup import CreditOptions
+from agentbench.baselines.credit_benchmark.setup import BenchmarkSetup, CreditOptions
 from agentbench.core.episode import Episode
 from agentbench.rollout.resolve import resolve_agent
 from tests.toy import Count
@@ -48,14 +47,14 @@ def perfect(group, context, scale=1.0):
     ]
 
 
-def arena_of(agent, game=None, seed=0, **options):
-    game = game or Count()
-    return Arena(game, resolve_agent(agent, game, {}), make_embedder("hashed"), CreditOptions(**options), seed)
+def setup_of(agent, env=None, seed=0, **options):
+    env = env or Count()
+    return BenchmarkSetup(env, resolve_agent(agent, env, {}), make_embedder("hashed"), CreditOptions(**options), seed)
 
 
-def group_of(arena, task, *plays):
-    episodes = [Episode(arena.game, task, repeat) for repeat in range(len(plays))]
+def group_of(setup, task, *plays):
+    episodes = [Episode(setup.env, task, repeat) for repeat in range(len(plays))]
     for episode, play in zip(episodes, plays, strict=True):
         for action in play.split():
             episode.step(action)
-    return arena.rules.group(episodes)
+    return setup.rules.group(episodes)

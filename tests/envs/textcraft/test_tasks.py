@@ -13,7 +13,7 @@ import pytest
 
 from agentbench import DataError, UsageError
 from agentbench.baselines.language.splits import Splits
-from agentbench.cli.arguments import parse_pairs
+from agentbench.core.options import parse_pairs
 from agentbench.envs.textcraft.loading import installed_entries
 from tests.envs.textcraft.support import RECIPES, finish, make, play, shapeless, write
 

@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 
 from agentbench import UsageError
-from agentbench.baselines.credit_benchmark.exact import exact_values
-from agentbench.baselines.credit_benchmark.figures import squared_error
-from agentbench.baselines.credit_benchmark.reference import Reference, reference_of
-from agentbench.baselines.credit_benchmark.twins import twin_differences
+from agentbench.baselines.credit_benchmark.estimates import twin_differences
+from agentbench.baselines.credit_benchmark.metrics import squared_error
+from agentbench.baselines.credit_benchmark.true_advantages import TrueAdvantages, exact_values, true_advantages
 from agentbench.core.env import Outcome
-from tests.baselines.credit_benchmark.counting import Coin, ListedCoin, MarkovCoin, arena_of, group_of
+from tests.baselines.credit_benchmark.counting import Coin, ListedCoin, MarkovCoin, group_of, setup_of
 from tests.toy import Count
 
 CLUMSY = {"up": 0.5, "stop": 0.25, "oops": 0.25}
@@ -16,8 +15,8 @@ CLUMSY = {"up": 0.5, "stop": 0.25, "oops": 0.25}
 @pytest.mark.parametrize("agent", [ListedCoin, MarkovCoin])
 def test_exact_advantages_match_those_worked_by_hand(agent):
     # Task t1 wants two steps up: V is 0.147 at the start, then 0.21, then 0.3, and 0 beyond.
-    arena = arena_of(agent())
-    found = reference_of(arena, group_of(arena, "t1", "up up stop", "up up up stop", "stop"))
+    setup = setup_of(agent())
+    found = true_advantages(setup, group_of(setup, "t1", "up up stop", "up up up stop", "stop"))
     assert found.advantages == pytest.approx([0.063, 0.09, 0.7, 0.063, 0.09, -0.3, 0, -0.147])
     assert found.clear.tolist() == [True] * 6 + [False, True]
     assert (found.exact, found.tokens, found.errors.any()) == (True, 0, False)
@@ -36,23 +35,23 @@ def test_exact_advantages_match_those_worked_by_hand(agent):
     ],
 )
 def test_the_reference_honours_the_rules_for_giving_up(agent, options, start):
-    arena = arena_of(agent(CLUMSY), Count(max_turns=4), rollouts=600, **options)
-    found = reference_of(arena, group_of(arena, "t0", "stop"))
+    setup = setup_of(agent(CLUMSY), Count(max_turns=4), rollouts=600, **options)
+    found = true_advantages(setup, group_of(setup, "t0", "stop"))
     assert found.advantages[0] == pytest.approx(-start, abs=3 * found.errors[0] + 1e-12)
 
 
 def test_a_markov_agent_needs_fewer_nodes_and_too_many_fall_back():
-    markov, listed = (arena_of(agent(CLUMSY), max_nodes=80) for agent in (MarkovCoin, ListedCoin))
-    assert exact_values(listed.context(), "t0", 80) is None
-    found = [reference_of(arena, group_of(arena, "t0", "up stop")) for arena in (markov, listed)]
+    markov, listed = (setup_of(agent(CLUMSY), max_nodes=80) for agent in (MarkovCoin, ListedCoin))
+    assert exact_values(listed, "t0") is None
+    found = [true_advantages(setup, group_of(setup, "t0", "up stop")) for setup in (markov, listed)]
     assert [(each.exact, each.tokens > 0) for each in found] == [(True, False), (False, True)]
 
 
 def test_monte_carlo_errors_are_calibrated():
     truth, scores = np.array([0.21 - 0.147, 0.3 - 0.21, 0.7]), []
     for seed in range(80):
-        arena = arena_of(Coin(), seed=seed, rollouts=40)
-        found = reference_of(arena, group_of(arena, "t1", "up up stop"))
+        setup = setup_of(Coin(), seed=seed, rollouts=40)
+        found = true_advantages(setup, group_of(setup, "t1", "up up stop"))
         scores.append((found.advantages - truth) / found.errors)
     assert abs(np.mean(scores)) < 0.15
     assert 0.88 < np.std(scores) < 1.15
@@ -60,14 +59,14 @@ def test_monte_carlo_errors_are_calibrated():
 
 
 def test_identical_prefixes_are_sampled_once():
-    arena = arena_of(Coin())
-    once, thrice = (reference_of(arena, group_of(arena, "t1", *["up up stop"] * count)) for count in (1, 3))
+    setup = setup_of(Coin())
+    once, thrice = (true_advantages(setup, group_of(setup, "t1", *["up up stop"] * count)) for count in (1, 3))
     assert thrice.tokens == once.tokens
     assert thrice.advantages.tolist() == once.advantages.tolist() * 3
 
 
 def test_a_sign_is_clear_beyond_two_standard_errors():
-    found = Reference(np.array([0.21, -0.21, 0.19, 1e-12]), np.array([0.1, 0.1, 0.1, 0]), False, 0)
+    found = TrueAdvantages(np.array([0.21, -0.21, 0.19, 1e-12]), np.array([0.1, 0.1, 0.1, 0]), False, 0)
     assert found.clear.tolist() == [True, True, False, False]
 
 
@@ -76,14 +75,14 @@ def test_a_bad_distribution_is_refused(chances):
     agent = ListedCoin()
     agent.chances = chances
     with pytest.raises(UsageError, match="probabilities that sum to 1"):
-        exact_values(arena_of(agent).context(), "t0", 100)
+        exact_values(setup_of(agent), "t0")
 
 
 @pytest.mark.parametrize("play", ["oops stop", "up oops"])
 def test_a_reply_outside_the_distribution_is_refused(play):
-    arena = arena_of(ListedCoin(), Count(max_turns=2))
+    setup = setup_of(ListedCoin(), Count(max_turns=2))
     with pytest.raises(UsageError, match="does not list"):
-        reference_of(arena, group_of(arena, "t0", play))
+        true_advantages(setup, group_of(setup, "t0", play))
 
 
 class Gamble(Count):
@@ -104,11 +103,11 @@ class Gambler(MarkovCoin):
 
 
 def test_twin_variances_match_their_closed_forms():
-    arena = arena_of(Gambler(), Gamble())
-    group = arena.sample(["t0"], 2000, "groups")[0]
-    truth = reference_of(arena, group)
-    first = Reference(truth.advantages[::2], truth.errors[::2], True, 0)
+    setup = setup_of(Gambler(), Gamble())
+    group = setup.sample(["t0"], 2000, "groups")[0]
+    truth = true_advantages(setup, group)
+    first = TrueAdvantages(truth.advantages[::2], truth.errors[::2], True, 0)
     assert np.abs(first.advantages) == pytest.approx(0.1)
-    found = [np.divide(*squared_error(kind[::2], first)) for kind in twin_differences(arena, group)]
+    found = [np.divide(*squared_error(kind[::2], first)) for kind in twin_differences(setup, group)]
     # The other side is redrawn half the time; the returns then differ with chance 0.2 or 0.515.
     assert found == pytest.approx([0.5 * 0.2 - 0.01, 0.495 - 0.01, 0.5 * 0.515 - 0.01], abs=0.025)

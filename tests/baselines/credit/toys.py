@@ -1,4 +1,4 @@
-"""Small games and policies whose true advantages are known."""
+"""Small environments and policies whose true advantages are known."""
 
 import numpy as np
 
@@ -67,14 +67,14 @@ class Sloppy:
         return [skill * self.evidence * (2.0 * up - 1) - 3 for up in ups], sum(map(len, ups))
 
 
-def player(agent):
+def resolved(agent):
     return resolve_agent(agent, Count(), {})
 
 
-def context(agent=None, game=None, patience=None, invalid_penalty=0.0, **fields):
+def context(agent=None, env=None, patience=None, invalid_penalty=0.0, **fields):
     fields.setdefault("embedder", hashed_embeddings)
     rules = RolloutRules(patience=patience, invalid_penalty=invalid_penalty)
-    return Context(env=game or Count(), agent=player(agent or Sloppy()), rules=rules, next_repeat=0, **fields)
+    return Context(env=env or Count(), agent=resolved(agent or Sloppy()), rules=rules, next_repeat=0, **fields)
 
 
 def sample(context, tasks, size):

@@ -6,8 +6,6 @@ import pytest
 
 from agentbench import UsageError, measure_credit
 from agentbench.baselines.credit.estimators import METHODS
-from agentbench.baselines.credit_benchmark.figures import rank_correlation, ratio
-from agentbench.baselines.credit_benchmark.summary import horizon_bins
 from agentbench.cli import main
 from agentbench.rollout import resolve
 from tests.baselines.credit_benchmark.counting import Coin, MarkovCoin, perfect
@@ -143,22 +141,6 @@ def test_a_deterministic_agent_is_told_so():
         measure(["grpo"], solve)
 
 
-def test_rank_correlation_averages_ties():
-    # Ranks 1.5 1.5 3 4 against 1 2 4 3.
-    found = rank_correlation(np.array([0.3, 0.1 + 0.2, 5, 70]), np.array([1.0, 2, 4, 3]))
-    assert found == pytest.approx((3.5 / np.sqrt(4.5 * 5), 1))
-
-
-def test_intervals_take_the_task_as_the_unit():
-    found = ratio([(1000 * (task % 2), 1000) for task in range(100)])
-    assert (found.low, found.mean, found.high) == pytest.approx((0.4, 0.5, 0.6), abs=0.015)
-    assert ratio([(1, 2), (0, 0)]).low is None
-
-
-def test_equal_horizons_share_a_bin():
-    assert horizon_bins([9, 2, 2, 2, 2, 2, 5, 7]) == [[1, 2, 3, 4, 5], [0, 6, 7]]
-
-
 def test_a_users_estimator_through_the_command_line(cli, tmp_path):
     (tmp_path / "own_credit.py").write_text(OWN)
     line = "--method own_credit:outcome --method own_credit:outcome,scale=-2 --opt group_size=6 --opt mistakes=0.4"
@@ -181,7 +163,7 @@ def test_the_fallback_to_monte_carlo_is_announced(cli):
     ("line", "message"),
     [
         ("--method grop", "did you mean 'grpo'"),
-        ("--method twice,shared", "NAME,KEY=VALUE"),
+        ("--method twice,shared", "'twice' takes KEY=VALUE, not 'shared'"),
         ("--method twice,noise=loud", "noise='loud'"),
         ("--method grpo --method grpo", "listed twice"),
         ("--method grpo --opt group_size=1", "group_size=1"),
