@@ -1,4 +1,10 @@
-"""The native back end."""
+"""The two engines that play a game: the native rules, and upstream's `alfworld` and `textworld` packages.
+
+Upstream's interpreters cannot be copied, so a frame of the textworld back end holds the commands that led to it. A step
+uses an interpreter that already stands at that frame, or replays the commands on one. The interpreters belong to the
+process, not to an environment. There are only a few, because each maps a copy of the planner that is never freed, and
+only one runs at a time, because upstream keeps global state.
+"""
 
 import contextlib
 import importlib.util
@@ -40,7 +46,7 @@ class Backend(Protocol[FrameT]):
 
 
 class NativeBackend:
-    """Plays games by `rules.py`."""
+    """The back end that plays games by `rules.py`."""
 
     def __init__(self, tasks: Tasks, *, strict: bool) -> None:
         self._tasks, self._strict = tasks, strict
@@ -63,13 +69,13 @@ class NativeBackend:
 
 
 class TextWorldFrame(NamedTuple):
-    """What upstream showed, and how to get there again."""
+    """The observation that upstream gave, with the commands that lead to it."""
 
     text: str
     commands: tuple[str, ...]
     won: bool
     state: State | None
-    """The native engine's state, for as long as it can follow. It serves the oracle and the reasons."""
+    """The native engine's state, which the oracle and the reasons need. It is `None` once the two engines disagree."""
     path: tuple[str, ...]
     """The valid commands so far."""
 
@@ -86,17 +92,17 @@ class _Interpreter:
 
 
 _interpreters: list[_Interpreter] = []
-"""The least recently used comes first."""
+"""This process's interpreters, the least recently used first."""
 
 
 def require_textworld() -> None:
-    """Refuse to go on without upstream's packages."""
+    """Raise an error that names the extra if upstream's packages are not installed."""
     if not all(importlib.util.find_spec(name) for name in ("alfworld", "textworld", "fast_downward")):
         raise missing_extra('backend="textworld"', "textworld")
 
 
 class TextWorldBackend:
-    """Plays games on upstream's packages."""
+    """The back end that plays games on upstream's packages."""
 
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
@@ -131,14 +137,14 @@ class TextWorldBackend:
 
     @contextlib.contextmanager
     def _interpreter_at(self, task: int, path: tuple[str, ...]) -> Iterator[_Interpreter]:
-        """An interpreter after those commands, for this thread alone."""
+        """Lend this thread an interpreter that has played the commands `path` in a game."""
         game = (self._tasks.digest, task)
         with _lock:
-            arguments = sys.argv
+            arguments = sys.argv  # Loading a game overwrites it.
             interpreter = _nearest(game, path)
-            # One that is interrupted stands nowhere.
+            # The interpreter counts as empty until the block ends, so that an interrupted one is loaded again.
             loaded, interpreter.game = interpreter.game == game, None
-            texts = None if loaded else self._script(task)
+            texts = None if loaded else self._texts(task)
             try:
                 if texts:
                     interpreter.env.load(texts._asdict())
@@ -157,13 +163,13 @@ class TextWorldBackend:
                 sys.argv = arguments
             interpreter.game = game
 
-    def _script(self, task: int) -> GameTexts:
+    def _texts(self, task: int) -> GameTexts:
         domain, grammar, problem = self._tasks.texts(task)
         return GameTexts(*translate(domain, grammar, self._tasks.dialects[task]), problem)
 
 
 def _nearest(game: object, path: tuple[str, ...]) -> _Interpreter:
-    """The interpreter furthest along the path; or else a new one, or the one that has rested longest."""
+    """The interpreter that is furthest along the path, or else a new one, or else the least recently used."""
     behind = [each for each in _interpreters if each.game == game and each.path == path[: len(each.path)]]
     if behind:
         chosen = max(behind, key=lambda each: len(each.path))

@@ -1,4 +1,4 @@
-"""How a language model sees ALFWorld: the instruction, and advice for each task type."""
+"""The environment `agentbench/ALFWorld-v0`, with its arguments and its chat template."""
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -67,10 +67,11 @@ SKILLS = {
         "while you look for the first, and leave alone the one that you have delivered."
     ),
 }
+"""Advice for a language model by task type. The entry under "" applies to every task."""
 
 
 def _make_chat(dialects: Sequence[Dialect]) -> Chat:
-    """The chat for games in these dialects."""
+    """The chat template. Its instruction shows how each of these dialects puts an object down."""
     placing = " or ".join("{} OBJECT {} RECEPTACLE".format(*PLACING[dialect]) for dialect in dialects)
     return Chat(
         layout="turns",
@@ -83,7 +84,7 @@ def _make_chat(dialects: Sequence[Dialect]) -> Chat:
 
 
 class ALFWorldOptions(EnvOptions):
-    """The defaults are ALFWorld's."""
+    """The arguments of ALFWorld. The defaults are upstream's."""
 
     locations: ClassVar[Mapping[str, Collection[str]]] = {"data": ("builtin", "official")}
     by_content: ClassVar[Collection[str]] = ("dialect",)
@@ -121,14 +122,15 @@ class ALFWorld(TextEnv[Frame | TextWorldFrame]):
         super().__init__(options, task_ids=tasks.ids, content=tasks.digest, chat=_make_chat(tasks.used_dialects))
 
     def problem(self, snapshot: Snapshot[Frame | TextWorldFrame] | None = None) -> Problem:
-        """The goal, and the facts that hold now or at a snapshot. It is for graders and analysis, not for agents."""
+        """The goal, and the PDDL facts that hold now or at a snapshot. This is privileged: agents must not see it."""
         now = self.snapshot() if snapshot is None else self._own(snapshot)
         state = self._native_state(now)
         problem, _ = self._tasks.problem(now.task)
         return problem._replace(facts=true_facts(problem, self._tasks.house(now.task), state))
 
     def _start(self, task: int) -> Frame | TextWorldFrame:
-        return self._backend.start(task)
+        frame: Frame | TextWorldFrame = self._backend.start(task)
+        return frame
 
     def _advance(self, now: Snapshot[Frame | TextWorldFrame], action: str) -> Outcome[Frame | TextWorldFrame]:
         outcome = self._backend.step(now.task, now.state, action)
@@ -153,6 +155,7 @@ class ALFWorld(TextEnv[Frame | TextWorldFrame]):
         return best_command(self._tasks.house(now.task), state)
 
     def _native_state(self, now: Snapshot[Frame | TextWorldFrame]) -> State:
+        """The native engine's state, which the textworld back end lacks for a game that the engine cannot follow."""
         if now.state.state is None:
             cause = self._tasks.unsupported(now.task) or "what the installed textworld does"
             raise NoOracleError(f"the state of this game is unknown: the native engine does not implement {cause}")

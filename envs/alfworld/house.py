@@ -1,4 +1,7 @@
-"""A problem compiled for play: numbered things, their names, and the tables that the rules read."""
+"""A problem compiled into numbered tables for fast play, and the state that play changes.
+
+Sets of objects, receptacles and locations are bit masks, in which bit `n` stands for number `n`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -8,27 +11,28 @@ from typing import NamedTuple
 from agentbench.envs.alfworld.problem import COOL, HEAT, PLACING, TREATMENTS, Problem, Variant
 
 NOTHING = -1
-"""What an empty hand holds."""
+"""The value of `State.held` when the hand is empty."""
 
 _FLAGS = {"isclean": "clean", "ishot": "hot", "iscool": "cool", "istoggled": "used", "issliced": "sliced"}
 _CHANGING = {"atlocation", "opened", "inreceptacle", "objectatlocation", "ison", *_FLAGS}
 
 
 class State(NamedTuple):
-    """All that play can change. A mask has bit `n` set for thing number `n`."""
+    """The part of a game that actions change."""
 
     at: int
+    """The location where the agent stands."""
     held: int
     opened: int
-    """A mask of receptacles."""
+    """The mask of open receptacles."""
     inside: tuple[tuple[int, ...], ...]
     """The objects in each receptacle, in order. One object may be in several."""
     lying: tuple[int, ...]
-    """A mask of locations for each object. It need not agree with `inside`."""
+    """For each object, the mask of locations where it lies. As upstream, this need not agree with `inside`."""
     taken: tuple[tuple[int, int], ...]
-    """Each (object, receptacle) that was taken out and not put back, in order. Only `look` tells."""
+    """The sorted (object, receptacle) pairs that were taken out and not put back. Only `look` reports them."""
     clean: int
-    """This and those below are masks of objects."""
+    """The mask of clean objects. The fields below are masks of objects too."""
     hot: int
     cool: int
     used: int
@@ -37,13 +41,13 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class House:
-    """What play cannot change. Objects, receptacles and locations are each numbered in the order of their raw ids."""
+    """The part of a game that never changes. Objects, receptacles and locations are numbered by their PDDL ids."""
 
     kind: str
     sentence: str
     variant: Variant
     verb: str
-    """With `preposition`, how this dialect puts an object down."""
+    """The verb with which this game's dialect puts an object down. `preposition` goes with it."""
     preposition: str
     objects: tuple[str, ...]
     receptacles: tuple[str, ...]
@@ -57,7 +61,7 @@ class House:
     ways: tuple[tuple[str, ...], ...]
     """The sorted `go to` commands from each location."""
     accepts: tuple[int, ...]
-    """A mask of objects for each receptacle."""
+    """For each receptacle, the mask of objects that can be put there."""
     openable: int
     pickupable: int
     toggleable: int
@@ -66,9 +70,9 @@ class House:
     containers: Mapping[int, tuple[int, ...]]
     """The fixed contents of each object that is a container."""
     treats: tuple[str, ...]
-    """For each receptacle, the verb of its treatment, or ""."""
+    """For each receptacle, the verb of the treatment that it gives, or ""."""
     able: Mapping[str, int]
-    """For each treatment, the mask of objects that it works on."""
+    """For each treatment's verb, the mask of objects that can be treated so."""
     treatment: str
     """The verb of the treatment that the goal asks for, or ""."""
     wanted: int
@@ -76,12 +80,12 @@ class House:
     targets: tuple[int, ...]
     """The receptacles of the goal's type."""
     lamps: int
-    """The mask of the goal's lamps."""
+    """The mask of lamps that meet the goal."""
     start: State
 
 
 def display_names(problem: Problem) -> dict[str, str]:
-    """The name of each object, receptacle and location, in the order of raw ids. Within a kind, numbers descend."""
+    """The name that the agent sees for each PDDL id, such as `apple 2`. As upstream, numbers descend as ids ascend."""
     ids = sorted(raw for raw in {raw for fact in problem.facts for raw in fact[1:]} if "_bar_" in raw)
     bases = [raw.partition("_bar_")[0] + ("basin" if "basin" in raw else "") for raw in ids]
     left = Counter(bases)
@@ -93,7 +97,7 @@ def display_names(problem: Problem) -> dict[str, str]:
 
 
 def build_house(problem: Problem, variant: Variant, *, strict: bool = False) -> House:
-    """Compile a problem. With `strict`, no move can make it unwinnable."""
+    """Compile a problem for play. With `strict`, no action can make the game unwinnable."""
     facts: defaultdict[str, list[tuple[str, ...]]] = defaultdict(list)
     for fact in problem.facts:
         facts[fact[0]].append(fact)
@@ -204,7 +208,7 @@ def _numbered(ids: Iterable[str]) -> dict[str, int]:
 
 
 def true_facts(problem: Problem, house: House, state: State) -> tuple[tuple[str, ...], ...]:
-    """The facts that hold, sorted, with things named as the agent sees them."""
+    """A state as sorted PDDL facts, which the grader reads. Things are named as the agent sees them."""
     names = display_names(problem)
     agent = next(fact[1] for fact in problem.facts if fact[0] == "atlocation")
     facts = {tuple(names.get(word, word) for word in fact) for fact in problem.facts if fact[0] not in _CHANGING}

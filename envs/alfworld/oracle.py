@@ -1,7 +1,7 @@
-"""A planner that knows where everything is.
+"""The oracle: a planner that knows where everything is.
 
-A plan is a few errands, each done at a receptacle. The oracle takes the first command of the shortest plan. What is
-left of that plan is a candidate on the next turn, so following the oracle always ends in a win.
+A route is a few visits to receptacles, with one command at each. The oracle plays the first command of the shortest
+route. The rest of that route is a candidate on the next turn, so following the oracle always ends in a win.
 """
 
 import itertools
@@ -15,18 +15,20 @@ from agentbench.envs.alfworld.rules import apply, closed, is_won, ready
 
 
 class _Visit(NamedTuple):
+    """A stop at a receptacle, and the command to give there."""
+
     receptacle: int
     command: str
-    """Empty where being there is enough."""
+    """The command, or "" if standing at the receptacle is enough."""
     inside: bool = False
-    """Whether the door must be open."""
+    """Whether the command needs the receptacle to be open."""
 
 
 _Route = tuple[_Visit, ...]
 
 
 def best_command(house: House, state: State) -> str:
-    """The next command of a win. Raises `DeadEndError` if there is none."""
+    """The first command of the shortest winning route. Raises `DeadEndError` if the game cannot be won."""
     if is_won(house, state):
         return "look"
     if commands := _shortest(house, state, _routes(house, state)):
@@ -43,13 +45,14 @@ def best_command(house: House, state: State) -> str:
     raise DeadEndError("the game cannot be won: no object can be brought to meet the goal")
 
 
-def _shortest(house: House, state: State, plans: Iterator[_Route]) -> list[str]:
-    return min((_commands(house, state, plan) for plan in plans), key=len, default=[])
+def _shortest(house: House, state: State, routes: Iterator[_Route]) -> list[str]:
+    return min((_commands(house, state, route) for route in routes), key=len, default=[])
 
 
-def _commands(house: House, state: State, plan: _Route) -> list[str]:
+def _commands(house: House, state: State, route: _Route) -> list[str]:
+    """A route's commands, with every `go to` and `open` that they need."""
     at, shut, commands = state.at, closed(house, state), []
-    for receptacle, command, inside in plan:
+    for receptacle, command, inside in route:
         if house.place[receptacle] != at:
             at = house.place[receptacle]
             commands.append(f"go to {house.receptacles[receptacle]}")
@@ -62,7 +65,7 @@ def _commands(house: House, state: State, plan: _Route) -> list[str]:
 
 
 def _routes(house: House, state: State) -> Iterator[_Route]:
-    """Every direct way to win: with the held object, or if the hand is empty, with one that is fetched."""
+    """Every direct route to a win. It uses the held object, or fetches one if the hand is empty."""
     sources = [
         (thing, _Visit(source, f"take {house.objects[thing]} from {house.receptacles[source]}", inside=True))
         for source, things in enumerate(state.inside)
@@ -104,7 +107,7 @@ def _to_target(house: House, state: State, thing: int, source: int | None) -> It
         ]
     for treatment, target in itertools.product(treatments, house.targets):
         if target != source and thing in state.inside[target]:
-            yield treatment  # It was in two receptacles, and is still in this one.
+            yield treatment  # The object was in two receptacles, and is still in the target.
         elif house.accepts[target] >> thing & 1:
             yield (*treatment, _put(house, thing, target))
 

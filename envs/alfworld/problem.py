@@ -1,4 +1,4 @@
-"""A household game as plain values: what is true at the start, and what is asked."""
+"""A game as plain values: its initial facts, its goal, and the variant of the rules that it is written for."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ HEAT = "pick_heat_then_place_in_recep"
 COOL = "pick_cool_then_place_in_recep"
 TWO = "pick_two_obj_and_place"
 KINDS = (SIMPLE, LIGHT, CLEAN, HEAT, COOL, TWO)
+"""The six task types."""
 
 Dialect = Literal["put", "move"]
+"""The wording of a game: `put` is that of alfworld 0.3, and `move` that of alfworld 0.4."""
 
 PLACING: dict[Dialect, tuple[str, str]] = {"put": ("put", "in/on"), "move": ("move", "to")}
-"""The verb and the preposition that put an object down."""
+"""The verb and the preposition with which each dialect puts an object down."""
 
 HELP = """\
 Available commands:
@@ -37,35 +39,35 @@ Available commands:
 
 
 class Goal(NamedTuple):
-    """What wins a game."""
+    """The condition that wins a game."""
 
     kind: str
-    """The task type, as the folder names have it: ``"pick_and_place_simple"``."""
+    """The task type, as upstream's folder names spell it, such as `pick_and_place_simple`."""
     object: str
-    """The type of the thing to fetch, in lower case: ``"appletype"``."""
+    """The PDDL type of the object to fetch, such as `appletype`."""
     target: str
-    """The type of the receptacle to put it in, or of the lamp: ``"fridgetype"``."""
+    """The PDDL type of the receptacle to put the object in, or of the lamp, such as `fridgetype`."""
 
 
 class Problem(NamedTuple):
     """One game, whether read from a file or generated."""
 
     facts: tuple[tuple[str, ...], ...]
-    """The ``:init`` facts in lower case, each with its predicate first."""
+    """The facts of PDDL's `:init` in lower case, each with its predicate first."""
     goal: Goal
     sentence: str
-    """What follows "Your task is to: ", with its full stop."""
+    """The text that follows "Your task is to: ", with its full stop."""
 
 
 class Treatment(NamedTuple):
-    """What an appliance does to a held object, in the domain's own terms."""
+    """Cleaning, cooling or heating a held object at an appliance, in the terms of the PDDL domain."""
 
     kind: str
-    """The task type that asks for it."""
+    """The task type that asks for this treatment."""
     able: str
-    """The predicate of objects that it works on."""
+    """The predicate of the objects that can be treated."""
     done: str
-    """The predicate that it makes true."""
+    """The predicate that holds after the treatment."""
     appliance: str
 
 
@@ -74,15 +76,15 @@ TREATMENTS = {
     "cool": Treatment(COOL, "coolable", "iscool", "fridgetype"),
     "heat": Treatment(HEAT, "heatable", "ishot", "microwavetype"),
 }
-"""By the verb of their command."""
+"""The three treatments, by the verb of their command."""
 
 
 class UnsupportedError(Exception):
-    """A game may be sound, but it uses something that the native engine does not implement."""
+    """A game uses something that the native engine does not implement. The game itself may be valid."""
 
 
 class Variant(NamedTuple):
-    """All that differs among the releases of the domain and grammar."""
+    """The ways in which upstream's releases of the domain and the grammar differ."""
 
     dialect: Dialect = "move"
     help: str = HELP
@@ -91,7 +93,7 @@ class Variant(NamedTuple):
     """Whether a sink cleans things, and not only its basin."""
 
     def speaking(self, dialect: Dialect | None) -> Variant:
-        """The same rules in a dialect; `None` keeps its own."""
+        """This variant in another dialect, or unchanged if `dialect` is `None`."""
         if dialect is None or dialect == self.dialect:
             return self
         return self._replace(dialect=dialect, help=HELP if dialect == "move" else "")

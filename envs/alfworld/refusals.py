@@ -1,6 +1,7 @@
-"""Reading text that is not an admissible command: what it may have meant, and why it does nothing.
+"""Commands that are not admissible: the reason for each refusal, and the lenient parsing of the strict rules.
 
-Reasons enter episode digests, so their wording is frozen. None tells whether an object out of sight exists.
+Reasons enter episode digests, so their wording must not change. No reason reveals whether an object out of sight
+exists.
 """
 
 import re
@@ -34,11 +35,11 @@ WRONG_DIALECT: dict[Dialect, str] = {
     dialect: f"this game speaks the {dialect} dialect: write '{_FORMS[dialect]}'" for dialect in PLACING
 }
 NOT_ADMISSIBLE = "the command is not admissible here"
-"""The reason of the textworld back end where the native engine gives none."""
+"""The reason that the textworld back end gives where the native engine has none."""
 
 
 def normalise_command(action: str, dialect: Dialect) -> str:
-    """A command in its exact spelling, whatever its case, spacing, articles, punctuation and way to put things down."""
+    """A command in its exact spelling, ignoring case, spacing, articles, punctuation and the dialect."""
     text = " ".join(action.split())
     if len(text) > _LONGEST or not text.isascii():
         return text
@@ -51,13 +52,13 @@ def normalise_command(action: str, dialect: Dialect) -> str:
 
 
 def in_other_dialect(command: str, dialect: Dialect) -> bool:
-    """Whether a command puts something down with the verb that this dialect lacks."""
+    """Whether a command puts an object down with the verb of the other dialect."""
     start = command[:8].lower()
     return start.startswith("put " if dialect == "move" else "move ") and start != "move to "
 
 
 def refusal_reason(house: House, state: State, command: str) -> str:
-    """Why a stripped command that is not admissible does nothing."""
+    """The reason why a command does nothing. The command must be stripped, and not admissible."""
     dialect = house.variant.dialect
     if found := _ONE.fullmatch(command):
         return _why_not_one(house, state, found[1], found[2])

@@ -1,4 +1,7 @@
-"""The rules of the house: which commands are admissible, what they do, and when the game is won."""
+"""The rules of ALFWorld: which commands are admissible, what they do, and when a game is won.
+
+Every reply is word for word what upstream's grammar gives.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -14,7 +17,7 @@ _MIDDLE = "You are in the middle of a room. Looking quickly around you, you see 
 
 
 class Frame(NamedTuple):
-    """A state with what the agent is shown of it, so that restoring a snapshot computes nothing."""
+    """A state together with its observation and admissible commands, so that restoring a snapshot computes nothing."""
 
     text: str
     commands: tuple[str, ...]
@@ -23,12 +26,12 @@ class Frame(NamedTuple):
 
 
 def first_frame(house: House) -> Frame:
-    """The start of a game."""
+    """The frame at the start of a game."""
     return Frame(first_observation(house), admissible(house, house.start), is_won(house, house.start), house.start)
 
 
 def next_frame(house: House, frame: Frame, command: str) -> Frame:
-    """The frame after one of `frame.commands`."""
+    """The frame after an admissible command."""
     state, text = apply(house, frame.state, command)
     if state is frame.state:
         return Frame(text, frame.commands, frame.won, state)
@@ -36,9 +39,9 @@ def next_frame(house: House, frame: Frame, command: str) -> Frame:
 
 
 def admissible(house: House, state: State) -> tuple[str, ...]:
-    """Every command that does something, sorted."""
+    """The sorted commands that work in a state."""
     at, held, objects = state.at, state.held, house.objects
-    # Those that sort before the long run of `go to` commands, which is sorted already, and those that sort after it.
+    # The many `go to` commands are sorted already, so only the commands before them and after them need sorting.
     before: list[str] = []
     after = ["help", "inventory", "look"] if house.variant.help else ["inventory", "look"]
     for receptacle in house.around[at]:
@@ -76,7 +79,7 @@ def admissible(house: House, state: State) -> tuple[str, ...]:
 
 
 def apply(house: House, state: State, command: str) -> tuple[State, str]:
-    """The state after an admissible command, and the reply. Every name is two words."""
+    """The state after an admissible command, and the reply. Parsing relies on every name being two words."""
     if command.startswith("go to "):
         receptacle = house.receptacle_numbers[command[6:]]
         at = house.place[receptacle]
@@ -94,7 +97,7 @@ def apply(house: House, state: State, command: str) -> tuple[State, str]:
 
 
 def is_won(house: House, state: State) -> bool:
-    """Whether the goal holds."""
+    """Whether a state meets the goal."""
     if house.kind == LIGHT:
         if state.held == NOTHING or not house.wanted >> state.held & 1:
             return False
@@ -112,7 +115,7 @@ def is_won(house: House, state: State) -> bool:
 
 
 def ready(house: House, state: State) -> int:
-    """The mask of objects that are of the goal's type and in the condition that it asks for."""
+    """The mask of objects that have the goal's type and have had the treatment that the goal asks for."""
     verb = house.treatment
     if not verb:
         return house.wanted
@@ -159,8 +162,8 @@ def _apply_to_two(house: House, state: State, verb: str, name: str, other: str) 
 def _take(state: State, thing: int, receptacle: int) -> State:
     return state._replace(
         held=thing,
-        inside=_with(state.inside, receptacle, tuple([each for each in state.inside[receptacle] if each != thing])),
-        lying=_with(state.lying, thing, state.lying[thing] & ~(1 << state.at)),
+        inside=_replaced(state.inside, receptacle, tuple([each for each in state.inside[receptacle] if each != thing])),
+        lying=_replaced(state.lying, thing, state.lying[thing] & ~(1 << state.at)),
         taken=tuple(sorted([*state.taken, (thing, receptacle)])),
     )
 
@@ -169,20 +172,20 @@ def _put(state: State, receptacle: int) -> State:
     thing = state.held
     return state._replace(
         held=NOTHING,
-        inside=_with(state.inside, receptacle, tuple(sorted({*state.inside[receptacle], thing}))),
-        lying=_with(state.lying, thing, state.lying[thing] | 1 << state.at),
+        inside=_replaced(state.inside, receptacle, tuple(sorted({*state.inside[receptacle], thing}))),
+        lying=_replaced(state.lying, thing, state.lying[thing] | 1 << state.at),
         taken=tuple([pair for pair in state.taken if pair != (thing, receptacle)]),
     )
 
 
-def _with(items: tuple[Item, ...], position: int, item: Item) -> tuple[Item, ...]:
+def _replaced(items: tuple[Item, ...], position: int, item: Item) -> tuple[Item, ...]:
     changed = list(items)
     changed[position] = item
     return tuple(changed)
 
 
 def first_observation(house: House) -> str:
-    """The first observation."""
+    """The welcome, the description of the room and the task sentence."""
     start = house.start
     room = describe_surroundings(house, start) if house.around[start.at] else _MIDDLE.format(_listed(house.receptacles))
     return f"-= Welcome to TextWorld, ALFRED! =-\n\n{room}\n\nYour task is to: {house.sentence}"
@@ -203,7 +206,7 @@ def describe_surroundings(house: House, state: State) -> str:
 
 
 def describe_receptacle(house: House, state: State, receptacle: int) -> str:
-    """A receptacle, and what can be seen in it."""
+    """The description of a receptacle, with its contents unless it is closed."""
     name = house.receptacles[receptacle]
     openable = house.openable >> receptacle & 1
     if openable and not state.opened >> receptacle & 1:

@@ -12,5 +12,5 @@ OFFICIAL = Remote(
 
 
 def datasets() -> list[Dataset]:
-    """The release that upstream's main branch downloads."""
+    """The data that can be fetched by name: the release that upstream's main branch downloads."""
     return [Dataset("official", "data", "ALFWorld's games in the move dialect, 36.5 MB", (OFFICIAL,))]

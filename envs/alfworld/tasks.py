@@ -1,4 +1,4 @@
-"""The games that `data` and `split` select. They are unpacked when first played, and shared within a process."""
+"""The games that `data` and `split` select. Each is compiled when first played, and shared within a process."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -41,7 +41,7 @@ class Selection(NamedTuple):
 
 
 class Tasks(ABC):
-    """Games by number, under one choice of dialect and rules."""
+    """A numbered list of games, under one choice of dialect and rules."""
 
     def __init__(
         self,
@@ -51,33 +51,33 @@ class Tasks(ABC):
         content: object,
         selection: Selection,
     ) -> None:
-        """`own_dialects` is the dialect that each game is written in."""
+        """`own_dialects` holds the dialect that each game is written in."""
         self.ids, self.kinds = tuple(ids), tuple(kinds)
         self.dialects = tuple(selection.dialect or dialect for dialect in own_dialects)
         self.used_dialects = tuple(sorted(set(self.dialects)))
-        """The dialects that occur."""
+        """The distinct dialects that the games are played in."""
         self.digest = digest(content, self.used_dialects)
         self._strict = selection.strict
         self._houses: list[House | None] = [None] * len(self.ids)
 
     @abstractmethod
     def problem(self, task: int) -> tuple[Problem, Variant]:
-        """What the native engine plays, in the game's own dialect."""
+        """A game as the native engine reads it, in the game's own dialect."""
 
     @abstractmethod
     def texts(self, task: int) -> GameTexts:
-        """What upstream plays, in the game's own dialect."""
+        """A game as upstream reads it, in the game's own dialect."""
 
     def unsupported(self, task: int) -> str:
-        """What keeps the native engine from playing a game, or ""."""
+        """The feature of a game that the native engine does not implement, or ""."""
         return ""
 
     def known_by_text(self, task: int) -> bool:
-        """Whether the fingerprint holds a game's text and not its meaning. Its refusals then give no details."""
+        """Whether the fingerprint covers a game's text instead of its meaning. Refusals then give no details."""
         return False
 
     def house(self, task: int) -> House:
-        """A game compiled for play. Threads that race here build equal houses."""
+        """A game compiled for play. No lock is needed, since threads that race here build equal houses."""
         house = self._houses[task]
         if house is None:
             problem, variant = self.problem(task)
@@ -161,7 +161,7 @@ def _select(path: Path, entries: Sequence[GameEntry], split: str | None, selecti
 
 
 def _interleaved(entries: Sequence[GameEntry]) -> list[GameEntry]:
-    """The games with each type spread evenly, so that the first so many are a fair sample of the types."""
+    """The games with each task type spread evenly, so that every prefix is a fair sample of the types."""
     by_kind: dict[str, list[GameEntry]] = {}
     for entry in entries:
         by_kind.setdefault(entry.game.kind or _folder_prefix(entry.id), []).append(entry)

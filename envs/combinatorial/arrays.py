@@ -1,7 +1,8 @@
-"""The few operations in which NumPy arrays and torch tensors differ. Nothing here imports torch.
+"""The few operations in which NumPy arrays and torch tensors differ. This module never imports torch.
 
-Those that a step uses also take a lone rollout without the axes B and M, so that [B, M] is a scalar and [B, M, N] is
-[N]. An operation on a scalar takes a tenth of the time of one on an array.
+Shapes have B instances, M rollouts of each, and N nodes or items. The operations that a step uses also take a single
+rollout without the axes B and M, so that [B, M] is a scalar and [B, M, N] is [N]. That is for speed: an operation on a
+scalar takes a tenth of the time of one on an array.
 """
 
 import functools
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = Any
-"""A NumPy array or a torch tensor."""
+"""A NumPy array or a torch tensor. The two have no common type, and torch is optional."""
 NumpyArray: TypeAlias = NDArray[Any]
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -42,37 +43,37 @@ def copied(array: Array) -> Array:
 
 
 def repeated(array: Array, rollouts: int) -> Array:
-    """[B, ...] as a new [B, rollouts, ...]."""
+    """A new array [B, rollouts, ...] that repeats an array [B, ...]."""
     if isinstance(array, np.ndarray):
         return array[:, None].repeat(rollouts, 1)
     return array[:, None].repeat_interleave(rollouts, 1)
 
 
 def where(condition: Array, chosen: Array, other: Array) -> Array:
-    """`chosen` where the condition holds, and elsewhere `other`."""
+    """`numpy.where` or `torch.where`, with a fast path for scalars."""
     if type(condition) is np.bool_:
         return chosen if condition else other
     return library(condition).where(condition, chosen, other)
 
 
 def per_rollout(array: Array) -> Array:
-    """[B, N] as [B, 1, N]."""
+    """An array [B, N] viewed as [B, 1, N], so that it broadcasts over rollouts."""
     return array if array.ndim == 1 else array[:, None]
 
 
 def per_node(array: Array) -> Array:
-    """With a last axis of length 1 added, unless it is a scalar."""
+    """An array [B, M] viewed as [B, M, 1], so that it broadcasts over nodes. A scalar stays as it is."""
     return array[..., None] if getattr(array, "ndim", 0) else array
 
 
 def anywhere(flags: Array) -> Array:
-    """Whether any is set: from [B, M, N] to [B, M]."""
-    # NumPy's `argmax` stops at the first, and is several times as quick as `any`.
+    """Whether each rollout has any flag set, from [B, M, N] to [B, M]."""
+    # NumPy's `argmax` stops at the first set flag, and is several times as quick as `any`.
     return flags.ravel()[positions(flags, flags.argmax(-1))] if isinstance(flags, np.ndarray) else flags.any(-1)
 
 
 def clear(flags: Array, rollouts: Array) -> None:
-    """Unset, in [B, M, N], all of the rollouts that [B, M] marks."""
+    """Unset, in place, all flags [B, M, N] of the rollouts that `rollouts` [B, M] marks."""
     if not isinstance(flags, np.ndarray):
         flags &= ~rollouts[..., None]
     elif np.count_nonzero(rollouts) if flags.ndim > 1 else rollouts:
@@ -98,7 +99,7 @@ def pick_rows(table: Array, index: Array) -> Array:
 
 
 def pick_columns(table: Array, index: Array) -> Sequence[Array]:
-    """`pick_rows` as K arrays [B, M]."""
+    """The result of `pick_rows` as K arrays [B, M]."""
     if table.ndim == 2:
         return tuple(table[index])
     rows = pick_rows(table, index)
@@ -106,14 +107,14 @@ def pick_columns(table: Array, index: Array) -> Sequence[Array]:
 
 
 def positions(array: Array, index: Array) -> Array:
-    """Where `array[b, m, index[b, m]]` lies in the flattened [B, M, N] array."""
+    """The index [B, M] of each `array[b, m, index[b, m]]` in the flattened array [B, M, N]."""
     if isinstance(array, np.ndarray):
         return index if array.ndim == 1 else index + _starts(index.shape, array.shape[2])
     return index + library(array).arange(0, array.numel(), array.shape[2], device=array.device).reshape(index.shape)
 
 
 def offsets(x: Array, y: Array, index: Array) -> Sequence[Array]:
-    """From the points at `index` [B, M] to all points [B, N]: a new [B, M, N] for each coordinate."""
+    """The offsets from the points at `index` [B, M] to all points [B, N], as a new [B, M, N] for each coordinate."""
     pairs = [(per_rollout(each), per_node(pick(each, index))) for each in (x, y)]
     if not isinstance(index, np.ndarray):
         return [points - origins for points, origins in pairs]
@@ -123,7 +124,7 @@ def offsets(x: Array, y: Array, index: Array) -> Sequence[Array]:
 
 
 def length(dx: Array, dy: Array) -> Array:
-    """The Euclidean length of offsets, which it overwrites. Unlike `hypot`, it gives the same bits on every CPU."""
+    """The Euclidean length of offsets. It overwrites them, and unlike `hypot` gives the same bits on every CPU."""
     dx *= dx
     dy *= dy
     dx += dy
@@ -133,12 +134,12 @@ def length(dx: Array, dy: Array) -> Array:
 
 
 def is_float(array: Array) -> bool:
-    """Whether it holds floats rather than integers or flags."""
+    """Whether an array holds floats, and not integers or booleans."""
     return bool(array.dtype.kind == "f" if isinstance(array, np.ndarray | np.generic) else array.is_floating_point())
 
 
 def padded(arrays: Sequence[NumpyArray]) -> NumpyArray:
-    """NumPy arrays stacked, with zeros at the end of every axis along which one is short."""
+    """Stack NumPy arrays of different shapes, padding each axis with zeros at its end."""
     stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
     for target, array in zip(stacked, arrays, strict=True):
         target[tuple(map(slice, array.shape))] = array
@@ -146,7 +147,7 @@ def padded(arrays: Sequence[NumpyArray]) -> NumpyArray:
 
 
 def frozen(array: NDArray[Scalar]) -> NDArray[Scalar]:
-    """The NumPy array itself, made read-only."""
+    """Make a NumPy array read-only, and return it."""
     array.setflags(write=False)
     return array
 

@@ -1,6 +1,11 @@
-"""TSPLIB's integer distances, computed on demand.
+"""The integer distances of TSPLIB files, and the ways back to the depot under them.
 
-Only +, -, *, / and square roots are used. IEEE 754 fixes their results, so every CPU gives the same distances.
+Distances are computed on demand with only +, -, *, / and square roots. IEEE 754 fixes the results of these, so every
+CPU gives the same distances.
+
+Rounded or explicit distances can break the triangle inequality, so that a detour is the shortest way to the depot. The
+action mask therefore uses the shortest path, and refuses no feasible tour. That path may run through visited nodes, so
+a search checks each node that only a detour makes legal, and no legal move leads to a dead end.
 """
 
 import functools
@@ -13,10 +18,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agentbench.envs.combinatorial.arrays import Array, frozen, to_numpy
+from agentbench.envs.combinatorial.arrays import Array, NumpyArray, frozen, to_numpy
 
 AXES = {"EUC_2D": 2, "EUC_3D": 3, "MAN_2D": 2, "MAN_3D": 3, "MAX_2D": 2, "MAX_3D": 3, "CEIL_2D": 2, "ATT": 2, "GEO": 2}
-"""The edge weight types that have coordinates, with how many a node has."""
+"""The number of coordinates that a node has, for each edge weight type that has coordinates."""
 
 _EARTH_RADIUS = 6378.388
 _TSPLIB_PI = 3.141592
@@ -24,7 +29,7 @@ _TSPLIB_PI = 3.141592
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """Symmetric distances with 0 on the diagonal. They need not obey the triangle inequality."""
+    """An instance's symmetric distances, with 0 on the diagonal. They need not obey the triangle inequality."""
 
     kind: str
     """TSPLIB's `EDGE_WEIGHT_TYPE`."""
@@ -58,7 +63,7 @@ class Metric:
 
     @functools.cached_property
     def _axes(self) -> NDArray[np.float64]:
-        """The coordinates, a row for an axis. Those of GEO become points on the unit sphere."""
+        """The coordinates, with a row for each axis. GEO's are converted to points on the unit sphere."""
         axes = np.ascontiguousarray(self.data.T, dtype=np.float64)
         if self.kind != "GEO":
             return axes
@@ -68,20 +73,20 @@ class Metric:
 
 
 def degrees(coordinates: NDArray[np.float64]) -> NDArray[np.float64]:
-    """GEO's degrees.minutes as degrees."""
+    """Convert GEO's coordinates from degrees.minutes to degrees."""
     whole = np.trunc(coordinates)
     return np.asarray(whole + 5 * (coordinates - whole) / 3)
 
 
 @functools.cache
 def _squared_chords() -> NDArray[np.float64]:
-    """For each whole number of kilometres on the globe, the squared chord of the unit sphere. It stands in for acos."""
+    """The squared chord of the unit sphere for each whole number of kilometres. Searching this table replaces acos."""
     half = _sine(np.arange(int(math.pi * _EARTH_RADIUS) + 1) / (2 * _EARTH_RADIUS))
     return 4 * half * half
 
 
 def _sine(angle: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Taylor's series, good to 1e-15. The last bit of a library's sine depends on the CPU."""
+    """The sine by Taylor's series, good to 1e-15. The last bit of a library's sine depends on the CPU."""
     angle = angle - 2 * math.pi * np.rint(angle / (2 * math.pi))
     total = np.ones_like(angle)
     for power in range(32, 0, -2):
@@ -89,11 +94,11 @@ def _sine(angle: NDArray[np.float64]) -> NDArray[np.float64]:
     return angle * total
 
 
-_DEPOT_DISTANCES: weakref.WeakKeyDictionary[Metric, tuple[Array, Array]] = weakref.WeakKeyDictionary()
+_DEPOT_DISTANCES: weakref.WeakKeyDictionary[Metric, tuple[NumpyArray, NumpyArray]] = weakref.WeakKeyDictionary()
 
 
-def distance_rows(metrics: Sequence[Metric], nodes: Array, width: int) -> Array:
-    """From nodes [B, M] to all: int64 [B, M, width], with 0 in padding."""
+def distance_rows(metrics: Sequence[Metric], nodes: Array, width: int) -> NumpyArray:
+    """The distances from nodes [B, M] to all nodes, as int64 [B, M, width] with 0 in the padding."""
     nodes = to_numpy(nodes)
     found = np.zeros((*nodes.shape, width), np.int64)
     for target, metric, origins in zip(found, metrics, nodes, strict=True):
@@ -101,19 +106,19 @@ def distance_rows(metrics: Sequence[Metric], nodes: Array, width: int) -> Array:
     return found
 
 
-def leg_lengths(metrics: Sequence[Metric], origins: Array, targets: Array) -> Array:
-    """Between nodes [B, M]: int64 [B, M]."""
+def leg_lengths(metrics: Sequence[Metric], origins: Array, targets: Array) -> NumpyArray:
+    """The distances between pairs of nodes [B, M], as int64 [B, M]."""
     pairs = zip(metrics, to_numpy(origins), to_numpy(targets), strict=True)
     return np.stack([metric.between(first, second) for metric, first, second in pairs])
 
 
-def shortest_home(metric: Metric) -> Array:
-    """Each node's shortest path to the depot."""
+def shortest_home(metric: Metric) -> NumpyArray:
+    """The length of each node's shortest path to the depot."""
     return _depot_distances(metric)[1]
 
 
 def mask_dead_ends(metrics: Sequence[Metric], mask: Array, unvisited: Array, current: Array, remaining: Array) -> Array:
-    """The mask [B, M, N] without the moves from which no way home through unvisited nodes fits the budget."""
+    """Remove from a mask [B, M, N] the moves after which no path through unvisited nodes gets home in budget."""
     mask, unvisited, current, remaining = map(to_numpy, (mask, unvisited, current, remaining))
     for row, metric in enumerate(metrics):
         direct, _ = _depot_distances(metric)
@@ -128,8 +133,8 @@ def mask_dead_ends(metrics: Sequence[Metric], mask: Array, unvisited: Array, cur
     return mask
 
 
-def way_home(metric: Metric, origin: int, unvisited: Array, budget: int) -> list[int] | None:
-    """The nodes after `origin` on a way through unvisited ones to the depot within the budget, if any. An A* search."""
+def way_home(metric: Metric, origin: int, unvisited: NumpyArray, budget: int) -> list[int] | None:
+    """A path from `origin` through unvisited nodes to the depot within the budget, by A* search, or `None`."""
     direct, shortest = _depot_distances(metric)
     reached = np.full(len(direct), budget + 1)
     reached[origin] = 0
@@ -153,12 +158,12 @@ def way_home(metric: Metric, origin: int, unvisited: Array, budget: int) -> list
     return None
 
 
-def _rows(metric: Metric, nodes: Array) -> Array:
+def _rows(metric: Metric, nodes: NumpyArray) -> NumpyArray:
     return metric.between(nodes[:, None], np.arange(len(metric)))
 
 
-def _depot_distances(metric: Metric) -> tuple[Array, Array]:
-    """The direct way and the shortest path to the depot, by Dijkstra's algorithm a row at a time."""
+def _depot_distances(metric: Metric) -> tuple[NumpyArray, NumpyArray]:
+    """Each node's direct and shortest distance to the depot, by Dijkstra's algorithm without a full matrix."""
     if (known := _DEPOT_DISTANCES.get(metric)) is None:
         direct = metric.row(0)
         shortest, settled = direct.copy(), np.zeros(len(direct), bool)

@@ -1,4 +1,4 @@
-"""The arguments of the combinatorial environments."""
+"""The environments `agentbench/Orienteering-v0`, `PCTSP-v0`, `StochasticPCTSP-v0` and `Knapsack-v0`."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -33,7 +33,7 @@ from agentbench.envs.combinatorial.turns import (
 )
 
 _MAX_UNBATCHED_MOVES = 6
-"""Up to so many moves are quicker one by one."""
+"""The largest number of moves that is quicker to play one by one than as a batch."""
 
 
 class Combinatorial(Env[EpisodeState, Observation, int]):
@@ -45,7 +45,7 @@ class Combinatorial(Env[EpisodeState, Observation, int]):
     options: CombinatorialOptions
 
     distribution: Distribution | None
-    """What built-in instances are drawn from; `None` for files."""
+    """The distribution of the built-in instances, or `None` for files."""
 
     def __init__(self, **arguments: Any) -> None:
         options = self.Options.parse(self.id, arguments)
@@ -60,7 +60,7 @@ class Combinatorial(Env[EpisodeState, Observation, int]):
         """N, the number of actions."""
         self.action_space = gymnasium.spaces.Discrete(self.width)  # type: ignore[assignment]
 
-    # Gymnasium's checker refuses observations that share memory, even read-only. `observe` shares it.
+    # `reset` and `step` copy the observation, since Gymnasium's checker refuses shared memory, even if it is read-only.
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -73,7 +73,7 @@ class Combinatorial(Env[EpisodeState, Observation, int]):
         return _copied(observation), reward, terminated, truncated, info
 
     def action_masks(self) -> NumpyArray:
-        """bool [N]: the legal actions, under the name that sb3-contrib looks for."""
+        """The legal actions as bool [N], under the name that sb3-contrib looks for."""
         return np.frombuffer(self.snapshot().state.mask, bool).copy()
 
     def instances(self, task_ids: Iterable[str]) -> Instances:
@@ -84,7 +84,7 @@ class Combinatorial(Env[EpisodeState, Observation, int]):
         return dataclasses.replace(batch, real_prize=None) if isinstance(batch, PCTSPInstances) else batch
 
     def grading(self, task: str) -> dict[str, Any]:
-        """The keyword arguments of a task's grader. They hold StochasticPCTSP's real prizes, so this is privileged."""
+        """The keyword arguments of a task's grader. They are privileged: they hold StochasticPCTSP's real prizes."""
         return self.tasks.grading(self._number(task))
 
     def solution(self, snapshot: Snapshot[EpisodeState] | None = None) -> list[int]:
@@ -135,7 +135,7 @@ class Combinatorial(Env[EpisodeState, Observation, int]):
         return [self._outcome(now, after, reasons.get(row, ""), end) for row, ((now, _), after, end) in enumerate(ends)]
 
     def _path_bytes(self, action: int) -> bytes:
-        """What a move adds to `EpisodeState.path`."""
+        """The bytes that an action adds to `EpisodeState.path`. Returning to the depot adds none."""
         return action.to_bytes(4, "little") if action or self.problem == "knapsack" else b""
 
     def _outcome(
@@ -146,7 +146,7 @@ class Combinatorial(Env[EpisodeState, Observation, int]):
 
     def _observe(self, now: Snapshot[EpisodeState]) -> Observation:
         state = now.state
-        observation = {
+        observation: Observation = {
             **self.tasks.static_observation(now.task),
             "remaining": np.array([0.0 if state.remaining < 0 else state.remaining]),
             "unvisited": np.frombuffer(state.unvisited, np.int8),

@@ -1,4 +1,4 @@
-"""Built-in instances: the sets of Kool et al. (2019) bit for bit, and keyed ones from the same distributions."""
+"""The built-in instances: the sets of Kool et al. (2019) bit for bit, and keyed draws from the same distributions."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -26,13 +26,13 @@ SCALES: dict[Problem, dict[int, float]] = {
     "stochasticpctsp": _PCTSP_SCALES,
     "knapsack": {50: 12.5, 100: 25.0, 200: 25.0, 500: 50.0, 1000: 100.0, 2000: 200.0},
 }
-"""By size: Orienteering's budget, the K in PCTSP's penalties of up to 3K / size, and Knapsack's capacity."""
+"""The standard scales by size: Orienteering's budget, K in PCTSP's penalties of up to 3K / size, or the capacity."""
 
 _SETS: Memo[Instances] = Memo(6)
 
 
 class Distribution(NamedTuple):
-    """What instances are drawn from. `distribution` makes one."""
+    """The parameters of a distribution of instances. The function `distribution` fills in their defaults."""
 
     problem: Problem
     size: int
@@ -41,7 +41,10 @@ class Distribution(NamedTuple):
 
 
 def distribution(problem: Problem, size: int, *, prizes: Prizes = "dist", scale: float | None = None) -> Distribution:
-    """A problem at a size. `scale` may be left out at the sizes in `SCALES`; only Orienteering reads `prizes`."""
+    """The distribution of a problem at a size. `scale` is optional at the sizes in `SCALES`.
+
+    Only Orienteering reads `prizes`.
+    """
     if scale is None and size not in SCALES[problem]:
         meaning = {"orienteering": "the budget", "knapsack": "the capacity"}.get(problem, "about half a full tour")
         sizes = ", ".join(map(str, SCALES[problem]))
@@ -50,7 +53,7 @@ def distribution(problem: Problem, size: int, *, prizes: Prizes = "dist", scale:
 
 
 def held_out_count(size: int) -> int:
-    """How many instances the test split has, and the dev split."""
+    """The number of instances in the test split, and likewise in the dev split."""
     return 10_000 if size <= 200 else 128
 
 
@@ -69,12 +72,12 @@ def held_out(source: Distribution, split: Literal["test", "dev"]) -> Instances:
 
 
 def fresh(source: Distribution, count: int, *key: object) -> Instances:
-    """`count` new instances that depend on the key alone, for a training loop of your own."""
+    """Draw `count` instances that depend only on the key, for a training loop of your own."""
     return numbered(source, np.arange(count), *key)
 
 
 def numbered(source: Distribution, numbers: NumpyArray, *key: object) -> Instances:
-    """The instances at these places in the key's endless sequence. Each is the same in every batch."""
+    """The instances with these numbers in the key's endless sequence. An instance does not depend on its batch."""
     seeds = mix_array(np.asarray(numbers).astype(np.uint64) + np.uint64(keyed("instances", *key)))[:, None]
     columns = Rng("columns", source.size)
 
@@ -87,7 +90,10 @@ def numbered(source: Distribution, numbers: NumpyArray, *key: object) -> Instanc
 def _build(
     source: Distribution, uniform: Callable[[int], NumpyArray], percent: Callable[[int], NumpyArray]
 ) -> Instances:
-    """The order of the draws, and of the operations on them, is that of Kool's generator: it decides the last bit."""
+    """Build instances from two sources of random numbers, which give [B, width] uniform floats or integers below 100.
+
+    The draws and the operations on them are in the order of Kool's generator, since the order decides the last bit.
+    """
     problem, size, prizes, scale = source
     if problem == "knapsack":
         pairs = uniform(2 * size)

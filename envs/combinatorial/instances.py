@@ -20,7 +20,7 @@ Prizes: TypeAlias = Literal["dist", "const", "unif"]
 
 @dataclass(frozen=True)
 class Batched:
-    """Named arrays that share a first axis. `batch["name"]` and `dict(batch)` work too."""
+    """A set of named arrays that share their first axis. `batch["name"]` and `dict(batch)` work too."""
 
     def keys(self) -> list[str]:
         """The names of the fields that are not `None`."""
@@ -35,12 +35,12 @@ class Batched:
         return iter(self.keys())
 
     def map(self, convert: Callable[[Array], Array]) -> Self:
-        """With `convert` applied to every array, as in `batch.map(lambda array: torch.tensor(array, device=...))`."""
+        """A copy with `convert` applied to every array, as in `batch.map(torch.tensor)`."""
         arrays = {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
         return dataclasses.replace(self, **{name: convert(array) for name, array in arrays.items()})
 
     def select(self, rows: Any) -> Self:
-        """The instances at a slice, or at a sequence of positions."""
+        """The instances at a slice or at a sequence of positions."""
         chosen = {}
         for name, value in vars(self).items():
             if isinstance(value, tuple):
@@ -50,7 +50,7 @@ class Batched:
         return dataclasses.replace(self, **chosen)
 
     def overwrite(self, rows: Array, other: Self) -> Self:
-        """With `other` in place of these rows. The arrays are written to, so no one else may hold them."""
+        """Write `other` into these rows and return the batch. The arrays change in place, so do not share them."""
         swapped = {}
         for name, value in vars(self).items():
             if isinstance(value, tuple):
@@ -63,7 +63,7 @@ class Batched:
 
 @dataclass(frozen=True)
 class OrienteeringInstances(Batched):
-    """Collect the most prize on a closed tour that is no longer than the budget."""
+    """Orienteering instances: collect the most prize on a closed tour that is no longer than the budget."""
 
     coords: Array
     """[B, N, 2]. With `metrics` they are the file's own, which may have a third axis, or zeros where it has none."""
@@ -79,21 +79,21 @@ class OrienteeringInstances(Batched):
 
 @dataclass(frozen=True)
 class PCTSPInstances(Batched):
-    """Collect a prize of 1, at the least tour length plus penalties of the skipped nodes."""
+    """PCTSP instances: collect a prize of 1, at the least tour length plus penalties of the skipped nodes."""
 
     coords: Array
     """[B, N, 2]"""
     prize: Array
-    """[B, N]: what the agent sees. In StochasticPCTSP it is the expected prize."""
+    """[B, N]: the prizes that the agent sees. In StochasticPCTSP they are the expected prizes."""
     penalty: Array
     """[B, N]"""
     real_prize: Array | None = None
-    """[B, N], in StochasticPCTSP alone: what a visit collects. It is hidden state, which no policy may read."""
+    """[B, N]: the prizes that visits collect, in StochasticPCTSP only. No policy may read them."""
 
 
 @dataclass(frozen=True)
 class KnapsackInstances(Batched):
-    """Pack the most value within the capacity."""
+    """Knapsack instances: pack the most value within the capacity."""
 
     weight: Array
     """[B, N]"""

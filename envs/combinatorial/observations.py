@@ -1,4 +1,4 @@
-"""What an agent sees: an instance's public arrays, which never change, and where the episode stands."""
+"""Observations and their space. An observation holds an instance's public arrays and the episode's progress."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,29 +13,29 @@ from agentbench.envs.combinatorial.instances import Instances, KnapsackInstances
 Observation = dict[str, Any]
 
 METRICS = ("EXPLICIT", "EUC_2D", "EUC_3D", "MAN_2D", "MAN_3D", "MAX_2D", "MAX_3D", "CEIL_2D", "ATT", "GEO")
-"""The edge weight types, by the number that `metric` holds."""
+"""TSPLIB's edge weight types. An observation's `metric` is an index into this tuple."""
 
 _PUBLIC = ("coords", "prize", "penalty", "budget", "weight", "value", "capacity", "present")
 
 
 def static(instances: Instances, matrix: int = 0) -> dict[str, NumpyArray]:
-    """The entries that never change, for a batch. `matrix` is the side to which explicit distances are padded."""
-    static = {name: instances[name] for name in _PUBLIC if name in instances}
-    static = {name: array[:, None] if array.ndim == 1 else array for name, array in static.items()}
-    if "present" in static:
-        static["present"] = static["present"].view(np.int8)
+    """The entries of a batch's observations that never change. Explicit distances are padded to `matrix` a side."""
+    entries = {name: instances[name] for name in _PUBLIC if name in instances}
+    entries = {name: array[:, None] if array.ndim == 1 else array for name, array in entries.items()}
+    if "present" in entries:
+        entries["present"] = entries["present"].view(np.int8)
     if metrics := getattr(instances, "metrics", None):
-        static["metric"] = np.array([METRICS.index(metric.kind) for metric in metrics], np.int64)
+        entries["metric"] = np.array([METRICS.index(metric.kind) for metric in metrics], np.int64)
         if matrix:
-            static["matrix"] = np.zeros((len(metrics), matrix, matrix), np.int64)
-            for target, metric in zip(static["matrix"], metrics, strict=True):
+            entries["matrix"] = np.zeros((len(metrics), matrix, matrix), np.int64)
+            for target, metric in zip(entries["matrix"], metrics, strict=True):
                 if metric.kind == "EXPLICIT":
                     target[: len(metric), : len(metric)] = metric.data
-    return static
+    return entries
 
 
 def space(example: Mapping[str, NumpyArray], bounds: Mapping[str, tuple[float, float]]) -> spaces.Dict:
-    """The space of the observations whose static entries are shaped like one task's."""
+    """The observation space, given one task's static entries and the bounds of each."""
     width = len(example["weight" if "weight" in example else "prize"])
     entries: dict[str, spaces.Space[Any]] = {}
     for name, array in example.items():

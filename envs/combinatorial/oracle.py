@@ -1,7 +1,7 @@
-"""The oracle: exact with up to 20 nodes left or on any knapsack that yields quickly, and otherwise a heuristic.
+"""The oracle. It is exact with up to 20 nodes left and on knapsacks that are quick to solve, and else a heuristic.
 
-It is a function of the position alone. Plans are kept, and followed for as long as the episode has kept to them. In
-StochasticPCTSP it knows the real prizes.
+Its action depends only on the episode's state. Plans are cached, and followed for as long as the episode keeps to them.
+In StochasticPCTSP the oracle knows the real prizes.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ def _items(tasks: Tasks, task: int, state: EpisodeState) -> Sequence[int]:
 
 
 def _nodes(tasks: Tasks, task: int, state: EpisodeState) -> Sequence[int]:
-    """The first few departures from the plan each get a new one. After those, the last is mended at every step."""
+    """The rest of the planned tour. The first few departures from the plan get new plans, and later ones a repair."""
     taken, plan = tuple(state.solution), _plan(tasks, task, ())
     for _ in range(0 if state.unvisited.count(1) <= EXACT_NODES else _NEW_PLANS):
         if plan[: len(taken)] != taken:
@@ -53,7 +53,7 @@ def _nodes(tasks: Tasks, task: int, state: EpisodeState) -> Sequence[int]:
 
 @functools.lru_cache(4096)
 def _plan(tasks: Tasks, task: int, prefix: tuple[int, ...]) -> tuple[int, ...]:
-    """A whole solution that starts with these moves. One that came with a file is taken up."""
+    """A whole solution that starts with the moves `prefix`. If a file states a solution, the plan builds on it."""
     instance, rules = tasks.load([task]), tasks.rules((task,))
     batch = functools.reduce(rules.step, (np.array([[move]]) for move in prefix), rules.start())
     state = unstack_states(batch, [b""])[0]

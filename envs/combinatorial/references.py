@@ -1,4 +1,7 @@
-"""The best known values and the published means that belong to an environment's tasks."""
+"""Reference scores: the best value known for an instance, and published means over whole test sets.
+
+Instances vary widely, so a published mean may only be compared with a mean over the same whole test set.
+"""
 
 import math
 from collections.abc import Collection
@@ -56,7 +59,7 @@ _MEANS: dict[tuple[Problem, str | None, str], dict[str, tuple[float, ...]]] = {
 
 
 def best_known_value(tasks: Tasks, task: int) -> BestKnown | None:
-    """What a file states, or else a knapsack's optimum. Routing optima take too long to prove for every result."""
+    """The value that a task's files state, or else a knapsack's optimum. Routing optima take too long to prove."""
     known = stated(tasks.records[task]) if isinstance(tasks, FileTasks) else None
     if known is None and "weight" in (static := tasks.static_observation(task)):
         known = knapsack_optimum(static["value"], static["weight"], static["capacity"].item())
@@ -90,14 +93,14 @@ def published_means(problem: Problem, size: int, prizes: str | None = None) -> t
 
 
 def stated(record: OrienteeringRecord | KnapsackRecord) -> BestKnown | None:
-    """What the files say about an instance, in their own units. A tour's score is recomputed, with the depot's."""
+    """The value of the solution that came with an instance. A tour's prize is recomputed, and includes the depot's."""
     if isinstance(record, KnapsackRecord):
         return None if record.optimum is None else BestKnown(record.optimum, "stated optimum")
     return None if record.tour is None else BestKnown(float(record.prizes[[0, *record.tour]].sum()), "stated tour")
 
 
 def knapsack_optimum(values: ArrayLike, weights: ArrayLike, capacity: float) -> BestKnown | None:
-    """The optimum, unless proving it takes more than a few tenths of a second. A random instance takes milliseconds."""
+    """A knapsack's optimum, or `None` if the proof needs too much work. A random instance takes milliseconds."""
     try:
         items = exact_knapsack(values, weights, capacity, limit=4_000_000)
     except WorkLimitError:

@@ -1,4 +1,4 @@
-"""A tour or a packing, as text or as a picture. Only what the agent may know is drawn."""
+"""Rendering a tour or a packing as text or as a picture. Only what the agent may know is drawn."""
 
 import itertools
 import textwrap
@@ -23,7 +23,7 @@ _TAKEN, _OPEN, _CLOSED, _DEPOT = "#0072b2", "#e69f00", "#c4c4c4", "#000000"
 
 
 def render(tasks: Tasks, task: int, state: EpisodeState, mode: str | None) -> str | NumpyArray:
-    """Text if the mode is `ansi`, and otherwise uint8 [640, 640, 3]."""
+    """An episode's state as text if the mode is `ansi`, and otherwise as a uint8 picture [640, 640, 3]."""
     static = tasks.static_observation(task)
     count = int(static["present"].sum()) if "present" in static else len(state.mask)
     legal = np.frombuffer(state.mask, bool)[:count] & (not state.done)
@@ -55,7 +55,7 @@ def _status(static: Observation, state: EpisodeState) -> str:
 
 
 def node_places(tasks: Tasks, task: int, count: int) -> NumpyArray:
-    """Where to draw the nodes. Those of a file without coordinates are laid out by multidimensional scaling."""
+    """The coordinates at which to draw the nodes. A file without any is laid out by multidimensional scaling."""
     record = tasks.records[task] if isinstance(tasks, FileTasks) else None
     if not isinstance(record, OrienteeringRecord):
         return tasks.static_observation(task)["coords"]
@@ -106,7 +106,7 @@ def _text_packing(static: Observation, state: EpisodeState, legal: NumpyArray) -
 
 
 def _picture(heading: str, draw: Callable[["Axes"], None]) -> NumpyArray:
-    # Without pyplot, which would choose a back end for the whole process.
+    # This avoids pyplot, which would choose a back end for the whole process.
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
@@ -125,7 +125,7 @@ def _scatter(
     chosen = np.isin(np.arange(len(points)), taken)
     groups = ((~chosen & ~legal, _CLOSED, "not legal"), (~chosen & legal, _OPEN, "legal"), (chosen, _TAKEN, name))
     for members, colour, label in groups:
-        axes.scatter(*points[members].T, s=sizes[members], color=colour, linewidths=0, zorder=2)
+        axes.scatter(points[members, 0], points[members, 1], s=sizes[members], color=colour, linewidths=0, zorder=2)
         axes.plot([], [], "o", color=colour, label=label)
     if len(points) <= _LABELLED:
         for index, point in enumerate(points):

@@ -7,8 +7,8 @@
     state.score                                  # [B, M]: the objective, a cost unless `rules.higher_is_better`
 
 No state is ever changed. An action outside the mask leaves its rollout where it was, so a forced first move cannot
-break a rule, and finished rollouts rest. Floats keep the instances' type: only float64 is sure to agree with the
-environments at the edge of a budget.
+break a rule, and finished rollouts stay as they are. Floats keep the instances' type: only float64 is sure to agree
+with the environments at the edge of a budget.
 """
 
 from abc import ABC, abstractmethod
@@ -44,7 +44,7 @@ SLACK = 1e-12
 
 
 class State(NamedTuple):
-    """M rollouts of each of B instances. Fields are [B, M] unless they say otherwise."""
+    """The state of M rollouts of each of B instances. Fields are [B, M] unless they say otherwise."""
 
     mask: Array
     """bool [B, M, N]: the legal actions. It is never empty: a finished rollout has action 0, which does nothing."""
@@ -55,13 +55,13 @@ class State(NamedTuple):
     remaining: Array
     """The budget or capacity that is left. In PCTSP, the prize still to collect, which stops at 0."""
     score: Array
-    """The objective so far. In PCTSP it is the length travelled, to which closing the tour adds `penalties`."""
+    """The objective so far. In PCTSP it is the length travelled, and closing the tour adds `penalties`."""
     penalties: Array
     """The penalties of the unvisited nodes; 0 outside PCTSP."""
     moved: Array
-    """bool: whether the last action was taken. False after an illegal one, and for a rollout that was resting."""
+    """bool: whether the last action was taken. It is false after an illegal action, and for a finished rollout."""
     done: Array
-    """bool. A knapsack in which nothing fits is done from the start."""
+    """bool: whether the rollout has finished. A knapsack in which nothing fits is done from the start."""
 
 
 @dataclass(frozen=True)
@@ -71,23 +71,23 @@ class Rules(Batched, ABC):
     higher_is_better: ClassVar[bool] = True
 
     available: Array
-    """bool [B, N]: `unvisited` at the start."""
+    """bool [B, N]: the nodes or items that can be taken, which is `State.unvisited` at the start."""
 
     @abstractmethod
     def start(self, rollouts: int = 1) -> State:
-        """The first state."""
+        """The initial state of `rollouts` rollouts of each instance."""
 
     @abstractmethod
     def step(self, state: State, actions: Array) -> State:
-        """The state after one action of each rollout."""
+        """The state after one action of each rollout, given as int64 [B, M]."""
 
     def unbatched(self) -> Self | None:
-        """The first instance's rules with no batch axes, for a `step` on scalars; `None` if they need those axes."""
+        """The first instance's rules without batch axes, for a fast `step` on scalars; `None` if they need the axes."""
         return self.map(lambda array: array[0])
 
     @staticmethod
     def _take(state: State, actions: Array) -> tuple[Array, Array, Array]:
-        """The new `moved`, `current` and `unvisited`."""
+        """The fields `moved`, `current` and `unvisited` after the actions."""
         places = positions(state.mask, actions)
         moved = state.mask.ravel()[places] & ~state.done
         unvisited = copied(state.unvisited)
@@ -98,7 +98,7 @@ class Rules(Batched, ABC):
         return moved, where(moved, actions, state.current), unvisited
 
     def _blank(self, remaining: Array, rollouts: int) -> tuple[Array, Array, Array, Array]:
-        """`unvisited` at the start, and zeros [B, M] as int64, as numbers like `remaining`, and as flags."""
+        """Initial fields of a state: `unvisited`, and zeros [B, M] as int64, typed like `remaining`, and as bool."""
         xp, zeros = library(remaining), library(remaining).zeros_like(remaining)
         flags = xp.zeros_like(remaining, dtype=bool)
         return repeated(self.available, rollouts), xp.zeros_like(remaining, dtype=xp.int64), zeros, flags
@@ -106,7 +106,7 @@ class Rules(Batched, ABC):
 
 @dataclass(frozen=True)
 class RoutingRules(Rules, ABC):
-    """What the routing problems share: distances, from coordinates, a table or a file's metric."""
+    """The base of the routing problems, which takes distances from coordinates, a table or a file's metric."""
 
     x: Array
     y: Array
@@ -117,7 +117,7 @@ class RoutingRules(Rules, ABC):
         return super().unbatched() if self.table is None and self.metrics is None else None
 
     def distances(self, nodes: Array) -> Array:
-        """From nodes [B, M] to all: a new [B, M, N]."""
+        """The distances from nodes [B, M] to all nodes, as a new array [B, M, N]."""
         if self.table is not None:
             return pick_rows(self.table, nodes)
         if self.metrics is not None:
@@ -136,18 +136,18 @@ class RoutingRules(Rules, ABC):
 
 @dataclass(frozen=True)
 class OrienteeringRules(RoutingRules):
-    """A node is legal if it is unvisited and some way home from it, through unvisited nodes, fits the budget."""
+    """Orienteering: a node is legal if it is unvisited and a path through unvisited nodes gets home in budget."""
 
     prize: Array
     budget: Array
     home: Array
-    """[B, N]: the shortest path to the depot, less the slack. Only a file's can be shorter than the direct way."""
+    """[B, N]: the shortest distance to the depot, less the slack. Only in a file can it be below the direct one."""
 
     def start(self, rollouts: int = 1) -> State:
         remaining = repeated(self.budget, rollouts)
-        unvisited, depot, zeros, no = self._blank(remaining, rollouts)
-        mask = self._mask(unvisited, depot, remaining, no)
-        return State(mask, unvisited, depot, remaining, repeated(self.prize[:, 0], rollouts), zeros, no, no)
+        unvisited, depot, zeros, false = self._blank(remaining, rollouts)
+        mask = self._mask(unvisited, depot, remaining, false)
+        return State(mask, unvisited, depot, remaining, repeated(self.prize[:, 0], rollouts), zeros, false, false)
 
     def step(self, state: State, actions: Array) -> State:
         moved, current, unvisited = self._take(state, actions)
@@ -185,7 +185,7 @@ class OrienteeringRules(RoutingRules):
 
 @dataclass(frozen=True)
 class PCTSPRules(RoutingRules):
-    """Every unvisited node is legal. The depot is legal once the prize is collected, or every node is visited."""
+    """PCTSP: every unvisited node is legal, and the depot is once the prize is collected or every node is visited."""
 
     higher_is_better: ClassVar[bool] = False
 
@@ -198,8 +198,8 @@ class PCTSPRules(RoutingRules):
     def start(self, rollouts: int = 1) -> State:
         # Unlike `sum`, `cumsum` adds in one order everywhere.
         penalties = repeated(self.nodes[..., 3].cumsum(1)[:, -1], rollouts)
-        unvisited, depot, zeros, no = self._blank(penalties, rollouts)
-        return State(unvisited, unvisited, depot, zeros + 1, zeros, penalties, no, no)
+        unvisited, depot, zeros, false = self._blank(penalties, rollouts)
+        return State(unvisited, unvisited, depot, zeros + 1, zeros, penalties, false, false)
 
     def step(self, state: State, actions: Array) -> State:
         moved, current, unvisited = self._take(state, actions)
@@ -210,7 +210,7 @@ class PCTSPRules(RoutingRules):
         short = remaining > SLACK
         remaining = where(short, remaining, 0.0)
         penalties = state.penalties - penalty * moved
-        # While every rollout owes more than rounding could leave, each has unvisited nodes.
+        # If every rollout's penalties exceed any rounding error, each has unvisited nodes, which saves a pass.
         if isinstance(penalties, np.ndarray) and penalties.dtype == np.float64 and penalties.min() > 1e-6:
             held_back = short
         else:
@@ -226,7 +226,7 @@ class PCTSPRules(RoutingRules):
 
 @dataclass(frozen=True)
 class KnapsackRules(Rules):
-    """An item is legal if it is unpacked and fits. The episode ends when none does."""
+    """Knapsack: an item is legal if it is unpacked and fits. The episode ends when no item is legal."""
 
     weight: Array
     value: Array
@@ -234,9 +234,9 @@ class KnapsackRules(Rules):
 
     def start(self, rollouts: int = 1) -> State:
         remaining = repeated(self.capacity, rollouts)
-        unvisited, first, zeros, no = self._blank(remaining, rollouts)
+        unvisited, first, zeros, false = self._blank(remaining, rollouts)
         mask, done = self._mask(unvisited, remaining)
-        return State(mask, unvisited, first, remaining, repeated(self.value[:, 0] * 0, rollouts), zeros, no, done)
+        return State(mask, unvisited, first, remaining, repeated(self.value[:, 0] * 0, rollouts), zeros, false, done)
 
     def step(self, state: State, actions: Array) -> State:
         moved, current, unvisited = self._take(state, actions)
@@ -255,9 +255,10 @@ class KnapsackRules(Rules):
 
 
 def rules_for(instances: Instances, *, table: bool = False) -> Rules:
-    """The rules on a batch. `table` works out all Euclidean distances at once, which pays when M is large.
+    """The rules for a batch of instances.
 
-    It takes B * N * N floats, and changes no score.
+    With `table`, all Euclidean distances are computed at once. That takes B * N * N floats, is faster when M is large,
+    and changes no score.
     """
     if isinstance(instances, KnapsackInstances):
         available = _everything(instances.weight) if instances.present is None else instances.present

@@ -1,4 +1,4 @@
-"""The ids of built-in tasks, such as `dist20-test-17`. There are too many to store, so they are worked out."""
+"""The data arguments of the combinatorial environments, and the tasks that they select: built-in ones or files."""
 
 import dataclasses
 import functools
@@ -23,13 +23,13 @@ from agentbench.envs.combinatorial.rules import Rules, rules_for
 
 _MAX_SIZE = 10_000
 TRAIN_COUNT = 4**13
-"""A power of 4, which `core.rng.permuted` shuffles in one pass."""
+"""The size of the train split. It is a power of 4, which `core.rng.permuted` shuffles in one pass."""
 
 _LOADED: Memo["Tasks"] = Memo(8)
 
 
 class CombinatorialOptions(EnvOptions):
-    """What all four take. Both values of `rules` play alike."""
+    """The arguments that all four environments take. Both values of `rules` play alike."""
 
     by_content = ("size", "scale", "prizes", "max_turns", "encoding")
 
@@ -66,7 +66,10 @@ class KnapsackOptions(CombinatorialOptions):
 
 
 class TaskIds(Sequence[str]):
-    """The ids of some splits, one after another. `in` and `index` take constant time."""
+    """The ids of built-in tasks, such as `dist20-test-17`, split by split.
+
+    There are too many to store, so each is computed when asked for. `in` and `index` take constant time.
+    """
 
     def __init__(self, kind: str, counts: Mapping[str, int]) -> None:
         self._kind = kind
@@ -95,7 +98,7 @@ class TaskIds(Sequence[str]):
         raise IndexError(f"there are only {self._count:,} tasks")
 
     def find(self, task: object) -> int | None:
-        """The number of an id, if it is one."""
+        """The number of the task with this id, or `None` if there is no such task."""
         if not isinstance(task, str) or task.count("-") != 2 or len(task) > 40:
             return None
         _, split, place = task.split("-")
@@ -124,7 +127,7 @@ class TaskIds(Sequence[str]):
 
 
 class TaskNumbers(Mapping[str, int]):
-    """From an id to its number."""
+    """The inverse of `TaskIds`, which maps an id to its task's number."""
 
     def __init__(self, ids: TaskIds) -> None:
         self._ids = ids
@@ -142,18 +145,18 @@ class TaskNumbers(Mapping[str, int]):
 
 
 class Tasks(ABC):
-    """Numbered instances, read-only and shared by the environments of a process."""
+    """A numbered list of instances. It is read-only, and shared by the environments of a process."""
 
     def __init__(self, ids: Sequence[str], numbers: Mapping[str, int], size: int, content: object) -> None:
         self.ids, self.numbers, self.content = ids, numbers, content
         self.size = size
-        """That of the largest instance."""
+        """The size of the largest instance."""
         self.rules = functools.lru_cache(4)(self._rules)
-        """The rules on a tuple of task numbers."""
+        """Gives the rules for a tuple of task numbers."""
         self.unbatched_rules = functools.lru_cache(16)(lambda number: self.rules((number,)).unbatched())
-        """`Rules.lone` of a task."""
+        """Gives `Rules.unbatched` for a task number."""
         self.static_observation = functools.lru_cache(min(2048, 2**19 // size))(self._static_observation)
-        """The static part of a task's observations."""
+        """Gives the entries of a task's observations that never change."""
 
     @abstractmethod
     def load(self, numbers: Sequence[int] | NumpyArray) -> Instances:
@@ -161,14 +164,14 @@ class Tasks(ABC):
 
     @abstractmethod
     def task_type(self, number: int) -> str:
-        """A task's type."""
+        """The `task_type` of a task."""
 
     @abstractmethod
     def bounds(self) -> dict[str, tuple[float, float]]:
-        """The least and the most that each of the instances' arrays can hold."""
+        """The lower and upper bound of each of the instances' arrays."""
 
     def static(self, instances: Instances) -> dict[str, NumpyArray]:
-        """What observations show of a batch from `load`."""
+        """The entries that never change in the observations of a batch from `load`."""
         return observations.static(instances)
 
     def grading(self, number: int) -> dict[str, Any]:
@@ -192,7 +195,7 @@ class Tasks(ABC):
 
 
 class BuiltinTasks(Tasks):
-    """The train split is drawn as it is asked for, and the test and dev sets on first use."""
+    """The built-in instances. Train instances are drawn on demand, and the test and dev sets whole on first use."""
 
     ids: TaskIds
 
@@ -216,7 +219,7 @@ class BuiltinTasks(Tasks):
             if len(rows):
                 parts.append((rows, self._draw(split, numbers[rows] - span.start)))
         first = parts[0][1]
-        joined: dict[str, NumpyArray] = {name: np.concatenate([part[name] for _, part in parts]) for name in first}
+        joined: dict[str, Any] = {name: np.concatenate([part[name] for _, part in parts]) for name in first}
         return dataclasses.replace(first, **joined).select(np.concatenate([rows for rows, _ in parts]).argsort())
 
     def task_type(self, number: int) -> str:

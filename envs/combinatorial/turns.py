@@ -1,4 +1,7 @@
-"""One episode's state as a small, hashable value, and its conversion to and from the rules' arrays."""
+"""An environment's turn, on top of the rules: hashable episode states, refused actions and the turn limit.
+
+The single and the vector environments both call `play_turn`, on a batch with one rollout of each instance.
+"""
 
 import math
 import operator
@@ -11,11 +14,11 @@ from agentbench.envs.combinatorial.arrays import NumpyArray
 from agentbench.envs.combinatorial.rules import KnapsackRules, PCTSPRules, Rules, State
 
 REFUSED = -1
-"""Stands in for an action that the rules must not see."""
+"""The placeholder for a malformed action, which the rules must not see."""
 
 
 class EpisodeState(NamedTuple):
-    """The fields of `rules.State` for one rollout, and the way that led there."""
+    """One episode's state as a small, hashable value: the fields of `rules.State`, and the moves so far."""
 
     mask: bytes
     unvisited: bytes
@@ -29,13 +32,13 @@ class EpisodeState(NamedTuple):
 
     @property
     def solution(self) -> list[int]:
-        """`path` as numbers."""
+        """The nodes or items taken, in order."""
         taken: list[int] = np.frombuffer(self.path, "<u4").tolist()
         return taken
 
 
 def step_unbatched(rules: Rules, state: EpisodeState, action: int, path: bytes) -> EpisodeState:
-    """The position after an action under `Rules.lone`, which gives the same bits as a batch."""
+    """The state after an action under `Rules.unbatched`, which gives the same bits as a batch does."""
     mask, unvisited = np.frombuffer(state.mask, bool), np.frombuffer(state.unvisited, bool)
     done = np.True_ if state.done else np.False_
     after = rules.step(
@@ -53,7 +56,7 @@ def step_unbatched(rules: Rules, state: EpisodeState, action: int, path: bytes) 
 
 
 def stack_states(states: Sequence[EpisodeState]) -> State:
-    """A batch with one rollout for each position."""
+    """Episode states as a batch, with one rollout for each."""
     masks, unvisited, current, remaining, score, penalties, done, _ = zip(*states, strict=True)
     shape = (len(states), 1, -1)
     flags = np.array(done)[:, None]
@@ -70,7 +73,7 @@ def stack_states(states: Sequence[EpisodeState]) -> State:
 
 
 def unstack_states(state: State, paths: Sequence[bytes]) -> list[EpisodeState]:
-    """The positions in a batch with one rollout each."""
+    """The episode states in a batch with one rollout of each instance, given their paths."""
     masks, unvisited, width = state.mask.tobytes(), state.unvisited.tobytes(), state.mask.shape[2]
     columns = (state.current, state.remaining, state.score, state.penalties, state.done)
     rows = zip(range(0, len(masks), width), *(column.ravel().tolist() for column in columns), paths, strict=True)
@@ -78,19 +81,19 @@ def unstack_states(state: State, paths: Sequence[bytes]) -> list[EpisodeState]:
 
 
 class TurnResult(NamedTuple):
-    """What a turn did to B episodes."""
+    """The result of one turn in B episodes."""
 
     state: State
     terminated: NumpyArray
     """bool [B]"""
     reasons: dict[int, str]
-    """Why an action was invalid, by row."""
+    """The reason for each invalid action, by row."""
     taken: list[tuple[NumpyArray, NumpyArray]]
-    """(whether it moved, where to), each [B]: first for the action, and then for each move of a completion."""
+    """Arrays [B] of (whether a row moved, to which node): for the action, then for each move that closed a tour."""
 
 
 def admit_action(action: object, width: int) -> tuple[int, str]:
-    """An action as an index and "", or `REFUSED` and the reason."""
+    """Check an action, and return its index and "", or `REFUSED` and the reason."""
     if type(action) is not int:
         if isinstance(action, np.ndarray) and action.ndim == 0:
             action = action[()]
@@ -107,11 +110,11 @@ def admit_action(action: object, width: int) -> tuple[int, str]:
 
 
 def play_turn(
-    rules: Rules, state: State, actions: NumpyArray, last: NumpyArray, resting: NumpyArray = False
+    rules: Rules, state: State, actions: NumpyArray, last: NumpyArray, resting: NumpyArray | bool = False
 ) -> TurnResult:
-    """Take admitted actions [B]. Where `last` [B] marks the last turn, an open tour is then completed.
+    """Play admitted actions [B]. In the rows where `last` [B] marks the last turn, an open tour is then closed.
 
-    Rows that are `resting` [B] get no reason.
+    `resting` [B] marks the rows whose episode has already ended, which get no reason.
     """
     after = _step(rules, state, actions)
     moved, terminated = after.moved[:, 0], after.done[:, 0]

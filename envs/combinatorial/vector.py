@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agentbench.core.vector import Info, NativeVector
 from agentbench.envs.combinatorial import rendering
@@ -14,7 +15,7 @@ from agentbench.envs.combinatorial.turns import admit_action, play_turn, unstack
 
 
 class CombinatorialVector(NativeVector[Combinatorial]):
-    """A slot whose episode has ended starts its next task on the next step. Unchanged arrays are shared, read-only."""
+    """The base of the four vector environments. Static arrays are shared between observations, read-only."""
 
     single: ClassVar[type[Combinatorial]]
 
@@ -33,7 +34,7 @@ class CombinatorialVector(NativeVector[Combinatorial]):
         self._slots, self._everywhere = np.arange(num_envs), frozen(np.ones(num_envs, bool))
 
     def step(self, actions: NumpyArray) -> tuple[Observation, NumpyArray, NumpyArray, NumpyArray, Info]:
-        """One action for each slot. That of a slot which is about to start anew is ignored."""
+        """Play one action in each slot. A slot whose episode has ended ignores it and starts its next task."""
         self._require_running()
         resting, env = self._ended, self.env
         admitted, refusals = self._admit(actions)
@@ -57,9 +58,9 @@ class CombinatorialVector(NativeVector[Combinatorial]):
         return self._observe(), rewards, terminated, truncated, info
 
     def action_masks(self) -> NumpyArray:
-        """bool [num_envs, N]: the legal actions."""
+        """The legal actions, as bool [num_envs, N]."""
         self._require_running()
-        return self._state.mask[:, 0].copy()
+        return np.array(self._state.mask[:, 0])
 
     def solutions(self) -> list[list[int]]:
         """Each slot's nodes after the depot, or its packed items, in order."""
@@ -134,7 +135,8 @@ class CombinatorialVector(NativeVector[Combinatorial]):
         }
 
 
-def _with_rows(array: NumpyArray, rows: NumpyArray, values: NumpyArray) -> NumpyArray:
+def _with_rows(array: NumpyArray, rows: NumpyArray | list[int], values: ArrayLike) -> NumpyArray:
+    """A copy of an array with new values in some rows."""
     array = array.copy()
     array[rows] = values
     return array

@@ -1,1 +1,4 @@
-"""Meta-RL tasks: an episode is a trial of several attempts at one hidden task."""
+"""Meta-RL environments, in which an episode is a trial of several attempts at one hidden task.
+
+`trials.py` is the base that they share. The other modules here are MetaPointMaze, and `metaworld/` is Meta-World.
+"""

@@ -1,4 +1,4 @@
-"""The arguments of MetaPointMaze."""
+"""The environment `agentbench/MetaPointMaze-v0`. The Meta-World classes are exported here for the registry."""
 
 import dataclasses
 from typing import Any, Literal
@@ -43,11 +43,11 @@ class MetaPointMaze(TrialEnv[Ball]):
     def __init__(self, **arguments: Any) -> None:
         options = MazeOptions.parse(self.id, arguments)
         self.maze = maze = MAZES[options.maze]
-        """The walls and the cells where goals may lie. They are no secret."""
+        """The walls, and the cells where goals may lie. An agent may read them."""
         self.metadata = {**self.metadata, "render_fps": 100 // maze.substeps}
         splits = generate_layouts(options.maze, options.world_seed)
         self.layouts = tuple(layout for split in select_splits(options.split, splits) for layout in splits[split])
-        """Each task's start and goal. They are privileged."""
+        """Each task's start and goal. They are privileged: an agent must not read them."""
         (rows, columns), speed = maze.walls.shape, rules.TOP_SPEED
         bounds = np.array([(0, 0, -speed, -speed), (columns, rows, speed, speed)])
         super().__init__(
@@ -62,7 +62,7 @@ class MetaPointMaze(TrialEnv[Ball]):
         )
 
     def layout(self, task: str) -> Layout:
-        """A task's `start` and `goal`. It is privileged knowledge."""
+        """A task's `start` and `goal`. They are privileged: an agent must not read them."""
         return self.layouts[self._number(task)]
 
     def _reset_attempt(self, task: int, attempt: int) -> Ball:

@@ -1,4 +1,4 @@
-"""Steering to a known point along the shortest chain of cells."""
+"""MetaPointMaze's oracle, which steers to a known point along the shortest path of cells."""
 
 import math
 
@@ -26,7 +26,7 @@ _BRAKING = 0.8 * GEAR / INERTIA
 
 
 def steer(maze: Maze, ball: Ball, goal: Point) -> Array:
-    """The force that heads for the end of the straight run, as fast as still allows a stop there."""
+    """The force towards the end of the path's first straight run, at the highest speed that can still stop there."""
     seconds = TICK * maze.substeps
     forces = []
     for place, speed, target in zip(ball[:2], ball[2:], _waypoint(maze, ball, goal), strict=True):
@@ -37,6 +37,7 @@ def steer(maze: Maze, ball: Ball, goal: Point) -> Array:
 
 
 def _waypoint(maze: Maze, ball: Ball, goal: Point) -> Point:
+    """The centre of the cell where the shortest path first turns, or the goal if the path is straight."""
     far, cell, heading = distances(maze, cell_of(goal)), cell_of(ball[:2]), None
     while far[cell]:
         nearer = min(neighbours(maze, cell), key=far.__getitem__)
@@ -47,6 +48,6 @@ def _waypoint(maze: Maze, ball: Ball, goal: Point) -> Point:
 
 
 def out_of_reach(maze: Maze, ball: Ball, goal: Point, steps: int) -> bool:
-    """Whether not even top speed through the walls would get there in time."""
+    """Whether the goal is too far for `steps` steps, even at top speed and through the walls."""
     gap = max(abs(ball.x - goal[0]), abs(ball.y - goal[1])) - GOAL_RADIUS
     return gap > TOP_SPEED * TICK * maze.substeps * steps

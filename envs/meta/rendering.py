@@ -1,4 +1,4 @@
-"""A maze with its ball, as text or as a picture. The picture shows the goal, so it is privileged."""
+"""Rendering a maze and its ball as text or as a picture. The picture shows the goal, so it is privileged."""
 
 import numpy as np
 
@@ -11,12 +11,12 @@ _FLOOR, _WALL, _GOAL, _START, _BALL = (255, 255, 255), (64, 64, 64), (150, 215, 
 
 
 def render(maze: Maze, layout: Layout, trial: Trial[Ball], episodes: int, mode: str | None) -> str | Array:
-    """Text if the mode is `ansi`, and otherwise a picture."""
+    """A trial's state as text if the mode is `ansi`, and otherwise as a picture."""
     return _text(maze, layout, trial, episodes) if mode == "ansi" else _picture(maze, layout, trial.sim_state)
 
 
 def _text(maze: Maze, layout: Layout, trial: Trial[Ball], episodes: int) -> str:
-    """`S` is the start, `@` the ball, and `G` the goal once it has been reached."""
+    """The maze as text, where `S` is the start, `@` the ball, and `G` the goal once it has been reached."""
     found = {cell_of(layout.goal): "G "} if any(trial.successes) else {}
     marks = {cell_of(layout.start): "S ", **found, cell_of(trial.sim_state[:2]): "@ "}
     rows = [
@@ -29,7 +29,7 @@ def _text(maze: Maze, layout: Layout, trial: Trial[Ball], episodes: int) -> str:
 
 
 def _picture(maze: Maze, layout: Layout, ball: Ball) -> Array:
-    """uint8 [64 * rows, 64 * columns, 3]."""
+    """The maze as a uint8 picture [64 * rows, 64 * columns, 3]."""
     walls = maze.walls.repeat(_PIXELS, 0).repeat(_PIXELS, 1)
     y, x = (np.indices(walls.shape) + 0.5) / _PIXELS
     image = np.full((*walls.shape, 3), _FLOOR, np.uint8)

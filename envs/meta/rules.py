@@ -1,4 +1,9 @@
-"""The two mazes. Cells are 1 wide; x runs along the columns and y down the rows, both from 0."""
+"""MetaPointMaze's rules: the maze, and the motion of one ball or of many.
+
+Cells are 1 wide. x runs along the columns and y down the rows, both from 0. Away from walls the motion is that of
+gymnasium-robotics' PointMaze. At a wall the ball is a square: it stops along the axis that hits, and slides along the
+other. `roll` and `roll_many` do the same float64 operations in the same order, so they agree bit for bit.
+"""
 
 import dataclasses
 import math
@@ -11,7 +16,7 @@ import numpy as np
 from agentbench.envs.meta.trials import Array
 
 Cell = tuple[int, int]
-"""(column, row)."""
+"""A cell's (column, row)."""
 Point = tuple[float, float]
 
 BALL_RADIUS = 0.1
@@ -21,15 +26,15 @@ GEAR = 100.0
 INERTIA = 4 * math.pi / 3 + TICK
 CLIPPED_SPEED = 5.0
 TOP_SPEED = 5.25
-"""Speed is clipped before the force acts, so it can pass the clip by one tick's gain."""
+"""A bound on the speed. It is above `CLIPPED_SPEED` because the clip comes before each tick's acceleration."""
 
 _SIDE = BALL_RADIUS - 1e-9
-"""A wall that the ball only touches with its side is not in its way."""
+"""The ball's half width for collisions, a little under its radius so that it slides along a wall that it touches."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Maze:
-    """A plan, and the protocol that goes with it. `#` is a wall, `S` a start, `G` a goal, and `o` either."""
+    """A floor plan and its protocol. In the plan, `#` is a wall, `S` a start, `G` a goal, and `o` a start or a goal."""
 
     plan: tuple[str, ...]
     episodes: int
@@ -37,15 +42,15 @@ class Maze:
     substeps: int
     """How many hundredths of a second an action lasts."""
     apart: tuple[int, int]
-    """The least and most cells on the shortest way from start to goal."""
+    """The least and the most moves between cells on the shortest path from start to goal."""
     scatter: float
     """How far a goal may lie from its cell's centre, along each axis."""
     counts: tuple[int, int, int]
-    """The train, dev and test tasks."""
+    """The numbers of train, dev and test tasks."""
 
     @cached_property
     def walls(self) -> Array:
-        """bool [row, column], read-only."""
+        """The walls as a read-only bool array [row, column]."""
         walls = np.array([[mark == "#" for mark in row] for row in self.plan])
         walls.flags.writeable = False
         return walls
@@ -62,7 +67,7 @@ class Maze:
 
 @cache
 def distances(maze: Maze, goal: Cell) -> dict[Cell, int]:
-    """How many moves between neighbours each free cell is from `goal`."""
+    """The number of moves from each free cell to `goal`, by breadth-first search."""
     found, waiting = {goal: 0}, deque([goal])
     while waiting:
         cell = waiting.popleft()
@@ -74,7 +79,7 @@ def distances(maze: Maze, goal: Cell) -> dict[Cell, int]:
 
 
 def neighbours(maze: Maze, cell: Cell) -> list[Cell]:
-    """The free cells beside one, in a fixed order."""
+    """The free cells beside a cell, in a fixed order."""
     x, y = cell
     return [(a, b) for a, b in ((x + 1, y), (x - 1, y), (x, y + 1), (x, y - 1)) if maze.plan[b][a] != "#"]
 
@@ -90,7 +95,7 @@ def cell_of(point: Point) -> Cell:
 
 
 class Ball(NamedTuple):
-    """Position and velocity."""
+    """The ball's position and velocity."""
 
     x: float
     y: float
@@ -121,7 +126,7 @@ def _pushed(speed: float, force: float) -> float:
 
 
 def roll_many(maze: Maze, balls: Array, forces: Array) -> Array:
-    """`roll` of balls [N, 4] under forces [N, 2]."""
+    """The balls [N, 4] after one action each, given as forces [N, 2]."""
     places, speeds, drive = balls[:, :2].T.copy(), balls[:, 2:].T.copy(), GEAR * forces.T
     for _ in range(maze.substeps):
         speeds = np.minimum(np.maximum(speeds, -CLIPPED_SPEED), CLIPPED_SPEED)
@@ -137,6 +142,6 @@ def roll_many(maze: Maze, balls: Array, forces: Array) -> Array:
 
 
 def arrived(place: Point | Array, goal: Point | Array) -> bool | Array:
-    """Whether a place is within the goal. Both may be arrays [2, N]."""
+    """Whether a position is within the goal's radius. Both arguments may be arrays [2, N]."""
     across, down = place[0] - goal[0], place[1] - goal[1]
     return across * across + down * down <= GOAL_RADIUS * GOAL_RADIUS

@@ -1,4 +1,4 @@
-"""The two mazes. Cells are 1 wide; x runs along the columns and y down the rows, both from 0."""
+"""MetaPointMaze's tasks: the two mazes, and their start-goal pairs, of which none is in two splits."""
 
 import itertools
 from functools import lru_cache
@@ -46,24 +46,25 @@ MAZES = {
 }
 
 _LATTICE_SIDE = 11
-"""A scattered goal lies on a lattice of so many points a side, so that a held-out goal is never a trained one."""
+"""The points per side of the lattice on which a cell's goals lie, so that no held-out goal is a trained one."""
 
 
 class Layout(NamedTuple):
-    """A task."""
+    """One task: a start and a goal."""
 
     id: str
     start: Point
     goal: Point
     cells: int
-    """The moves between cells on the shortest way."""
+    """The number of moves between cells on the shortest path."""
 
 
 @lru_cache(16)
 def generate_layouts(name: str, world_seed: int) -> dict[str, tuple[Layout, ...]]:
-    """Each split's tasks. They go round the pairs of cells, so every beginning of a split is a fair sample.
+    """The tasks of each split of a maze.
 
-    Each round has an order of its own, or a task's number would give its goal away.
+    The tasks cycle through the pairs of cells, so that every prefix of a split is a fair sample. Each cycle is shuffled
+    anew, since a task's number would otherwise give its goal away.
     """
     maze, rng = MAZES[name], Rng("pointmaze", name, world_seed)
     pairs = maze.pairs()

@@ -1,4 +1,4 @@
-"""What all meta-RL environments share: attempts, their boundaries, the score and the observation."""
+"""The base of the meta-RL environments: a trial's attempts, their boundaries, its score and its observations."""
 
 import numbers
 from abc import abstractmethod
@@ -14,13 +14,14 @@ from agentbench.core.options import EnvOptions, option
 
 Array = NDArray[Any]
 Observation = dict[str, Any]
-AttemptState = TypeVar("Body")
+AttemptState = TypeVar("AttemptState")
+"""An environment's own state of the running attempt. It must be immutable and hashable."""
 
 NOT_A_NUMBER = "the action holds a NaN, so no force was applied"
 
 
 class TrialOptions(EnvOptions):
-    """What all trials take. Both values of `rules` play alike."""
+    """The arguments that all meta-RL environments take. Both values of `rules` play alike."""
 
     by_content: ClassVar[Collection[str]] = ("episodes", "horizon", "max_turns")
 
@@ -39,13 +40,13 @@ class TrialOptions(EnvOptions):
 
 
 class Trial(NamedTuple, Generic[AttemptState]):
-    """A trial at one step. The body is a family's own state of the running attempt, immutable and hashable."""
+    """The state of a trial at one step."""
 
     sim_state: AttemptState
     successes: tuple[bool, ...] = ()
-    """One for each attempt that has ended."""
+    """Whether each attempt that has ended succeeded."""
     step: int = 0
-    """Steps taken in the running attempt."""
+    """The number of steps taken in the running attempt."""
     succeeded: bool = False
     """Whether the running attempt has succeeded at any step."""
     reward: float = 0.0
@@ -54,13 +55,13 @@ class Trial(NamedTuple, Generic[AttemptState]):
 
 
 class Transition(NamedTuple, Generic[AttemptState]):
-    """One step of an attempt."""
+    """The result of one step of an attempt."""
 
     sim_state: AttemptState
     reward: float
     success: bool
     ends: bool
-    """Whether it ends the attempt before the horizon."""
+    """Whether the step ends the attempt before the horizon."""
 
 
 class TrialEnv(Env[Trial[AttemptState], Observation, Array], Generic[AttemptState]):
@@ -71,7 +72,7 @@ class TrialEnv(Env[Trial[AttemptState], Observation, Array], Generic[AttemptStat
 
     reward_bounds = (0.0, 1.0)
     top_reward = 1.0
-    """What a step earns when it succeeds, by which a learner may scale rewards."""
+    """The reward of a successful step, by which a learner may scale rewards."""
 
     def __init__(
         self,
@@ -108,7 +109,7 @@ class TrialEnv(Env[Trial[AttemptState], Observation, Array], Generic[AttemptStat
 
     @abstractmethod
     def _reset_attempt(self, task: int, attempt: int) -> AttemptState:
-        """The start of an attempt."""
+        """The state at the start of an attempt."""
 
     @abstractmethod
     def _step_attempt(self, task: int, sim_state: AttemptState, action: Array) -> Transition[AttemptState]:
@@ -116,7 +117,7 @@ class TrialEnv(Env[Trial[AttemptState], Observation, Array], Generic[AttemptStat
 
     @abstractmethod
     def _state_vector(self, sim_state: AttemptState) -> Array:
-        """What the agent sees of a body, as a new float64 array."""
+        """The observation's `state`, as a new float64 array."""
 
     def _start(self, task: int) -> Trial[AttemptState]:
         return Trial(self._reset_attempt(task, 0))
@@ -152,9 +153,10 @@ class TrialEnv(Env[Trial[AttemptState], Observation, Array], Generic[AttemptStat
 
 
 def admit_action(action: object, size: int) -> tuple[Array, str]:
-    """An action cast to float32, clipped and widened, so that a stored one replays exactly; and why it is refused."""
+    """Check an action, and return it as `clip_actions` does with "", or zeros with the reason if it holds a NaN."""
     if isinstance(action, list | tuple) and all(isinstance(each, numbers.Real) for each in action):
-        action = [min(max(each, -2), 2) if isinstance(each, int) else each for each in action]  # Any size of int.
+        # Python's integers can be too large for NumPy, so they are clipped here.
+        action = [min(max(each, -2), 2) if isinstance(each, int) else each for each in action]
     try:
         given = np.asarray(action)
     except ValueError:
@@ -167,5 +169,8 @@ def admit_action(action: object, size: int) -> tuple[Array, str]:
 
 
 def clip_actions(actions: Array) -> Array:
-    """Actions as the rules take them. Clipping first gives the same numbers, and no overflow."""
+    """Clip actions to [-1, 1] and round them to float32, so that stored actions replay exactly.
+
+    The result is float64. Clipping comes first, since casting a huge number would overflow.
+    """
     return np.minimum(np.maximum(actions, -1.0), 1.0).astype(np.float32).astype(np.float64)

@@ -1,4 +1,4 @@
-"""Many trials side by side, of which any may step or rest: for training, and for the vector environment."""
+"""Many trials side by side: the batches that trainers step, and MetaPointMaze's native vector environment."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from agentbench.envs.meta.trials import NOT_A_NUMBER, Array, Observation, Trial,
 
 
 class MazeBatch:
-    """A trial in each row. It does what `TrialEnv` does for one, except for the turn limit."""
+    """A MetaPointMaze trial in each row of some arrays. It does what `TrialEnv` does, except for the turn limit."""
 
     def __init__(self, env: MetaPointMaze, tasks: Array) -> None:
         self._env, count = env, len(tasks)
@@ -21,7 +21,7 @@ class MazeBatch:
         self.tasks, self.steps, self.ended = (np.zeros(count, np.int64) for _ in range(3))
         self.balls, self._final, self.rewards = np.zeros((count, 4)), np.zeros((count, 4)), np.zeros(count)
         self.successes = np.zeros((count, env.episodes), bool)
-        """[trial, attempt]; false for attempts that have not ended."""
+        """bool [trial, attempt]. It is false for attempts that have not ended."""
         self.begin(np.arange(count), tasks)
 
     def begin(self, rows: Array, tasks: Array) -> None:
@@ -57,14 +57,14 @@ class MazeBatch:
 
 
 class SnapshotBatch:
-    """The same for any trials, through their snapshots."""
+    """A batch with the methods of `MazeBatch` for any `TrialEnv`, which steps a snapshot for each row."""
 
     def __init__(self, env: TrialEnv[Any], tasks: Array) -> None:
         self._env, self._snapshots = env, [env.begin(env.task_ids[task]) for task in tasks.tolist()]
 
     @property
     def successes(self) -> Array:
-        """[trial, attempt], once all trials are over."""
+        """bool [trial, attempt]. It can be read once all trials are over."""
         return np.array([snapshot.state.successes for snapshot in self._snapshots])
 
     def step(self, rows: Array, forces: Array) -> None:
@@ -80,12 +80,12 @@ class SnapshotBatch:
 
 
 def make_batch(env: TrialEnv[Any], tasks: Array) -> MazeBatch | SnapshotBatch:
-    """A trial of each of these task numbers."""
+    """The fastest kind of batch for an environment, with a trial of each of these task numbers."""
     return MazeBatch(env, tasks) if isinstance(env, MetaPointMaze) else SnapshotBatch(env, tasks)
 
 
 class MetaPointMazeVector(NativeVector[MetaPointMaze]):
-    """All balls move in one call of the rules."""
+    """The native vector environment of MetaPointMaze, which moves all balls in one call of the rules."""
 
     def __init__(self, num_envs: int = 1, **arguments: Any) -> None:
         super().__init__(MetaPointMaze(**arguments), num_envs)
@@ -96,7 +96,7 @@ class MetaPointMazeVector(NativeVector[MetaPointMaze]):
         self._successes = np.empty(num_envs, object)
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
-        """One action for each slot. That of a slot which is about to start anew is ignored."""
+        """Play one action in each slot. A slot whose trial has ended ignores it and starts its next task."""
         self._require_running()
         given, batch = np.asarray(actions), self._batch
         if given.dtype.kind not in "biuf" or given.shape != (self.num_envs, 2):

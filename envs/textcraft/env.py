@@ -1,4 +1,4 @@
-"""The first observation, and what a language model is told beside it."""
+"""The environment `agentbench/TextCraft-v0`, with its arguments and its chat template."""
 
 import functools
 import operator
@@ -61,7 +61,7 @@ _DEPTH_HINT = "it must be a depth from 1, or several, as in 2, [1, 2], '1,2' or 
 
 
 class TextCraftOptions(EnvOptions):
-    """The defaults are AgentGym's."""
+    """The arguments of TextCraft. The defaults are AgentGym's."""
 
     by_content: ClassVar[Collection[str]] = ("depth",)
 

@@ -1,7 +1,7 @@
-"""The shortest way to a goal from any inventory, by branch and bound.
+"""The oracle: the shortest plan from any inventory to a goal, found by branch and bound.
 
-A plan takes a turn for each batch, and one for each base item that it lacks. The search settles items from the highest
-down, so all demand for an item is known when its recipes are chosen, and leftovers are shared without further effort.
+A plan takes one turn for each batch, and one for each base item that it must fetch. The search chooses recipes from the
+highest item down. All demand for an item is therefore known when its recipes are chosen, and leftovers are shared.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,18 +11,18 @@ from typing import NamedTuple
 from agentbench.envs.textcraft.recipes import Amounts, Recipe, RecipeBook
 
 MAX_EXPANSIONS = 20_000
-"""After this many, the search settles for the best plan so far. Only recipes far richer than Minecraft's get there."""
+"""The number of partial plans after which the search returns its best so far. Minecraft's recipes need fewer."""
 
 
 class CraftingPlan(NamedTuple):
-    """What to craft, and what is still lacking for it. It is complete once only base items are."""
+    """The batches to craft, and the items that they still need. A plan is complete when it needs only base items."""
 
     turns: int
-    """How many turns it takes, at one batch a turn; for a draft, at least."""
+    """The number of turns at one batch a turn. For a partial plan it is a lower bound."""
     lacking: Mapping[str, int]
-    """Demand less supply, for each item that the plan touches."""
+    """Demand minus supply, for each item that the plan involves."""
     crafts: tuple[tuple[Recipe, int], ...] = ()
-    """Recipes with their numbers of batches, the last to be made first."""
+    """The recipes with their numbers of batches, in reverse order of crafting."""
     batches: int = 0
 
 
@@ -48,7 +48,7 @@ def shortest_plan(book: RecipeBook, goal: str, inventory: Amounts = (), *, enoug
 
 
 def best_command(book: RecipeBook, goal: str, inventory: Amounts, *, in_bulk: bool) -> str:
-    """The first command of a shortest plan: fetch all that it lacks, then craft from the bottom up."""
+    """The first command of a shortest plan, which fetches all base items and then crafts from the bottom up."""
     plan = shortest_plan(book, goal, inventory)
     for item, count in plan.lacking.items():
         if count > 0:
@@ -60,10 +60,10 @@ def best_command(book: RecipeBook, goal: str, inventory: Amounts, *, in_bulk: bo
 def _expand(
     book: RecipeBook, partial: CraftingPlan, item: str, held: Mapping[str, int], *, mix: bool
 ) -> Iterator[CraftingPlan]:
-    """The draft with one more batch of the item by each recipe, or with all the rest where no choice remains."""
+    """The plan extended by one batch of `item` for each recipe, or by all batches once no other recipe remains."""
     ways = book.variants[item]
     if partial.crafts and partial.crafts[-1][0].output == item:
-        # Going through an item's recipes in one direction meets each mixture once.
+        # Taking an item's recipes in a fixed order visits each mixture of them only once.
         ways = ways[ways.index(partial.crafts[-1][0]) :]
     for recipe in ways:
         batches = 1 if mix and recipe is not ways[-1] else -(-partial.lacking[item] // recipe.amount)
@@ -76,7 +76,7 @@ def _expand(
 
 
 def _fewest_turns(book: RecipeBook, lacking: Mapping[str, int]) -> int:
-    """A lower bound: each lacking item is fetched, or made by its most generous recipe from inputs that are free."""
+    """A lower bound on the turns for the lacking items: each is fetched, or made in its largest batches for free."""
     return sum(
         1 if item in book.base else -(-count // book.most_made[item]) for item, count in lacking.items() if count > 0
     )

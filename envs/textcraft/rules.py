@@ -1,4 +1,4 @@
-"""The state of an episode, and what both kinds of rules do with it."""
+"""AgentGym's rules, with its replies word for word. The strict rules share the state and the reasons defined here."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from agentbench.envs.textcraft.recipes import Amounts, RecipeBook
 from agentbench.graders.crafting import crafting_success
 
 MAX_DIGITS = 100
-"""Longer counts are refused: Python converts them in quadratic time, up to a limit that each process sets."""
+"""The most digits that a count may have. Python parses integers in quadratic time, up to a per-process limit."""
 
 # The values of `info["reason"]`. They enter episode digests, so they never change.
 NOT_A_COMMAND = "the action is not a get, craft or inventory command"
@@ -33,19 +33,19 @@ _COUNTED = re.compile(r"([0-9]+) (.*)")
 
 
 class State(NamedTuple):
-    """The last reply, and what is held in the order in which it was gained."""
+    """The last observation, and the inventory in the order in which its items were gained."""
 
     observation: str
     inventory: Amounts = ()
 
 
 def refused(inventory: Amounts, reply: str, reason: str) -> Outcome[State]:
-    """A turn that changes nothing."""
+    """The outcome of a refused command, which leaves the inventory as it is."""
     return Outcome(State(reply, inventory), reason)
 
 
 def fetched(inventory: Amounts, item: str, count: int, reply: str) -> Outcome[State]:
-    """A turn that adds a base item."""
+    """The outcome of fetching a base item."""
     held = dict(inventory)
     held[item] = held.get(item, 0) + count
     return Outcome(State(reply, tuple(held.items())))
@@ -54,7 +54,7 @@ def fetched(inventory: Amounts, item: str, count: int, reply: str) -> Outcome[St
 def crafted(
     held: dict[str, int], spent: Iterable[tuple[str, int]], item: str, count: int, reply: str, goal: str
 ) -> Outcome[State]:
-    """A turn that exchanges ingredients for an item. `held` is the caller's own copy of the inventory."""
+    """The outcome of exchanging ingredients for an item. `held` is a copy of the inventory, and is modified."""
     for name, used in spent:
         held[name] -= used
         if not held[name]:
@@ -74,7 +74,7 @@ def describe_inventory(inventory: Amounts) -> str:
 
 
 def wrong_kind_reason(book: RecipeBook, name: str) -> str:
-    """The reason to give where a command's item is of the wrong kind for it."""
+    """The reason for refusing to get or craft an item that cannot be gained in that way."""
     if name in book.recipes:
         return MUST_BE_CRAFTED
     if name in book.base:
@@ -154,7 +154,7 @@ def _item_id(name: str) -> str:
 
 
 def _quote(text: str) -> str:
-    """`repr` as in Python 3.11. Later versions stop escaping the characters that Unicode has assigned since."""
+    """A text's `repr` as in Python 3.11. Later versions no longer escape characters that Unicode has assigned since."""
     quoted = repr(text)
     if quoted.isascii():
         return quoted

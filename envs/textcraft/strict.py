@@ -17,11 +17,11 @@ _COMMANDS = "The commands are: get COUNT ITEM; craft COUNT ITEM using COUNT ITEM
 
 
 class _RefusalError(Exception):
-    """Its arguments are the reply and the reason."""
+    """A refused command. The exception's arguments are the reply and the reason."""
 
 
 class StrictRules:
-    """The rules for one recipe book."""
+    """The strict rules for one recipe book."""
 
     def __init__(self, book: RecipeBook) -> None:
         self._book = book
@@ -29,7 +29,7 @@ class StrictRules:
         self._spellings = {other: name for name in names for other in (name + "s", name.removesuffix("s"))}
         self._spellings |= {name: name for name in names}
         self._spellings |= {name: members[0] for name, members in book.members.items() if len(members) == 1}
-        # A tag that is fetched like an item also takes what its singular names: `oak log` makes planks.
+        # A tag that is fetched like an item also accepts its singular, so that `oak log` makes planks.
         self._stand_ins = dict(book.members)
         for tag in book.bare_tags:
             if (singular := tag.removesuffix("s")) != tag and singular in names:
@@ -78,7 +78,7 @@ class StrictRules:
         return rules.crafted(held, spent.items(), recipe.output, made, f"Crafted {made} {recipe.output}", goal)
 
     def _amount(self, text: str, unknown: str) -> tuple[str, int]:
-        """The name and count in `2 sticks`. Left out, the count is 1."""
+        """The name and the count in a text such as `2 sticks`. A missing count is 1."""
         text = text.strip()
         digits, name = found.groups() if (found := _COUNTED.match(text)) else ("1", text)
         if len(digits) > MAX_DIGITS:
@@ -90,7 +90,7 @@ class StrictRules:
         return self._spellings[name], int(digits)
 
     def _recipe(self, item: str, asked: int, given: Mapping[str, int]) -> tuple[Recipe, int]:
-        """The recipe of which the ingredients are a whole number of batches, and that number."""
+        """The recipe for which the given ingredients are a whole number of batches, and that number."""
         near = None
         for member in self._book.members.get(item, [item]):
             for recipe in self._book.recipes[member]:
@@ -110,7 +110,7 @@ class StrictRules:
         raise _RefusalError(reply, rules.WRONG_INGREDIENTS)
 
     def _totals(self, recipe: Recipe, given: Mapping[str, int]) -> Mapping[str, int]:
-        """How much is given for each of a recipe's inputs; nothing if an ingredient is missing or left over."""
+        """The amount given for each input of a recipe. It is empty if an ingredient is missing or left over."""
         totals = dict.fromkeys((name for name, _ in recipe.inputs), 0)
         for name, count in given.items():
             slot = name if name in totals else next((s for s in totals if name in self._stand_ins.get(s, ())), None)
@@ -120,7 +120,7 @@ class StrictRules:
         return totals if all(totals.values()) else {}
 
     def _payment(self, item: str, given: Mapping[str, int], held: Mapping[str, int]) -> Mapping[str, int]:
-        """What leaves the inventory. Generic names come last, and take the members that were gained first."""
+        """The items that leave the inventory. Generic names are paid last, with the members that were gained first."""
         spent: Counter[str] = Counter()
         for name in sorted(given, key=self._stand_ins.__contains__):
             owed = given[name]
@@ -136,11 +136,11 @@ class StrictRules:
 
 
 def _quote(text: str) -> str:
-    """The agent's own words, at a length that does not flood its context."""
+    """The agent's text in quotes, shortened so that the reply does not flood a model's context."""
     return f'"{text}"' if len(text) <= _LONGEST_ECHO else f'"{text[:_LONGEST_ECHO]}..."'
 
 
 @functools.lru_cache(maxsize=4)
 def strict_rules(book: RecipeBook) -> StrictRules:
-    """The rules for a book, shared among its environments."""
+    """The strict rules for a book, which its environments share."""
     return StrictRules(book)

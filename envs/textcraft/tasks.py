@@ -1,4 +1,4 @@
-"""Which of the 544 goals AgentGym's published training demonstrations cover."""
+"""TextCraft's tasks: the goals, their fixed splits, and each goal's first observation."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,8 @@ from agentbench.envs.textcraft.recipes import RecipeBook
 
 AGENTGYM_TRAIN, AGENTGYM_HELDOUT = AGENTGYM_SPLITS = ("agentgym_train", "agentgym_heldout")
 
-# AgentGym's ids are positions that vary between machines, so these come from the goals that its 374 episodes state.
+# The goals that none of AgentGym's 374 training demonstrations states. They are listed by name, because AgentGym's ids
+# are positions that vary between machines.
 _WITHOUT_DEMONSTRATION = """
 acacia_trapdoor acacia_wood andesite andesite_slab andesite_stairs andesite_wall armor_stand beacon birch_fence_gate
 birch_wood black_banner black_bed black_carpet black_dye black_wool blackstone_slab blackstone_wall blue_banner blue_bed
@@ -44,19 +45,20 @@ _HELDOUT_IDS = frozenset(_WITHOUT_DEMONSTRATION.split())
 
 MAX_TURNS = 30
 
-# By depth: of so many goals, so many are for test and for dev. Other data gets the same shares, deeper goals the last.
+# The numbers of (all, test, dev) goals at each depth. Other recipes get the same shares, with depth 4's for any deeper.
 _SHARES = {1: (140, 31, 22), 2: (280, 41, 29), 3: (113, 25, 17), 4: (11, 3, 2)}
 
 DISTRACTORS = 10
+"""The most recipes that a prompt lists beside those that lead to the goal."""
 
 
 def _agentgym_split(task_id: str) -> str:
-    """The one of `AGENTGYM_SPLITS` that holds a goal of the built-in recipes."""
+    """The AgentGym split that holds a goal of the built-in recipes."""
     return AGENTGYM_HELDOUT if task_id in _HELDOUT_IDS else AGENTGYM_TRAIN
 
 
 class Task(NamedTuple):
-    """A goal. Its `id` is Minecraft's, such as `oak_planks`, and its `goal` is spelled as in prompts."""
+    """A goal item. `id` is Minecraft's name, such as `oak_planks`, and `goal` is spelled as in prompts."""
 
     id: str
     goal: str
@@ -66,7 +68,7 @@ class Task(NamedTuple):
 
 
 def load_tasks(data: str, split: str | None, depths: Sequence[int] | None) -> tuple[RecipeBook, tuple[Task, ...]]:
-    """The recipes, and the chosen goals in an order of which every beginning is a fair sample of their depths."""
+    """The recipe book and the selected goals. Depths are interleaved, so that every prefix is a fair sample."""
     book, by_depth = _installed() if data == "builtin" else _with_tasks(RecipeBook(read_entries(Path(data))))
     in_split = _split_filter(book, data, split)
     if absent := [depth for depth in depths or () if depth not in by_depth]:
@@ -76,7 +78,7 @@ def load_tasks(data: str, split: str | None, depths: Sequence[int] | None) -> tu
 
 
 def _split_filter(book: RecipeBook, data: str, split: str | None) -> Callable[[Task], bool]:
-    """AgentGym's two splits cut across the standard three, and exist only for its own recipes."""
+    """The test for whether a task is in a split. AgentGym's two splits exist only for AgentGym's own recipes."""
     name, same_recipes = canonical_split(split or ""), book.digest == WHEEL_DIGEST
     if name not in AGENTGYM_SPLITS:
         splits = select_splits(split, (*STANDARD, *AGENTGYM_SPLITS) if same_recipes else STANDARD)
@@ -100,7 +102,7 @@ def _with_tasks(book: RecipeBook) -> tuple[RecipeBook, Mapping[int, Sequence[Tas
 
 
 def _assign_splits(book: RecipeBook, depth: int, goals: Sequence[str]) -> list[Task]:
-    """Fill test and then dev with goals that can be won in time. The rest are for training."""
+    """Fill the test split and then dev with goals that can be won within the turn limit. The rest go to train."""
     whole, test, dev = _SHARES[min(depth, max(_SHARES))]
     places = ["dev"] * round(len(goals) * dev / whole) + ["test"] * round(len(goals) * test / whole)
     tasks = []
@@ -111,9 +113,10 @@ def _assign_splits(book: RecipeBook, depth: int, goals: Sequence[str]) -> list[T
 
 
 def first_observation(book: RecipeBook, goal: str, world_seed: int) -> str:
-    """Every recipe that leads to the goal and some that merely share an ingredient with those, shuffled.
+    """A goal's prompt: every recipe that leads to the goal and some distractors, shuffled.
 
-    Distractors are drawn in two rounds, as upstream, so that a common ingredient does not crowd out the others.
+    A distractor shares an ingredient with a needed recipe. Distractors are drawn in two rounds, as upstream, so that a
+    common ingredient does not crowd out the others.
     """
     rng = Rng("textcraft prompt", world_seed, goal)
     recipes = book.reachable(goal)

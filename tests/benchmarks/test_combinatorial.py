@@ -62,11 +62,11 @@ def nearest_neighbours(instances):
 def test_steps(benchmark, versus, rl4co, name, batch):
     import torch
 
-    game = make(name, size=SIZE)
-    instances = game.instances(game.task_ids[:batch])
+    single = make(name, size=SIZE)
+    instances = single.instances(single.task_ids[:batch])
     actions = nearest_neighbours(instances)
     tensors = [torch.tensor(action) for action in actions]
-    env = game if batch == 1 else gymnasium.make_vec(game.id, batch, size=SIZE, split="test")
+    env = single if batch == 1 else gymnasium.make_vec(single.id, batch, size=SIZE, split="test")
     actions = [action.item() for action in actions] if batch == 1 else actions
     upstream, reset = their_reset(rl4co, name, instances)
     ours, theirs = [], []

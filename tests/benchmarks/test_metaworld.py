@@ -24,17 +24,17 @@ def test_scripted_policies(report, name):
     import metaworld
 
     benchmark, built = timed(getattr(metaworld, name), seed=0)
-    game, made = timed(gymnasium.make, f"agentbench/MetaWorld{name}-v0", split="all", protocol="metta")
+    env, made = timed(gymnasium.make, f"agentbench/MetaWorld{name}-v0", split="all", protocol="metta")
     wins, lost, equal, steps = Counter(), Counter(), 0, 0
     played = [(task_id, task) for task_id, task in package_tasks(benchmark).items() if int(task_id[-2:]) < GOALS]
     for task_id, task in played:
         if task_id.endswith("/00"):
             bare = bare_env(task)
         _, observations, rewards, successes = scripted(bare, task)
-        shown = [game.reset(options={"task": task_id})[0]]
-        while not (game.snapshot().state.succeeded or shown[-1]["done"]):
-            shown.append(game.step(game.oracle_action())[0])
-        won = game.snapshot().state.succeeded or game.snapshot().state.successes[0]
+        shown = [env.reset(options={"task": task_id})[0]]
+        while not (env.snapshot().state.succeeded or shown[-1]["done"]):
+            shown.append(env.step(env.oracle_action())[0])
+        won = env.snapshot().state.succeeded or env.snapshot().state.successes[0]
         assert won == any(successes)
         ours = [seen(each) for each in shown], [each["reward"][0] for each in shown[1:]]
         equal += same_bits(ours[0], observations) and same_bits(ours[1], rewards)
@@ -55,7 +55,7 @@ def test_steps(versus, report):
     import metaworld
 
     tasks = {name: task for name, task in package_tasks(metaworld.ML10(seed=0)).items() if int(name[-2:]) < 10}
-    game = gymnasium.make("agentbench/MetaWorldML10-v0", split="test")
+    ours_env = gymnasium.make("agentbench/MetaWorldML10-v0", split="test")
     actions = np.random.default_rng(0).uniform(-1, 1, (100, 4)).astype(np.float32)
     seconds = Counter()
 
@@ -67,22 +67,22 @@ def test_steps(versus, report):
 
     def in_turns(snapshots):
         for action in actions:
-            snapshots, rewards = zip(*game.advance(snapshots, [action] * len(snapshots)), strict=True)
+            snapshots, rewards = zip(*ours_env.advance(snapshots, [action] * len(snapshots)), strict=True)
             for snapshot in snapshots:
-                game.observe(snapshot)
+                ours_env.observe(snapshot)
         return list(rewards)
 
     bares = []
-    for family in (task[:-3] for task in game.task_ids[:5]):
+    for family in (task[:-3] for task in ours_env.task_ids[:5]):
         names = [f"{family}/{goal:02}" for goal in range(10)]
         bares.append(bare := bare_env(tasks[names[0]]))
-        rewards, taken = timed(in_turns, [game.begin(name) for name in names])
-        seconds[game, "advance"] += taken
+        rewards, taken = timed(in_turns, [ours_env.begin(name) for name in names])
+        seconds[ours_env, "advance"] += taken
         for name, reward in zip(names, rewards, strict=True):
             assert one_by_one(bare, start, bare, tasks[name], visible=False) == reward
-            assert one_by_one(game, game.reset, options={"task": name}) == reward
+            assert one_by_one(ours_env, ours_env.reset, options={"task": name}) == reward
     step, reset = (sum(seconds[bare, kind] for bare in bares) / 50 for kind in ("step", "reset"))
-    versus("Meta-World: step", "metaworld", seconds[game, "step"] / 5000, step / 100)
-    versus("Meta-World: step, 10 trials taking turns", "metaworld", seconds[game, "advance"] / 5000, step / 100)
-    versus("Meta-World: reset, repeat visit", "metaworld", seconds[game, "reset"] / 50, reset)
-    report("Meta-World: a pickled snapshot", f"{len(pickle.dumps(game.snapshot())):,} bytes", "under 16,000")
+    versus("Meta-World: step", "metaworld", seconds[ours_env, "step"] / 5000, step / 100)
+    versus("Meta-World: step, 10 trials taking turns", "metaworld", seconds[ours_env, "advance"] / 5000, step / 100)
+    versus("Meta-World: reset, repeat visit", "metaworld", seconds[ours_env, "reset"] / 50, reset)
+    report("Meta-World: a pickled snapshot", f"{len(pickle.dumps(ours_env.snapshot())):,} bytes", "under 16,000")

@@ -20,7 +20,7 @@ def timed(call, *arguments, **keywords):
 @pytest.mark.parametrize("agent", ["oracle", "heuristic", "random"])
 def test_steps(benchmark, versus, agent):
     records = list(agentbench.evaluate("textcraft", agent).episodes())
-    game, upstream, ours, theirs = make(split="test"), package(), [], []
+    ours_env, upstream, ours, theirs = make(split="test"), package(), [], []
     count = sum(len(record.actions) for record in records)
 
     def steps(env, actions):
@@ -29,9 +29,9 @@ def test_steps(benchmark, versus, agent):
     def one_round():
         pairs = []
         for record in records:
-            game.reset(options={"task": record.task})
+            ours_env.reset(options={"task": record.task})
             aim(upstream, record.task)
-            (mine, found), (other, expected) = (timed(steps, env, record.actions) for env in (game, upstream))
+            (mine, found), (other, expected) = (timed(steps, env, record.actions) for env in (ours_env, upstream))
             assert found == expected
             pairs.append((mine, other))
         ours.append(sum(mine for mine, _ in pairs) / count)
@@ -44,13 +44,13 @@ def test_steps(benchmark, versus, agent):
 
 @pytest.mark.parametrize("action", ["get 2 sand", "inventory", "look around"])
 def test_cheapest_steps(benchmark, versus, action):
-    game, upstream, ours, theirs = make(max_turns=10**9), package(), [], []
-    game.reset(options={"task": "stick"})
+    ours_env, upstream, ours, theirs = make(max_turns=10**9), package(), [], []
+    ours_env.reset(options={"task": "stick"})
 
     def one_round():
-        for env, times in ((game, ours), (upstream, theirs)):
+        for env, times in ((ours_env, ours), (upstream, theirs)):
             times.append(timed(lambda env: [env.step(action)[0] for _ in range(2000)], env)[0] / 2000)
-        assert game.step(action)[0] == upstream.step(action)[0]
+        assert ours_env.step(action)[0] == upstream.step(action)[0]
 
     benchmark.pedantic(one_round, rounds=ROUNDS)
     versus(f"TextCraft: step, only `{action}`", PEER, statistics.median(ours), statistics.median(theirs))
@@ -58,7 +58,7 @@ def test_cheapest_steps(benchmark, versus, action):
 
 def test_resets(benchmark, versus):
     """The package's resets slow down as its tables grow, so they are put back after each visit."""
-    game, upstream = make(), package()
+    env, upstream = make(), package()
     tree = upstream.crafting_tree
     tables = [
         (recipes, len(recipes)) for table in (tree.itemid_recipes, tree.tag_recipes) for recipes in table.values()
@@ -72,7 +72,7 @@ def test_resets(benchmark, versus):
             theirs.append(took)
             for recipes, size in tables:
                 del recipes[size:]
-            took, (prompt, _) = timed(game.reset, options={"task": upstream.goal.removeprefix("minecraft:")})
+            took, (prompt, _) = timed(env.reset, options={"task": upstream.goal.removeprefix("minecraft:")})
             ours.append(took)
             assert prompt.splitlines()[-1] == expected.splitlines()[-1]
         return statistics.fmean(ours), statistics.fmean(theirs)

@@ -1,4 +1,4 @@
-"""Writing the built-in games as an official folder tree, for code that runs on the `alfworld` package."""
+"""Writing the built-in games as upstream's folder tree of PDDL files, for code that runs on the `alfworld` package."""
 
 import importlib.util
 import json
@@ -24,7 +24,7 @@ _FILES = ("game.tw-pddl", "traj_data.json")
 
 _NAMING = ("atlocation", "objectatlocation", "objecttype", "receptacleatlocation", "receptacletype", "cancontain")
 _ARGUMENT_TYPES = {predicate: SIGNATURES[predicate] for predicate in _NAMING}
-"""The sorts of the arguments of enough predicates to name every entity."""
+"""The argument types of a few predicates, whose facts together name every thing in a room."""
 
 _DONE_PREDICATES = {"cleanable": "isClean", "heatable": "isHot", "coolable": "isCool"}
 
@@ -49,10 +49,11 @@ class _ExportedGame(NamedTuple):
 
 
 def export(directory: Path, settings: Mapping[str, Any], *, limit: int | None = None) -> dict[str, int]:
-    """Write the first `limit` games of each selected split, and return how many each split's folder was given.
+    """Write the first `limit` games of each selected split, and return the number of games in each split's folder.
 
-    `settings` may hold `split` (by default all) and `world_seed`. A file that is already there must be the very one
-    that would be written, so an interrupted export can be run again; any other stops the export before it starts.
+    `settings` may hold `split` (by default all) and `world_seed`. Nothing is overwritten. An existing file that equals
+    the one to be written is kept, so an interrupted export can be run again. Any other existing file stops the export
+    before it writes anything.
     """
     selection = _Selection.parse("the ALFWorld export", settings)
     if limit is not None:
@@ -75,7 +76,7 @@ def export(directory: Path, settings: Mapping[str, Any], *, limit: int | None = 
 
 
 def game_file(problem: Problem) -> dict[str, str]:
-    """The three texts of a generated game that upstream plays, under their keys in `game.tw-pddl`."""
+    """The three texts with which upstream plays a generated game, under their keys in `game.tw-pddl`."""
     return _texts(problem, _installed_texts(), "generated")
 
 
@@ -85,7 +86,7 @@ def _texts(problem: Problem, shared: _DomainAndGrammar, name: str) -> dict[str, 
 
 
 def _installed_texts() -> _DomainAndGrammar:
-    """The wheel's domain and grammar. It is not imported, since that makes a folder in the user's home."""
+    """The domain and grammar of the `alfworld` package. An import of it would make a folder in the user's home."""
     spec = importlib.util.find_spec("alfworld")
     if spec is None or spec.origin is None:
         raise missing_extra("exporting ALFWorld games", "textworld")
@@ -169,7 +170,7 @@ def _problem_text(name: str, problem: Problem) -> str:
 
 
 def _condition(goal: Goal) -> str:
-    """The goal, with its terms in the official files' order, for readers that match it as text."""
+    """The goal formula. Its terms are in the official files' order, for programs that match it as text."""
     kind, thing, target = goal
     if kind == LIGHT:
         lamp = _exists(

@@ -1,7 +1,7 @@
-"""What generated households are made of: the kinds of things, what they fit in, and where they tend to lie.
+"""The object types of generated games: where they fit, what can be done to them, and where they start.
 
-Type names, fits and abilities agree with the official games, so that what an agent learns in one set holds in the
-other. Things that the official games let one pick up but never put down are left out.
+Names, fits and abilities agree with the official games, so that what an agent learns on one set holds on the other.
+Objects that the official games let one pick up but never put down are left out.
 """
 
 from collections.abc import Mapping
@@ -76,16 +76,16 @@ FITS: Mapping[str, tuple[str, ...]] = {
     "TowelHolder": ("Towel",),
     "TVStand": ("TissueBox",),
 }
-"""The types of thing that each type of receptacle accepts."""
+"""The object types that each receptacle type accepts."""
 
 DOORS: Mapping[str, int] = {"Cabinet": 80, "Drawer": 85, "Fridge": 100, "Microwave": 100, "Safe": 100}
-"""How many in 100 receptacles of a type open and close."""
+"""The percentage of each type's receptacles that open and close."""
 
 HOLD_ONE = _names("CoffeeMachine HandTowelHolder StoveBurner ToiletPaperHanger TowelHolder")
-"""Receptacles that start with one thing at most."""
+"""The receptacle types that start with at most one object."""
 
 BUILT_IN = _names("Cabinet CounterTop Drawer Shelf SinkBasin StoveBurner")
-"""Receptacles that may stand so close to another of these that both are reached from one spot."""
+"""The receptacle types that may share a location with another of these types."""
 
 ABILITIES: Mapping[str, tuple[str, ...]] = {
     "cleanable": _names(_PRODUCE, _CUTLERY, _DISHES, _COOKWARE, "Cloth DishSponge Ladle SoapBar"),
@@ -95,15 +95,16 @@ ABILITIES: Mapping[str, tuple[str, ...]] = {
     "sliceable": _names(_PRODUCE, "Bread"),
     "toggleable": ("DeskLamp",),
 }
-"""The types of thing that each one-place predicate holds for."""
+"""The object types that each one-place predicate holds for."""
 
 FIXTURES: Mapping[str, tuple[str, ...]] = {
     "DeskLamp": _names("Desk Dresser SideTable"),
     "HousePlant": _names("CoffeeTable CounterTop Desk DiningTable Shelf SideTable"),
     "Television": _names("CoffeeTable Dresser TVStand"),
 }
-"""Things that cannot be picked up, and what they stand on."""
+"""The object types that cannot be picked up, and the receptacle types that they stand on."""
 
+# Object types, the receptacles where they usually start, and those where they commonly do.
 _USUAL_PLACES = (
     (_PRODUCE, "CounterTop Fridge", "DiningTable GarbageCan Microwave SinkBasin"),
     ("Bread", "CounterTop DiningTable", "Fridge"),
@@ -132,16 +133,16 @@ START_ODDS: Mapping[str, Mapping[str, int]] = {
     for things, usual, common in _USUAL_PLACES
     for thing in things.split()
 }
-"""For each type of portable thing, the receptacle types that accept it and the odds of its starting in each."""
+"""For each portable object type, the receptacle types that accept it, with the odds of starting in each."""
 
 
 def pddl_type(name: str) -> str:
-    """How facts name a type: `AlarmClock` is `alarmclocktype`."""
+    """The PDDL name of a type: `AlarmClock` is `alarmclocktype`."""
     return f"{name.lower()}type"
 
 
 def pddl_id(name: str, number: int) -> str:
-    """The raw id of one of a type. Basins are spelled as parts of a sink or bathtub, which the naming rule expects."""
+    """The PDDL id of a numbered thing. A basin is spelled as part of its sink or tub, as `display_names` expects."""
     name = name.lower()
     if name.endswith("basin"):
         return f"{name.removesuffix('basin')}_bar_{number:02}_bar_{name}"

@@ -1,4 +1,4 @@
-"""The rooms of a generated world: their furniture, and the types of thing that are kept in them."""
+"""The rooms of a generated world: their furniture, and the object types that are kept in them."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -11,25 +11,25 @@ TRAIN_ROOMS, TEST_ROOMS = 27, 5
 """How many rooms of each style a world has."""
 
 _LEAST_DIFFERENCE = 3
-"""How many receptacles must be added or removed to make a test room of any training room."""
+"""The least number of receptacles by which a test room differs from every training room."""
 
 _SHARING = 13
-"""How many in 100 built-in receptacles are reached from the spot of an earlier one."""
+"""The percentage of built-in receptacles that share the location of an earlier one."""
 
 
 class Style(NamedTuple):
-    """How to draw one sort of room."""
+    """The distribution of one style of room, such as kitchens."""
 
     first_scene: int
-    """Scene numbers start above those of the official rooms."""
+    """The number of the style's first room. It is above those of all official rooms."""
     size: tuple[int, int]
-    """The least and most receptacles."""
+    """The least and the most receptacles that a room has."""
     furniture: Mapping[str, tuple[int, int, int]]
-    """For each type of receptacle: how many rooms in 100 have it, and the least and most that they have."""
+    """For each receptacle type: the percentage of rooms that have it, and the least and the most that they have."""
     things: Mapping[int, str]
-    """The types of portable thing, by how many rooms in 100 have them."""
+    """The portable object types, keyed by the percentage of rooms that have them."""
     fixtures: Mapping[str, int]
-    """How many rooms in 100 have each fixture."""
+    """The percentage of rooms that have each fixture."""
 
 
 _ONE = (100, 1, 1)
@@ -147,22 +147,22 @@ class Receptacle(NamedTuple):
 
 
 class Room(NamedTuple):
-    """What all games in one room have in common."""
+    """The furniture and the object types that all games in one room share."""
 
     style: str
     scene: int
     receptacles: Mapping[str, tuple[Receptacle, ...]]
-    """By type."""
+    """The receptacles, by type."""
     start: str
-    """Where the agent stands at first, which is beside no receptacle."""
+    """The agent's first location, which has no receptacle."""
     things: tuple[str, ...]
-    """The types of portable thing. Some receptacle here accepts each."""
+    """The portable object types. The room has a receptacle that accepts each."""
     fixtures: Mapping[str, Receptacle]
-    """What each fixture stands on."""
+    """The receptacle that each fixture stands on."""
 
 
 class World(NamedTuple):
-    """The rooms of one seed."""
+    """The rooms of one `world_seed`."""
 
     train: tuple[Room, ...]
     test: tuple[Room, ...]
@@ -170,7 +170,7 @@ class World(NamedTuple):
 
 @lru_cache(maxsize=8)
 def world(world_seed: int) -> World:
-    """Every room. No two have the same furniture, and the test rooms are not near copies of training rooms."""
+    """Generate a seed's rooms. No two have the same furniture, and no test room is a near copy of a training room."""
     train: list[Room] = []
     test: list[Room] = []
     for name, style in STYLES.items():
@@ -184,7 +184,7 @@ def world(world_seed: int) -> World:
 
 
 def _new_layout(rng: Rng, style: Style, earlier: Sequence[Mapping[str, int]]) -> dict[str, int]:
-    """How many receptacles of each type a room has. The test rooms come first among the `earlier` ones."""
+    """Draw the number of receptacles of each type for a new room. The test rooms come first in `earlier`."""
     needed = [FIXTURES[fixture] for fixture, odds in style.fixtures.items() if odds == 100]
     while True:
         layout = {

@@ -1,4 +1,8 @@
-"""Which task each generated game sets, and in which room."""
+"""Sampling the built-in games. Each is a pure function of (world_seed, split, number).
+
+`sample_task` chooses a game's task type, room, object and target, and `generate_problem` then places the objects. An
+object starts only where it fits, so it can always be put down again, and no game has a dead end.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
@@ -13,23 +17,23 @@ from agentbench.envs.alfworld.problem import CLEAN, COOL, HEAT, LIGHT, SIMPLE, T
 LAMP = "DeskLamp"
 
 VERSION = "1"
-"""Enters the fingerprint. Whatever changes a game must change this too."""
+"""The generator's version, which enters the fingerprint. Change it whenever any generated game changes."""
 
 _MOST_COPIES = {"Box": 2, "HandTowel": 2, "Kettle": 2, "Laptop": 2, "Pan": 2, "Pillow": 2, "Pot": 2, "Towel": 1}
 
 
 class TaskType(NamedTuple):
-    """One of the six task types."""
+    """How the games of one task type are sampled."""
 
     games: Mapping[str, int]
-    """How many each split has: as many as the official one."""
+    """The number of games in each split, which is that of the official split."""
     styles: Mapping[str, int]
     """The odds of each style of room."""
     sentences: tuple[str, str]
     ability: str = ""
-    """What the thing must be able to undergo."""
+    """The predicate that the object must have, such as `cleanable`, or ""."""
     appliance: str = ""
-    """Where it undergoes that."""
+    """The receptacle type at which the object is treated, or ""."""
 
 
 def _per_split(train: int, dev: int, test: int) -> Mapping[str, int]:
@@ -77,7 +81,7 @@ TASK_TYPES: Mapping[str, TaskType] = {
 
 
 class SampledTask(NamedTuple):
-    """One game's task."""
+    """The task of one game: its type, its room, and the types of the object and the target."""
 
     kind: str
     room: Room
@@ -86,14 +90,14 @@ class SampledTask(NamedTuple):
 
 
 class _RoomChoices(NamedTuple):
-    """A room, and the things that one kind of task can ask for there, each with its possible targets."""
+    """A room, with the object types that one task type can ask for there and the possible targets of each."""
 
     room: Room
     choices: tuple[tuple[str, tuple[str, ...]], ...]
 
 
 def sample_task(world_seed: int, split: str, number: int) -> SampledTask:
-    """The task of a split's game."""
+    """The task of a split's game with this number."""
     kind = _task_type_order(split)[number]
     rng = Rng("alfworld", world_seed, "errand", split, number)
     room, choices = rng.choice(rng.choice(_usable_rooms(world_seed, split == "test", kind)))
@@ -103,7 +107,7 @@ def sample_task(world_seed: int, split: str, number: int) -> SampledTask:
 
 @cache
 def _task_type_order(split: str) -> tuple[str, ...]:
-    """The kind of each game. Every kind is spread evenly, so that any run of games has the split's mix."""
+    """The task type of each game of a split. The types are spread evenly, so that any slice has the split's mix."""
     slots = [
         ((n + 0.5) / kind.games[split], name) for name, kind in TASK_TYPES.items() for n in range(kind.games[split])
     ]
@@ -112,7 +116,7 @@ def _task_type_order(split: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=96)
 def _usable_rooms(world_seed: int, unseen: bool, kind: str) -> tuple[tuple[_RoomChoices, ...], ...]:
-    """The venues of each style of room, with each style repeated according to its odds."""
+    """The rooms that suit a task type, grouped by style. Each group is repeated according to its style's odds."""
     rooms = world(world_seed).test if unseen else world(world_seed).train
     groups: list[tuple[_RoomChoices, ...]] = []
     for style, odds in TASK_TYPES[kind].styles.items():
@@ -132,7 +136,7 @@ def _choices(room: Room, kind: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
             continue
         places = [place for place in START_ODDS[thing] if place in room.receptacles]
         roomy = [place for place in places if place not in HOLD_ONE]
-        # The things need somewhere to start other than the target, and two are not asked onto a peg for one.
+        # The objects need a place to start other than the target, and a pair needs a target that holds two.
         targets = tuple(
             place for place in (roomy if kind == TWO else places) if place != appliance and roomy not in ([], [place])
         )
@@ -144,6 +148,7 @@ def _choices(room: Room, kind: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
 SIZES: dict[str, int] = {
     split: sum(kind.games[split] for kind in TASK_TYPES.values()) for split in ("train", "dev", "test")
 }
+"""The number of games in each split."""
 
 
 class _Thing(NamedTuple):
@@ -159,7 +164,7 @@ def task_id(world_seed: int, split: str, number: int) -> str:
 
 
 def generate_problem(world_seed: int, split: str, number: int) -> Problem:
-    """The game itself."""
+    """The facts, the goal and the task sentence of a game."""
     task = _checked_task(world_seed, split, number)
     rng = Rng("alfworld", world_seed, "game", split, number)
     sentence = rng.choice(TASK_TYPES[task.kind].sentences).format(task.thing.lower(), task.target.lower())
@@ -179,12 +184,12 @@ def _checked_task(world_seed: int, split: str, number: int) -> SampledTask:
 
 
 def _place_objects(rng: Rng, task: SampledTask) -> Iterator[_Thing]:
-    """Every portable thing in its place. One that finds no free place is left out."""
+    """Place the room's portable objects in receptacles. An object that finds no free receptacle is left out."""
     free = {name: list(pieces) for name, pieces in task.room.receptacles.items()}
     for name in task.room.things:
         wanted = name == task.thing
         copies = rng.between(2 if wanted and task.kind == TWO else 1, _MOST_COPIES.get(name, 3))
-        # Where only moving it is asked, a thing that started in the target would have done part of the task.
+        # If the task is only to move objects, none may start in the target, or part of the task would be done.
         barred = task.target if wanted and task.kind != LIGHT and not TASK_TYPES[task.kind].ability else None
         for number in range(copies):
             odds = {place: weight for place, weight in START_ODDS[name].items() if free.get(place) and place != barred}

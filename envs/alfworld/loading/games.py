@@ -1,4 +1,8 @@
-"""One `game.tw-pddl` file: reading it, and packing what was read."""
+"""Loading the games of a file, folder or archive: finding the files, parsing each, and caching the result.
+
+`load_entries` is the entry point. Parsed games are keyed by the content of their files. They are kept in memory, and
+also in the cache folder if the files are large.
+"""
 
 import contextlib
 import enum
@@ -47,15 +51,16 @@ _DOWNLOADED_EXTRAS = re.compile(
 )
 
 CACHE_FORMAT = 2
-"""Part of each key. Raise it when the stored files change, or when any game file would be read differently."""
+"""The version of the cache. Raise it when the cached files change, or when any game would be read differently."""
 
 _CACHE_FROM_BYTES = 256 << 10
 SETTLED_SECONDS = 2
+"""How old a file must be before its size and times are trusted to stand for its content."""
 _KEPT_IN_MEMORY = 8
 
 
 class GameTexts(NamedTuple):
-    """The texts that upstream plays, under their keys in the file."""
+    """The three texts of a `game.tw-pddl` file that upstream plays, under their keys in the file."""
 
     pddl_domain: str
     grammar: str
@@ -63,7 +68,7 @@ class GameTexts(NamedTuple):
 
 
 class Skipped(enum.Enum):
-    """Why upstream does not play a game. The values are for messages."""
+    """The reasons why upstream does not play a game, as the log line words them."""
 
     UNSOLVABLE = "game(s) marked unsolvable"
     UNCHECKED = 'game(s) without a "solvable" mark'
@@ -71,40 +76,81 @@ class Skipped(enum.Enum):
 
 
 class Game(NamedTuple):
-    """A game as it is kept until it is played."""
+    """A parsed game, compressed until it is played."""
 
     kind: str
-    """The goal's task type, or "" if the game is known by its text; see `digest`."""
+    """The goal's task type, or "" if `digest` covers the game's text."""
     dialect: Dialect
     unsupported: str
-    """What the native engine does not implement, or ""."""
+    """The feature of this game that the native engine does not implement, or ""."""
     digest: str
-    """Of the parsed content, so that spelling, order and file format do not count; without a `kind`, of the text."""
+    """The digest of the parsed content, in which spelling and order do not count, or of the text if `kind` is ""."""
     packed: bytes
-    """See `unpack_problem`."""
+    """The compressed problem, for `unpack_problem`."""
     texts: bytes
-    """See `unpack_texts`. It is kept only for the textworld back end."""
+    """The compressed texts, for `unpack_texts`. They are kept only for the textworld back end."""
+
+
+class GameEntry(NamedTuple):
+    """A game with its place in the data."""
+
+    split: str
+    """The split, or "" if the game lies in no split's folder."""
+    id: str
+    name: str
+    """The file's path inside the data, for messages. It is "" for a file that was given by itself."""
+    game: Game
+
+
+class GameCollection(NamedTuple):
+    """The games of one path, with the report of what was read and skipped."""
+
+    entries: list[GameEntry]
+    """The games that upstream would play, sorted by split and id."""
+    summary: Summary
+
+
+_collections = Memo[GameCollection](_KEPT_IN_MEMORY)
+
+
+def load_entries(path: Path, *, keep_texts: bool) -> tuple[str, Sequence[GameEntry]]:
+    """A key that changes whenever the files do, and the games in them. One log line says what was read and skipped."""
+    files = _data_files(path)
+    stats = [_stat(file) for _, file in files]
+    large = sum(stat.st_size for stat in stats) >= _CACHE_FROM_BYTES
+    content = _folder_digest(files, stats, large) if path.is_dir() else (path.name, path_digest(path))
+    key = digest(CACHE_FORMAT, content, _outer_folders(path), keep_texts)
+    read = functools.partial(read_entries, path, files, keep_texts=keep_texts)
+
+    def load() -> GameCollection:
+        if not large:
+            return read()
+        return _read_cache(cached_folder("alfworld", key, lambda folder: _write_cache(read(), folder)))
+
+    entries, summary = _collections.get((key, path), load)
+    summary.announce(path)
+    return key, entries
+
+
+def unpack_problem(game: Game) -> tuple[Problem, Variant]:
+    """A game as the native engine reads it."""
+    facts, goal, sentence, variant = json.loads(zlib.decompress(game.packed))
+    return Problem(tuple(map(tuple, facts)), Goal(*goal), sentence), Variant(*variant)
+
+
+def unpack_texts(game: Game) -> GameTexts:
+    """A game as upstream reads it."""
+    return GameTexts(*json.loads(zlib.decompress(game.texts)))
 
 
 def _read_game(member: Member, *, keep_texts: bool) -> Game | Skipped:
-    """The game in a file, unless the file lacks the mark that it can be solved."""
+    """The game in a file, or the reason to skip it if the file does not mark it as solvable."""
     text = _read_file(member)
     try:
         texts = _parse_json(text)
         return texts if isinstance(texts, Skipped) else _parse_game(texts, keep_texts)
     except DataError as error:
         raise DataError(f"{member.label}: {error}; restore the file from its source") from None
-
-
-def unpack_problem(game: Game) -> tuple[Problem, Variant]:
-    """What the native engine plays."""
-    facts, goal, sentence, variant = json.loads(zlib.decompress(game.packed))
-    return Problem(tuple(map(tuple, facts)), Goal(*goal), sentence), Variant(*variant)
-
-
-def unpack_texts(game: Game) -> GameTexts:
-    """What upstream plays."""
-    return GameTexts(*json.loads(zlib.decompress(game.texts)))
 
 
 def _read_file(member: Member) -> str:
@@ -164,32 +210,13 @@ def _text_digest(texts: GameTexts) -> str:
     return digest(pddl.tokens(texts.pddl_domain), grammar, problem)
 
 
-class GameEntry(NamedTuple):
-    """A game that was found."""
-
-    split: str
-    """Empty if it lies in no split's folder."""
-    id: str
-    name: str
-    """Its path inside the data, for messages; empty for a lone file."""
-    game: Game
-
-
-class GameCollection(NamedTuple):
-    """All that some data holds."""
-
-    entries: list[GameEntry]
-    """The games that upstream would play, sorted by split and id."""
-    summary: Summary
-
-
 def _data_files(path: Path) -> list[tuple[str, str]]:
-    """The name and path of each game file and archive under a folder, sorted; or a file by itself, without a name."""
+    """The sorted (name, path) of each game file and archive under a folder. A file by itself has the name ""."""
     return sorted(_walk(str(path), "", ())) if path.is_dir() else [("", str(path))]
 
 
 def _outer_folders(path: Path) -> tuple[str, ...]:
-    """The split, or the task and trial folder, where the path itself leads into them: they tell what a game is."""
+    """The last folders of `path` itself, if they name a split or a task and so belong in the games' ids."""
     whole = Path(os.path.normpath(path))
     if path.is_dir() and whole.name.lower() in SPLITS:
         return (whole.name,)
@@ -198,7 +225,7 @@ def _outer_folders(path: Path) -> tuple[str, ...]:
 
 
 def read_entries(path: Path, files: Sequence[tuple[str, str]], *, keep_texts: bool) -> GameCollection:
-    """The games in the `_data_files` of a path."""
+    """Parse the games in the files that `_data_files` found under a path."""
     outer, entries, report = _outer_folders(path), [], Report()
     with progress(f"Reading {path.name}", unit="game") as bar:
         for prefix, file in files:
@@ -224,6 +251,7 @@ def read_entries(path: Path, files: Sequence[tuple[str, str]], *, keep_texts: bo
 
 
 def _identify(parts: list[str]) -> tuple[str, str]:
+    """The split and the task id that the parts of a game file's path give."""
     *folders, file = parts
     split = ""
     for depth in reversed(range(len(folders))):
@@ -235,7 +263,7 @@ def _identify(parts: list[str]) -> tuple[str, str]:
 
 
 def _walk(folder: str, prefix: str, linked: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """Links to folders are followed, each once on the way down."""
+    """The game files and archives under a folder. Links are followed, except into a folder that `linked` holds."""
     try:
         with os.scandir(folder) as listing:
             items = [item for item in listing if not item.name.startswith(".") and item.name != "__MACOSX"]
@@ -251,28 +279,6 @@ def _walk(folder: str, prefix: str, linked: tuple[str, ...]) -> Iterator[tuple[s
             yield from _walk(item.path, f"{prefix}{item.name}/", linked)
         elif (real := os.path.realpath(item.path)) not in linked:
             yield from _walk(item.path, f"{prefix}{item.name}/", (*linked, real))
-
-
-_collections = Memo[GameCollection](_KEPT_IN_MEMORY)
-
-
-def load_entries(path: Path, *, keep_texts: bool) -> tuple[str, Sequence[GameEntry]]:
-    """A key that changes whenever the files do, and their games. Skipped games are counted once in a process."""
-    files = _data_files(path)
-    stats = [_stat(file) for _, file in files]
-    large = sum(stat.st_size for stat in stats) >= _CACHE_FROM_BYTES
-    content = _folder_digest(files, stats, large) if path.is_dir() else (path.name, path_digest(path))
-    key = digest(CACHE_FORMAT, content, _outer_folders(path), keep_texts)
-    read = functools.partial(read_entries, path, files, keep_texts=keep_texts)
-
-    def load() -> GameCollection:
-        if not large:
-            return read()
-        return _read_cache(cached_folder("alfworld", key, lambda folder: _write_cache(read(), folder)))
-
-    entries, summary = _collections.get((key, path), load)
-    summary.announce(path)
-    return key, entries
 
 
 def _stat(file: str) -> os.stat_result:

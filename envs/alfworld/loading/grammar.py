@@ -1,4 +1,4 @@
-"""A game's text grammar (TextWorld's TWL2): reading it as upstream's parser does, and writing it again."""
+"""A game's text grammar, in TextWorld's TWL2 format: reading it as upstream's parser does, and writing it."""
 
 import functools
 import json
@@ -30,7 +30,7 @@ _LONGEST_FIXED_TEXT = 100_000
 
 
 class Action(NamedTuple):
-    """How one of the domain's actions is typed and answered."""
+    """The wording of one of the domain's actions: the command that the player types, and the reply."""
 
     template: str
     feedback: str
@@ -44,10 +44,10 @@ class Alternative(NamedTuple):
 
 
 class Grammar(NamedTuple):
-    """Of two actions or rules with one name, the later one counts."""
+    """A parsed grammar. If a file defines a name twice, the later definition counts."""
 
     actions: Mapping[str, Action]
-    """By name in lower case."""
+    """The actions, by their names in lower case."""
     rules: Mapping[str, tuple[Alternative, ...]]
 
 
@@ -84,7 +84,7 @@ def write_grammar(grammar: Grammar) -> str:
 
 
 def fixed_text(grammar: Grammar, text: str, what: str) -> str:
-    """What upstream prints for a text that is the same in every state. It stops at a stray sign such as `<` or `;`."""
+    """The expansion of a text that does not depend on the state. As upstream, it ends at stray markup such as `;`."""
     printed: list[str] = []
     pending, length = [(text, 0)], 0
     while pending:
@@ -107,7 +107,7 @@ def fixed_text(grammar: Grammar, text: str, what: str) -> str:
 
 
 def wording(grammar: Grammar, text: str) -> str:
-    """A digest of all that a text can expand to. The rules' names, and rules that it never reaches, do not count."""
+    """A digest of everything that a text can expand to. The names of rules and unreachable rules do not count."""
 
     @functools.cache
     def of_rule(name: str, depth: int) -> str:
@@ -129,12 +129,13 @@ def wording(grammar: Grammar, text: str) -> str:
 
 
 class _Reader:
-    """The tokens of a grammar, without white space and comments. The one after the last is ""."""
+    """A stream of a grammar's tokens, without white space and comments. It gives "" at the end."""
 
     def __init__(self, text: str) -> None:
         self._text, self._tokens, self._position = text, _TOKEN.finditer(text), 0
 
     def take(self, *expected: str) -> str:
+        """The next token, which must be one of `expected` if any are given."""
         found = next(self._tokens, None)
         token, self._position = (found[1], found.start(1)) if found else ("", len(self._text))
         if expected and token not in expected:
@@ -142,7 +143,7 @@ class _Reader:
         return token
 
     def value(self, field: str) -> str:
-        """The string in `:: "string";`."""
+        """Read `:: "string";` and return the string."""
         self.take("::")
         token, quote = self.take(), _QUOTES[field]
         if len(token) < 2 * len(quote) or not token.startswith(quote) or (quote == '"' and token.startswith('"""')):
@@ -178,7 +179,7 @@ def _is_alternative(value: object) -> bool:
 
 
 def _alternatives(grammar: Grammar, name: str) -> tuple[Alternative, ...]:
-    """Those that can be taken: none after one without a condition."""
+    """The alternatives of a rule that can be taken, which end with the first that has no condition."""
     if not (alternatives := grammar.rules.get(name)):
         raise UnsupportedError(f"a grammar without the rule {brief(name)} that it refers to")
     last = next((number for number, each in enumerate(alternatives) if not each.condition), len(alternatives))

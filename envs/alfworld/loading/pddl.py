@@ -1,4 +1,8 @@
-"""Reading a PDDL problem. Text that is no problem is a `DataError`; one beyond the engine, an `UnsupportedError`."""
+"""Parsing PDDL, and reading the problem of a game file.
+
+Text that is not a valid problem raises `DataError`. A valid problem that the native engine cannot play raises
+`UnsupportedError`.
+"""
 
 import itertools
 import re
@@ -11,6 +15,7 @@ from agentbench.envs.alfworld.problem import LIGHT, SIMPLE, TREATMENTS, TWO, Goa
 
 Fact = tuple[str, ...]
 Tree = list[Any]
+"""A parsed list, whose items are words and further lists."""
 
 _QUALITIES = "pickupable moveable toggleable sliceable isreceptacleobject ison istoggled issliced"
 SIGNATURES: dict[str, tuple[str, ...]] = {
@@ -35,14 +40,14 @@ _VARIABLES = {"agent": ("?a",), "location": ("?l",), "receptacle": ("?r",), "obj
 
 
 def tokens(text: str) -> list[str]:
-    """PDDL's tokens in lower case, without comments."""
+    """The tokens of a PDDL text in lower case, without comments."""
     text = re.sub(r";[^\r\n]*", "", text.lstrip("\ufeff"))
     lower = text.lower() if text.isascii() else re.sub("[A-Z]+", lambda found: found[0].lower(), text)
     return lower.replace("(", " ( ").replace(")", " ) ").replace("?", " ?").split()
 
 
 def parse(words: Iterable[str], what: str) -> Tree:
-    """The parts of a `(define ...)`, as nested lists."""
+    """The parts of a `(define ...)`, as nested lists. `what` names the text in errors."""
     stack: list[Tree] = []
     current: Tree = []
     for word in words:
@@ -93,7 +98,7 @@ def has_head(node: object) -> bool:
 
 
 def typed(words: Tree) -> list[tuple[str, str]]:
-    """The pairs in a list such as `a b - type c - other`."""
+    """The (name, type) pairs of a typed list such as `a b - type c - other`."""
     if not all(isinstance(word, str) for word in words):
         raise UnsupportedError("a compound type")
     pairs: list[tuple[str, str]] = []
@@ -135,7 +140,7 @@ def _read_facts(nodes: Tree, declared: set[tuple[str, str]]) -> tuple[Fact, ...]
 
 
 def _require_plain_room(facts: tuple[Fact, ...], declared: set[tuple[str, str]]) -> None:
-    """One agent, one name and at most one type for each thing, and at most one place for a receptacle."""
+    """Refuse a room unless it has one agent, and each thing has one id, at most one type and at most one location."""
     stated = Counter(fact[:2] for fact in facts)
     agents = [name for name, kind in declared if kind == "agent"]
     if len(agents) != 1 or stated["atlocation", agents[0]] != 1:
@@ -153,7 +158,7 @@ def _require_plain_room(facts: tuple[Fact, ...], declared: set[tuple[str, str]])
 
 
 def goal_conditions(goal: Goal) -> set[Fact]:
-    """What must hold of some objects `?o` and `?p`, receptacle `?r`, location `?l` and the agent `?a`."""
+    """The facts that make up a goal, about objects `?o` and `?p`, receptacle `?r`, location `?l` and agent `?a`."""
     if goal.kind == LIGHT:
         lamp = {("objecttype", "?p", goal.target), ("toggleable", "?p"), ("istoggled", "?p")}
         near = {("inreceptacle", "?p", "?r"), ("receptacleatlocation", "?r", "?l"), ("atlocation", "?a", "?l")}
@@ -181,6 +186,7 @@ def _read_goal(nodes: Tree) -> Goal:
 
 
 def _conjuncts(node: Any, bound: dict[str, str], free: dict[str, list[str]]) -> list[Fact]:
+    """A goal formula as a flat list of facts. Each quantified variable takes a standard name from `free`."""
     match node:
         case ["and", *parts]:
             return [fact for part in parts for fact in _conjuncts(part, bound, free)]

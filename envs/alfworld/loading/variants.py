@@ -1,4 +1,8 @@
-"""Recognising a game's domain and grammar by what they mean, and changing their dialect."""
+"""Recognising which variant of ALFWorld's rules a game file holds, and translating a file to the other dialect.
+
+The native engine does not interpret PDDL. It plays a game only if each action of the domain and each wording of the
+grammar has the same digest, in a normal form, as in one of upstream's releases.
+"""
 
 import functools
 import re
@@ -19,7 +23,7 @@ from agentbench.envs.alfworld.loading.grammar import (
 )
 from agentbench.envs.alfworld.problem import HELP, Dialect, UnsupportedError, Variant
 
-# How the digests of ALFWorld's own domain and grammar start; see `action_digests` and `wording`.
+# The first digits of the digests that `action_digests` and `wording` give for upstream's own domain and grammar.
 _DIGITS = 12
 _MEANINGS = {
     "cleanobject": "e210eb60b2ea",
@@ -80,7 +84,7 @@ _PREDICATES = {*pddl.SIGNATURES, "holds", "holdsany", "checked"}
 
 
 def game_grammar(text: str) -> Grammar:
-    """As `read_grammar`, but all that games share, which is everything but the task sentence, is read once."""
+    """Parse a game's grammar. Games differ only in their task sentence, so the rest is parsed once and cached."""
     if text.count(_TASK) == 1 and (task := _PLAIN_TASK.search(text)):
         shared = _shared_grammar(text.replace(task[1], _BLANK_TASK))
         if shared.rules.get("task") == (Alternative("", _BLANK_TASK),):
@@ -97,12 +101,12 @@ def recognise(domain: str, grammar: Grammar) -> tuple[Variant, str]:
 
 
 def dialect_of(grammar: Grammar) -> Dialect:
-    """The dialect of any grammar, known or not."""
+    """The dialect of a grammar, also of one that the native engine cannot play."""
     return "put" if any(_phrase("put", 0).search(each.template) for each in grammar.actions.values()) else "move"
 
 
 def translate(domain: str, grammar: str, dialect: Dialect) -> tuple[str, str]:
-    """A domain and grammar in a dialect. All else that they say stays."""
+    """A domain and a grammar rewritten in a dialect, with everything else unchanged."""
     parsed = read_grammar(grammar)
     own = dialect_of(parsed)
     if own == dialect:
@@ -128,7 +132,7 @@ def _sentence(grammar: Grammar) -> str:
     condition, text = (grammar.rules.get("task") or [("", "")])[0]
     if condition or not text.lstrip().startswith(_TASK):
         raise UnsupportedError(f'a grammar without one "{_TASK}" sentence')
-    # Upstream would expand it, or cut the task short there.
+    # Upstream would expand the markup, or cut the sentence short at it.
     if sign := _MARKUP.search(text):
         raise UnsupportedError(f"grammar markup ({sign[0]}) in the task sentence")
     return text.lstrip().removeprefix(_TASK)
@@ -158,7 +162,7 @@ def _check_domain(meanings: Mapping[str, str]) -> None:
 
 
 def _wording_digest(grammar: Grammar, name: str) -> str:
-    """Of an action of the domain, or of a rule that upstream itself asks for."""
+    """The digest of the wording of a domain's action, or of a rule that upstream expands by name."""
     if name in _MEANINGS:
         template, feedback = _grammar_action(grammar, name)
         return digest(wording(grammar, template), wording(grammar, feedback))[:_DIGITS]
@@ -182,7 +186,7 @@ def _help_text(grammar: Grammar) -> str:
 
 @functools.cache
 def _phrase(dialect: Dialect, number: int) -> re.Pattern[str]:
-    """One of `_PHRASES`, with any spaces inside its braces."""
+    """A pattern that matches one of `_PHRASES` with any spaces inside its braces."""
     return re.compile(re.escape(_PHRASES[dialect][number]).replace(r"\{", r"\{ *").replace(r"\}", r" *\}"))
 
 
@@ -191,7 +195,7 @@ def _pddl_text(node: str | pddl.Tree) -> str:
 
 
 def action_digests(text: str) -> dict[str, str]:
-    """A digest of each action, by name. Layout, case, order, costs and quantified variables' names do not count."""
+    """A digest of each action of a domain. Layout, case, order, costs and bound variables' names do not count."""
     parts = pddl.parse(pddl.tokens(text), "pddl_domain")
     if unknown := [part[0] for part in parts if part[0] not in _SECTIONS and part[1:]]:
         raise UnsupportedError(f"this PDDL domain's section {brief(unknown[0])}")
@@ -226,7 +230,7 @@ def _action_digest(fields: Mapping[str, Any]) -> str:
 
 
 def _normal_form(node: Any, bound: tuple[str, ...]) -> Any:
-    """One spelling of a condition or effect. Quantified variables are numbered by their place in `bound`."""
+    """The normal form of a condition or an effect. Quantified variables are numbered by their place in `bound`."""
     match node:
         case str(word):
             return f"? {len(bound) - bound[::-1].index(word)}" if word in bound else word

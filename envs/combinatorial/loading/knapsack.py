@@ -38,13 +38,13 @@ _HINT = "correct or remove this solution"
 
 @dataclass(frozen=True, eq=False)
 class KnapsackRecord:
-    """One instance, in whole numbers whose totals are below 2**53. The arrays are read-only.
+    """One knapsack instance, in integers whose totals are below 2**53. The arrays are read-only.
 
     A file with decimals is scaled by powers of ten, so that what fits is decided exactly.
     """
 
     name: str
-    """Its path inside the folder or archive, without the suffix; for Jooken's `test.in`, that of its folder."""
+    """The file's path inside the folder or archive, without the suffix. Jooken's `test.in` has its folder's path."""
     values: NDArray[np.int64]
     weights: NDArray[np.int64]
     capacity: int
@@ -59,7 +59,7 @@ class KnapsackRecord:
 
 
 def read_knapsacks(path: str | os.PathLike[str], encoding: str = UTF8) -> tuple[KnapsackRecord, ...]:
-    """The instances in a file, folder or archive, in the order of their names. Other files in it are passed over."""
+    """The instances in a file, folder or archive, in the order of their names. Other files are skipped and logged."""
     path = Path(path)
     found: list[tuple[KnapsackRecord, Document]] = []
     answers: dict[PurePosixPath, Document] = {}
@@ -84,12 +84,12 @@ def read_knapsacks(path: str | os.PathLike[str], encoding: str = UTF8) -> tuple[
 
 
 def _answer_key(instance: PurePosixPath) -> PurePosixPath:
-    """An instance's path as `_answered_by` gives it: Jooken's names count in any case."""
+    """The key under which an instance's answer is kept. It ignores the case of Jooken's file name."""
     return instance.with_name(_JOOKEN_INSTANCE) if instance.name.lower() == _JOOKEN_INSTANCE else instance
 
 
 def _answered_by(path: PurePosixPath) -> PurePosixPath | None:
-    """The instance whose optimum this file holds, if it is such a file."""
+    """The path of the instance whose optimum a file holds, or `None` if the file is no answer."""
     if path.name.lower() == _JOOKEN_SOLUTION:
         return path.with_name(_JOOKEN_INSTANCE)
     if path.parent.name.endswith(_OPTIMA_FOLDER):
@@ -169,7 +169,7 @@ def _with_solution(record: KnapsackRecord, items: list[int], line: Line) -> Knap
 
 
 def _with_answer(record: KnapsackRecord, answer: Document | None) -> KnapsackRecord:
-    """An answer is the optimum, or -1 for none, and then perhaps the `profit weight` of each packed item."""
+    """The record with its answer file's content: the optimum, or -1 for none, then any packed `profit weight` lines."""
     lines = list(answer.lines()) if answer else []
     if not lines or lines[0].text == "-1":
         return record
@@ -185,6 +185,7 @@ def _with_answer(record: KnapsackRecord, answer: Document | None) -> KnapsackRec
 
 
 def _match(record: KnapsackRecord, lines: Sequence[Line]) -> list[int]:
+    """The items that lines of `profit weight` stand for. Equal items are taken in the file's order."""
     unused: defaultdict[tuple[Fraction, ...], list[int]] = defaultdict(list)
     for item in reversed(range(len(record.values))):
         value, weight = int(record.values[item]), int(record.weights[item])

@@ -1,4 +1,4 @@
-"""OPLib's orienteering instances, with the tours of their `.sol` files."""
+"""Reading OPLib's orienteering instances and their `.sol` tours, which are written in TSPLIB's syntax."""
 
 import os
 import re
@@ -51,26 +51,26 @@ _CONSTRAINTS = ("FIXED_EDGES_SECTION", "EDGE_DATA_SECTION")
 
 @dataclass(frozen=True, eq=False)
 class OrienteeringRecord:
-    """One instance. Node 0 is the depot, and the others keep the file's order. The arrays are read-only."""
+    """One orienteering instance. Node 0 is the depot, and the others keep the file's order. Arrays are read-only."""
 
     name: str
-    """Its path inside the folder or archive, without the suffix: `gen2/att48-gen2-50`."""
+    """The file's path inside the folder or archive, without the suffix, such as `gen2/att48-gen2-50`."""
     prizes: NDArray[np.int64]
     """Each node's score. The depot's own counts in every tour, the empty one included."""
     budget: int
-    """A closed tour may be this long, but no longer."""
+    """The greatest length that a closed tour may have."""
     metric: Metric
     display: NDArray[np.float64] | None
     """Each node's (x, y) for drawing, if the file has any. For GEO they are longitude and latitude."""
     node_numbers: NDArray[np.int64]
-    """What the file calls each node."""
+    """Each node's number in the file."""
     tour: tuple[int, ...] | None = None
     """The nodes after the depot in the `.sol` file of the same name. It is feasible, but need not be optimal."""
 
 
 @dataclass(frozen=True)
 class TsplibEntry:
-    """A key with its value, or a section with its lines."""
+    """A `KEY : value` line, or a section with its lines of numbers."""
 
     key: str
     line: Line
@@ -83,7 +83,7 @@ class TsplibEntry:
 
 
 class TsplibFile:
-    """The entries of one file. Unknown keys are kept and do no harm."""
+    """The entries of one TSPLIB file, by key. Unknown keys are allowed."""
 
     def __init__(self, document: Document) -> None:
         self.entries: dict[str, TsplibEntry] = {}
@@ -115,13 +115,13 @@ class TsplibFile:
         return entry
 
     def require(self, key: str) -> TsplibEntry:
-        """An entry that must be there."""
+        """The entry with this key. A missing one is an error."""
         if key not in self.entries:
             raise self._last.error(f"the file ends without {key}; add it, or copy the file again if it is cut short")
         return self.entries[key]
 
     def node_rows(self, key: str, size: int, *columns: str) -> list[tuple[Line, list[str]]]:
-        """The words after each node's number in a section with a line for each node, in the order of the numbers."""
+        """The rows of a section with one line per node, in the nodes' order and without their numbers."""
         section = self.require(key)
         rows: dict[int, tuple[Line, list[str]]] = {}
         for line in section.body:
@@ -136,7 +136,7 @@ class TsplibFile:
         return [rows[node] for node in range(1, size + 1)]
 
     def node_list(self, key: str, size: int) -> list[int]:
-        """The nodes, counted from 0, of a section that -1 ends."""
+        """The nodes, counted from 0, of a section that lists nodes and ends with -1."""
         words = list(self.require(key).words())
         if words and words[-1][1] == "-1":
             words.pop()
@@ -182,7 +182,7 @@ def _asymmetry(section: TsplibEntry, matrix: NDArray[np.int64]) -> DataError:
 
 
 def read_orienteering(path: str | os.PathLike[str], encoding: str = UTF8) -> tuple[OrienteeringRecord, ...]:
-    """The instances in a file, folder or archive, in the order of their names. Other files in it are passed over."""
+    """The instances in a file, folder or archive, in the order of their names. Other files are skipped and logged."""
     path = Path(path)
     found: list[tuple[OrienteeringRecord, Document]] = []
     solutions: list[Document] = []
@@ -277,7 +277,7 @@ def _display(file: TsplibFile, metric: Metric, order: NDArray[np.int64]) -> NDAr
 
 
 def _solution_of(instance: Document, instances: Sequence[Document], solutions: Sequence[Document]) -> Document | None:
-    """The solution beside an instance, or else the only one of its name: OPLib keeps them in another folder."""
+    """The solution beside an instance, or else the only one of its name, since OPLib keeps them in another folder."""
     stem = instance.path.stem
     namesakes = [solution for solution in solutions if solution.path.stem == stem]
     if beside := [solution for solution in namesakes if solution.path.parent == instance.path.parent]:
@@ -286,7 +286,7 @@ def _solution_of(instance: Document, instances: Sequence[Document], solutions: S
 
 
 def _with_tour(record: OrienteeringRecord, solution: Document | None) -> OrienteeringRecord:
-    """The stated score is not read: in seven of OPLib's files it dates from before the instance was corrected."""
+    """The record with its solution's tour. The stated score is ignored: in seven OPLib files it is outdated."""
     if solution is None:
         return record
     file = TsplibFile(solution)

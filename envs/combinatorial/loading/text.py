@@ -1,4 +1,4 @@
-"""Text files as numbered lines, and the numbers on them, with errors that name file and line."""
+"""What the instance readers share: text files as numbered lines, and numbers, with errors that name file and line."""
 
 import codecs
 import re
@@ -15,9 +15,9 @@ from agentbench.data.archives import Member, read_members
 from agentbench.data.text import read_text
 
 MAX_CHARACTERS = 128 << 20
-"""One file. A full matrix of 4,000 nodes takes about 100 MB."""
+"""The longest file that is read. A full matrix of 4,000 nodes takes about 100 MB."""
 MAX_SIZE = 100_000
-"""The nodes or items of one instance."""
+"""The most nodes or items that an instance may have."""
 MAX_TOTAL = 2**53
 """Every number and every total stays below this, so that float64 holds it as exactly as int64 does."""
 
@@ -28,7 +28,7 @@ NO_INSTANCE = "file(s) without an instance"
 
 
 class Line(NamedTuple):
-    """A line that is not blank, without the blanks around it."""
+    """A line that is not blank, stripped, with its file's label and its number."""
 
     label: str
     number: int
@@ -39,14 +39,14 @@ class Line(NamedTuple):
         return DataError(f"{self.label}, line {self.number}: {cause}")
 
     def fields(self, *names: str) -> list[str]:
-        """The line's words, which must be one for each name."""
+        """The line's words. There must be one for each of `names`, which the error shows."""
         words = self.text.split(maxsplit=len(names))
         if len(words) != len(names):
             raise self.error(f"expected `{' '.join(names)}`, separated by blanks, but found {brief(self.text)}")
         return words
 
     def decimal(self, word: str, what: str, *, signed: bool = False) -> Decimal:
-        """A word as an exact number."""
+        """Parse a word as an exact number. `what` names it in errors."""
         if not NUMBER.fullmatch(word):
             raise self.error(f"{what} is {brief(word)}, which is not a number; write it like 1234 or 12.5")
         value = Decimal(word)
@@ -57,7 +57,7 @@ class Line(NamedTuple):
         return value
 
     def whole(self, word: str, what: str, least: int = 0, most: int = MAX_TOTAL - 1) -> int:
-        """A word as a whole number within bounds."""
+        """Parse a word as an integer from `least` to `most`."""
         plain = len(word) < 16 and word.isascii() and word.isdigit()
         value = int(word) if plain else self.decimal(word, what, signed=least != 0)
         if value != int(value):
@@ -72,12 +72,12 @@ class Document:
     """The text of one file."""
 
     path: PurePosixPath
-    """Its place inside the folder or archive, without a suffix of compression."""
+    """The file's path inside the folder or archive, without a suffix of compression."""
     label: str
     text: str
 
     def lines(self) -> Iterator[Line]:
-        """The lines that are not blank, of which there must be one."""
+        """The lines that are not blank. A file without any is an error."""
         if not self.text.removesuffix("\x1a").strip():
             raise Line(self.label, 1, "").error("the file is empty; copy it again, or remove it")
         for number, found in enumerate(re.finditer(r"[^\n]*\n?", self.text.removesuffix("\x1a")), 1):
@@ -97,7 +97,7 @@ def head_text(member: Member, encoding: str) -> str:
 
 
 def read_document(member: Member, encoding: str) -> Document:
-    """A member's whole text."""
+    """Read a file's whole text, up to `MAX_CHARACTERS`."""
     pieces: list[str] = []
     length = 0
     for piece in read_text(member, encoding):
@@ -108,7 +108,7 @@ def read_document(member: Member, encoding: str) -> Document:
 
 
 def read_beside(path: Path, name: str, encoding: str) -> list[Document]:
-    """The file of this name in the folder of `path`, if there is one. Failing that, the name's case does not matter."""
+    """Read the file called `name` beside `path`, if there is one. A name in another case serves too."""
     other = path.with_name(name)
     if not other.is_file():
         other = min((file for file in path.parent.glob("*") if file.name.lower() == name.lower()), default=other)

@@ -1,4 +1,4 @@
-"""How an exact solver gives up."""
+"""What the solvers are built on: their work limit, distances, the graph that is left to solve, and the objectives."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +13,7 @@ from agentbench.core.errors import UsageError
 Floats = NDArray[np.float64]
 Nodes = NDArray[np.intp]
 Distance = Callable[[Any, Any], NDArray[Any]]
-"""Symmetric distances between nodes, with indices broadcast as in `matrix[origins, targets]`, like `Metric.between`."""
+"""A function for symmetric distances between nodes, with indices broadcast as in `matrix[origins, targets]`."""
 
 _MATRIX_NODES = 1100
 _BLOCK_CELLS = 1 << 17
@@ -22,14 +22,14 @@ _TINY = 1e-12
 
 
 class WorkLimitError(UsageError):
-    """Proving the optimum takes more work than allowed. Work is counted in states, so this never depends on a clock."""
+    """An exact solver gave up. Its work is counted in states, so the limit does not depend on the machine's speed."""
 
     def __init__(self, message: str = "this instance is too hard for the exact solver; use a heuristic method") -> None:
         super().__init__(message)
 
 
 def euclidean(points: ArrayLike) -> Distance:
-    """The distances between points, given as a row of (x, y) for each node."""
+    """The `Distance` between points, which are given as a row of (x, y) for each node."""
     x, y = np.array(np.asarray(points).T, dtype=np.float64, order="C")
 
     def distance(origins: Any, targets: Any) -> Floats:
@@ -40,18 +40,18 @@ def euclidean(points: ArrayLike) -> Distance:
 
 
 def tabulated(matrix: ArrayLike) -> Distance:
-    """The distances in a matrix."""
+    """The `Distance` that a matrix holds."""
     table = np.asarray(matrix)
     return lambda origins, targets: np.asarray(table[origins, targets])
 
 
 def total(values: Floats) -> float:
-    """A sum taken from left to right, so that it is the same everywhere."""
+    """The sum of values from left to right, which gives the same bits on every CPU."""
     return float(values.cumsum()[-1]) if len(values) else 0.0
 
 
 def blocks(count: int, width: int) -> Iterator[slice]:
-    """Slices of `count` rows, each few enough that `width` columns of them stay small."""
+    """Split `count` rows into slices that are small enough for a table of `width` columns each."""
     step = max(1, _BLOCK_CELLS // max(1, width))
     return (slice(start, start + step) for start in range(0, count, step))
 
@@ -64,11 +64,11 @@ def open_nodes(size: int, current: int, unvisited: ArrayLike | None) -> Nodes:
 
 
 class Graph:
-    """Some nodes, numbered anew. A path through them runs from 0 to `end`, the last; the two may be one place."""
+    """A subset of an instance's nodes, renumbered. A path runs from 0 to `end`, which may be the same place."""
 
     def __init__(self, distance: Distance, start: int, inner: Nodes, end: int = 0) -> None:
         self.node_ids: Nodes = np.concatenate([[start], inner, [end]]).astype(np.intp)
-        """What the instance calls each node."""
+        """The instance's index of each node of this graph."""
         self.size = len(self.node_ids)
         self.end = self.size - 1
         self._distance = distance
@@ -83,7 +83,7 @@ class Graph:
         return np.asarray(self._distance(self.node_ids[origins], self.node_ids[targets]), dtype=np.float64)
 
     def table(self, origins: Nodes, targets: Nodes) -> Floats:
-        """A row for each origin and a column for each target."""
+        """The distances as a matrix, with a row for each origin and a column for each target."""
         if self._matrix is not None:
             return self._matrix.take(origins, 0).take(targets, 1)
         return self.between(origins[:, None], targets)
@@ -99,22 +99,22 @@ class Graph:
         return mask.nonzero()[0]
 
     def take(self, values: ArrayLike) -> Floats:
-        """A value for each of the instance's nodes as one for each of this graph's, with 0 at both ends."""
+        """Select this graph's nodes from values over all the instance's nodes, with 0 at the start and the end."""
         taken = np.asarray(values, dtype=np.float64)[self.node_ids]
         taken[[0, -1]] = 0
         return taken
 
     def path(self, route: Iterable[int]) -> Nodes:
-        """The path through those of the instance's nodes `route` that this graph has."""
+        """Convert a route over the instance's nodes to a path in this graph, leaving out the nodes that it lacks."""
         places = {name: place for place, name in enumerate(self.node_ids[1:-1].tolist(), 1)}
         return np.array([0, *(places.pop(name) for name in route if name in places), self.end], dtype=np.intp)
 
     def route(self, path: Nodes) -> list[int]:
-        """What the instance calls the inner nodes of a path."""
+        """Convert a path in this graph to the instance's indices of its inner nodes."""
         return list(self.node_ids[path[1:-1]].tolist())
 
     def ways_home(self) -> tuple[Floats, Nodes]:
-        """Dijkstra's shortest paths to `end`: each node's distance, and its next node. Rounding allows short cuts."""
+        """Each node's shortest distance to `end` and its next node on the way, by Dijkstra's algorithm."""
         everyone = np.arange(self.size)
         length, following = self.between(self.end, everyone).copy(), np.full(self.size, self.end)
         waiting = (everyone > 0) & (everyone < self.end)
@@ -138,12 +138,12 @@ class Graph:
 
 @dataclass(frozen=True)
 class Objective(ABC):
-    """A problem on a graph. Every method broadcasts over its arrays."""
+    """A routing problem on a graph, as the local search and the exact solver see it. Every method broadcasts."""
 
     graph: Graph
     prizes: Floats
     gains: Floats
-    """What visiting each node adds to the objective."""
+    """The amount that visiting each node adds to the objective."""
     limit: float
     """The budget, or the required prize."""
 
@@ -152,20 +152,20 @@ class Objective(ABC):
         return total(self.graph.edges(path)), total(self.prizes[path]), total(self.gains[path])
 
     def rate(self, path: Nodes) -> float:
-        """A path's merit."""
+        """The `merit` of a path."""
         return float(self.merit(*self.measure(path)))
 
     @abstractmethod
     def merit(self, length: Floats | float, prize: Floats | float, gain: Floats | float) -> Floats:
-        """Higher for a better path, and -inf for an infeasible one."""
+        """The value of a path with these totals. It is higher for a better path, and -inf for an infeasible one."""
 
     @abstractmethod
     def priority(self, nodes: Nodes, added: Floats, length: float, prize: float) -> Floats:
-        """How much a path wants each node, which would add so much to its length; -inf for not at all."""
+        """The priority of inserting each node, which would add `added` to the length. It is -inf for never."""
 
     @abstractmethod
     def expendable(self, nodes: Nodes, saved: Floats, length: float, prize: float) -> Floats:
-        """How gladly a path gives up each of its nodes, which would save so much length; -inf for not at all."""
+        """The priority of removing each node, which would save `saved` of the length. It is -inf for never."""
 
     @abstractmethod
     def empty(self) -> Nodes:
@@ -173,7 +173,7 @@ class Objective(ABC):
 
     @abstractmethod
     def part(self, whole: Nodes, piece: Nodes, others: Nodes) -> Self:
-        """The problem of replacing a piece of the path `whole`, with its own nodes and some others to choose from."""
+        """The subproblem of replacing `piece` of the path `whole`, choosing among the piece's nodes and `others`."""
 
     def _narrowed(self, piece: Nodes, others: Nodes, limit: float) -> Self:
         graph = Graph(self.graph.between, piece[0], np.concatenate([piece[1:-1], others]), piece[-1])
@@ -224,12 +224,12 @@ class PCTSPObjective(Objective):
 
 
 def orienteering_objective(graph: Graph, prizes: ArrayLike, budget: float) -> OrienteeringObjective:
-    """The goal of orienteering, given the prizes of all the instance's nodes."""
+    """The objective of orienteering, given the prizes of all the instance's nodes."""
     return OrienteeringObjective(graph, graph.take(prizes), graph.take(prizes), float(budget))
 
 
 def pctsp_objective(graph: Graph, prizes: ArrayLike, penalties: ArrayLike, required: float) -> PCTSPObjective:
-    """The goal of PCTSP. Where the prizes fall short, every node must be visited, so each counts as one."""
+    """The objective of PCTSP. If the prizes cannot reach `required`, all nodes must be visited, so each counts as 1."""
     prizes = graph.take(prizes)
     if total(prizes) < required:
         prizes, required = graph.take(np.ones(graph.node_ids.max() + 1)), graph.size - 2

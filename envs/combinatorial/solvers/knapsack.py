@@ -1,4 +1,7 @@
-"""Greedy rules. Ties go to the lowest index."""
+"""Knapsack solvers: greedy by density, and exact.
+
+The exact solver follows Pisinger. It is dynamic programming over Pareto-optimal packings, outwards from the greedy one.
+"""
 
 import math
 from typing import Any
@@ -12,12 +15,12 @@ _ROUNDING = 1e-13
 
 
 def densities(values: NDArray[Any], weights: NDArray[Any]) -> Floats:
-    """Value for weight. An item that weighs nothing comes before all others."""
+    """Each item's value divided by its weight, which is infinite for an item that weighs nothing."""
     return np.asarray(np.divide(values, weights, out=np.full(values.shape, np.inf), where=weights > 0))
 
 
 def _by_density(values: Floats, weights: Floats, capacity: float, unpacked: ArrayLike | None) -> Nodes:
-    """The unpacked items that fit, densest first."""
+    """The unpacked items that fit, densest first. Ties go to the lowest index."""
     items = np.flatnonzero((weights <= capacity) & (True if unpacked is None else np.asarray(unpacked, dtype=bool)))
     return items[np.argsort(-densities(values[items], weights[items]), kind="stable")]
 
@@ -25,7 +28,7 @@ def _by_density(values: Floats, weights: Floats, capacity: float, unpacked: Arra
 def greedy_knapsack(
     values: ArrayLike, weights: ArrayLike, capacity: float, *, unpacked: ArrayLike | None = None, skip: bool = True
 ) -> list[int]:
-    """Knapsack: pack the densest items first. One that no longer fits is skipped, or with `skip=False` ends it."""
+    """Pack the densest items first. An item that no longer fits is skipped, or with `skip=False` ends the packing."""
     values, weights = np.asarray(values, dtype=np.float64), np.asarray(weights, dtype=np.float64)
     order = _by_density(values, weights, capacity, unpacked)
     packed, load = [], 0.0
@@ -62,9 +65,10 @@ def exact_knapsack(
 
 
 def _solve(values: Floats, weights: Floats, capacity: float, limit: int) -> NDArray[np.bool_]:
-    """Which of the items, sorted by density, to pack.
+    """Choose among items that are sorted by density, and return a flag for each.
 
-    The items before `low` are packed in every state and those from `high` on in none. Each step frees one more.
+    The items before `low` are packed in every state, and those from `high` on in none. Each step widens that range by
+    one item.
     """
     size = len(values)
     low = high = int(np.searchsorted(weights.cumsum(), capacity, side="right"))
@@ -115,7 +119,7 @@ def _solve(values: Floats, weights: Floats, capacity: float, limit: int) -> NDAr
 
 
 def _pareto(load: Floats, worth: Floats) -> NDArray[np.intp]:
-    """The states that no lighter or equally heavy one matches in worth, lightest first."""
+    """The indices of the Pareto-optimal states, lightest first: no other state is as light and worth as much."""
     order = load.argsort(kind="stable")
     worth = worth[order]
     order = order[np.concatenate([[True], worth[1:] > np.maximum.accumulate(worth)[:-1]])]

@@ -1,6 +1,8 @@
-"""Insertion and iterated local search, for orienteering and PCTSP.
+"""Iterated local search for orienteering and PCTSP.
 
-A small graph is searched whole. A large one is built by insertion and then searched a stretch of the path at a time.
+A small graph is searched as a whole. In a large one, a path is built by insertion and then improved one stretch at a
+time. The search comes first in this file, then the moves that change which nodes a path visits, and then those that
+only reorder it.
 """
 
 from collections.abc import Iterable
@@ -22,7 +24,7 @@ from agentbench.envs.combinatorial.solvers.base import (
 )
 
 ROUNDS = 30
-"""How many times the search shakes its path and improves it again, unless told otherwise."""
+"""The default number of times that the search perturbs its path and improves it again."""
 
 _MAX_WHOLE_NODES = 320
 _STRETCH = 60
@@ -69,7 +71,7 @@ def search_pctsp(
 
 
 def search(objective: Objective, rounds: int = ROUNDS, initial: Iterable[int] | None = None) -> Nodes:
-    """The best path that is found."""
+    """The best path that the search finds, starting from the route `initial` or from several constructed paths."""
     rng, graph = Rng("local search"), objective.graph
     paths = [objective.empty() if initial is None else graph.path(initial)]
     if initial is None and graph.size > 2:
@@ -84,12 +86,12 @@ def search(objective: Objective, rounds: int = ROUNDS, initial: Iterable[int] | 
 
 
 def _fallback(objective: Objective) -> Nodes:
-    """A path that is feasible if any is, for when rounding or a short cut has misled insertion."""
+    """A path that is feasible if any is. It is needed when rounding or a short cut has misled insertion."""
     return max(objective.empty(), np.arange(objective.graph.size), key=objective.rate)
 
 
 def _far_reaching_starts(objective: Objective, count: int) -> list[Nodes]:
-    """Paths through two far-flung nodes. Insertion alone never leaves the neighbourhood of the depot."""
+    """Starting paths through two distant nodes each, since insertion alone stays near the depot."""
     graph, empty = objective.graph, objective.empty()
     nodes = graph.outside(empty)
     detours = graph.between(0, nodes) + graph.between(nodes, graph.end)
@@ -108,7 +110,7 @@ def _far_reaching_starts(objective: Objective, count: int) -> list[Nodes]:
 
 
 def _pruned_full_tour(objective: Objective, rng: Rng) -> Nodes:
-    """A path through every node, the more gainful ones tending to go in first, less those that the goal drops."""
+    """A starting path that first takes every node, tending to the higher gains first, and then drops the worst."""
     graph, path = objective.graph, objective.empty()
     nodes = np.array(rng.shuffled(graph.outside(path).tolist()), dtype=np.intp)
     for node in nodes[np.argsort(-objective.gains[nodes] * np.arange(len(nodes)), kind="stable")].tolist():
@@ -117,7 +119,7 @@ def _pruned_full_tour(objective: Objective, rng: Rng) -> Nodes:
 
 
 def _descend(objective: Objective, path: Nodes) -> Nodes:
-    """Insert, shorten, drop and exchange, until that brings nothing."""
+    """Insert, shorten, drop and exchange nodes until the path is a local optimum."""
     graph, best, merit = objective.graph, path, -np.inf
     path = _insert(objective, path, graph.outside(path))
     while True:
@@ -133,7 +135,7 @@ def _descend(objective: Objective, path: Nodes) -> Nodes:
 
 
 def _iterate(objective: Objective, path: Nodes, rounds: int, rng: Rng) -> Nodes:
-    """Shake and descend. A slightly worse path is taken too, by a margin that shrinks to nothing."""
+    """Perturb and descend `rounds` times. A slightly worse path is accepted too, by a margin that shrinks to 0."""
     best, merit, margin = path, objective.rate(path), _MARGIN * objective.measure(path)[2]
     for turn in range(rounds):
         other = _descend(objective, (_remove_stretch, _add_cluster, _reinsert_cluster)[turn % 3](objective, path, rng))
@@ -145,7 +147,7 @@ def _iterate(objective: Objective, path: Nodes, rounds: int, rng: Rng) -> Nodes:
 
 
 def _remove_stretch(objective: Objective, path: Nodes, rng: Rng) -> Nodes:
-    """Take out a stretch of the path, and offer its place to the other nodes first."""
+    """Perturb a path by removing a stretch, and refilling it from the nodes that were not on the path."""
     if len(path) < 3:
         return path
     count = 1 + rng.below(max(2, len(path) // 3))
@@ -155,7 +157,7 @@ def _remove_stretch(objective: Objective, path: Nodes, rng: Rng) -> Nodes:
 
 
 def _add_cluster(objective: Objective, path: Nodes, rng: Rng) -> Nodes:
-    """Force in a cluster of nodes from outside, and make room for it."""
+    """Perturb a path by forcing in a cluster of outside nodes, and dropping others to make room."""
     graph = objective.graph
     if not len(outside := graph.outside(path)):
         return path
@@ -167,7 +169,7 @@ def _add_cluster(objective: Objective, path: Nodes, rng: Rng) -> Nodes:
 
 
 def _reinsert_cluster(objective: Objective, path: Nodes, rng: Rng) -> Nodes:
-    """Take out the nodes around one place, and put them back in another order."""
+    """Perturb a path by removing a cluster of its nodes, and inserting them again in a random order."""
     graph, inner = objective.graph, path[1:-1]
     if not len(inner):
         return path
@@ -193,7 +195,7 @@ def _sweep(objective: Objective, path: Nodes, rounds: int, rng: Rng) -> Nodes:
 
 
 def _cheapest_edges(graph: Graph, path: Nodes, nodes: Nodes) -> tuple[Floats, Nodes]:
-    """For each node, the least that it adds to a path's length, and the node of the path that it then follows."""
+    """For each node, the least length that inserting it adds, and the node of the path that it would follow."""
     added, after = np.empty(len(nodes)), np.empty(len(nodes), dtype=np.intp)
     edges = graph.edges(path)
     for rows in blocks(len(nodes), len(path)):
@@ -209,7 +211,7 @@ def _with_node(path: Nodes, place: int, node: int) -> Nodes:
 
 
 def _insert(objective: Objective, path: Nodes, nodes: Nodes) -> Nodes:
-    """Put in the most wanted of the nodes, where it adds least, for as long as the goal wants any."""
+    """Insert nodes in order of priority, each where it adds least length, until the objective wants no more."""
     graph = objective.graph
     length, prize, _ = objective.measure(path)
     added, after = _cheapest_edges(graph, path, nodes)
@@ -242,13 +244,13 @@ def _insert(objective: Objective, path: Nodes, nodes: Nodes) -> Nodes:
 
 
 def _savings(graph: Graph, path: Nodes) -> Floats:
-    """How much shorter a path gets without each of its inner nodes."""
+    """The length that removing each inner node would save."""
     edges = graph.edges(path)
     return edges[:-1] + edges[1:] - graph.between(path[:-2], path[2:])
 
 
 def _drop(objective: Objective, path: Nodes, keep: int = 0) -> Nodes:
-    """Take out the most expendable node, for as long as the goal has any. The node `keep` stays."""
+    """Remove the most expendable node until none is expendable. The node `keep` stays."""
     length, prize, _ = objective.measure(path)
     while len(path) > 2:
         inner, saved = path[1:-1], _savings(objective.graph, path)
@@ -261,7 +263,7 @@ def _drop(objective: Objective, path: Nodes, keep: int = 0) -> Nodes:
 
 
 def _exchange(objective: Objective, path: Nodes) -> Nodes:
-    """The best path that has one node from outside instead of one of its own, if that is better. For small graphs."""
+    """The path after the best swap of one of its nodes for an outside one, if any helps. It suits small graphs."""
     graph = objective.graph
     inner, outside = path[1:-1], graph.outside(path)
     if not len(inner) or not len(outside):
@@ -285,13 +287,16 @@ def _exchange(objective: Objective, path: Nodes) -> Nodes:
 
 
 def _force_insert(graph: Graph, path: Nodes, node: int) -> Nodes:
-    """A path with a node put in where it adds least, whatever the goal says."""
+    """Insert a node where it adds least length, even if the path becomes infeasible."""
     reach = graph.between(node, path)
     return _with_node(path, int((reach[:-1] + reach[1:] - graph.edges(path)).argmin()), node)
 
 
 def _shorten(graph: Graph, path: Nodes) -> Nodes:
-    """A local optimum. Each pass finds the best move from every edge, then makes all that do not overlap."""
+    """Reorder a path by 2-opt and by moving single nodes, until neither shortens it.
+
+    Each pass finds the best move from every edge, and then makes all of those that do not overlap.
+    """
     if len(path) < 4:
         return path
     path = path.copy()
@@ -317,7 +322,7 @@ def _shorten(graph: Graph, path: Nodes) -> Nodes:
 
 
 def _all_moves(graph: Graph, path: Nodes, edges: Floats) -> tuple[Floats, Nodes]:
-    """The best gain and the partner edge: of a reversal from each edge, and then of moving each inner node."""
+    """The best gain and its partner edge, first for a reversal from each edge and then for moving each inner node."""
     table, count = graph.table(path, path), len(edges)
     gains = np.empty((2 * count - 1, count))
     gains[:count] = edges[:, None] + edges - table[:-1, :-1] - table[1:, 1:]
@@ -330,7 +335,7 @@ def _all_moves(graph: Graph, path: Nodes, edges: Floats) -> tuple[Floats, Nodes]
 
 
 def _near_moves(graph: Graph, path: Nodes, neighbours: Nodes) -> tuple[Floats, Nodes]:
-    """As `_all_moves`, but only with the edges that touch a neighbour."""
+    """The same as `_all_moves`, but it tries only the edges that touch a node's nearest neighbours."""
     edges, places = graph.edges(path), np.zeros(graph.size, dtype=np.intp)
     places[path] = np.arange(len(path))
     near, own = places[neighbours[path]], np.arange(len(edges))[:, None]
@@ -347,7 +352,7 @@ def _near_moves(graph: Graph, path: Nodes, neighbours: Nodes) -> tuple[Floats, N
 
 
 def _nearest(graph: Graph, path: Nodes) -> Nodes:
-    """Each node's nearest ones on the path. `argpartition` would break ties differently on different CPUs."""
+    """Each node's nearest neighbours on the path. `argpartition` would break ties differently on different CPUs."""
     neighbours = np.zeros((graph.size, _NEIGHBOURS + 1), dtype=np.intp)
     for rows in blocks(len(path), len(path)):
         table = graph.table(path[rows], path)

@@ -1,4 +1,9 @@
-"""Greedy rules. Ties go to the lowest index."""
+"""Greedy and exact solvers for orienteering and PCTSP.
+
+The greedy rules break ties by the lowest index. The exact solvers suit about 20 nodes. They run Held and Karp's
+recursion over sets of nodes, and follow a set only while a Lagrangian bound shows that it can beat the best path so
+far. `warm_start` supplies the first path to beat, and is the local search by default.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,19 +32,19 @@ _MAX_NODES = 62
 _MULTIPLIERS = np.array([0.25, 0.5, 1.0, 2.0])
 _ROUNDING = 1e-9
 
-# Given which nodes each set holds and the merit to beat: how long a path through the set may be, for each last node.
 _Ceiling = Callable[[NDArray[np.bool_], float], Floats]
+"""A bound on the length of a useful path through each set and to each last node, given the merit to beat."""
 
 
 def prize_per_distance(prizes: NDArray[Any], distances: NDArray[Any]) -> Floats:
-    """What the greedy routing rules rank nodes by: prize for distance, with the 1e-6 of Kool et al."""
+    """The ratio by which the greedy rules rank nodes, with the 1e-6 that Kool et al. add to the distance."""
     return np.asarray(prizes / (distances + 1e-6), dtype=np.float64)
 
 
 def tsiligirides(
     distance: Distance, prizes: ArrayLike, budget: float, *, current: int = 0, unvisited: ArrayLike | None = None
 ) -> list[int]:
-    """Orienteering: go to the node with the most prize for its distance, among those that leave enough to get home."""
+    """Greedy orienteering: go to the node with the most prize per distance that leaves enough budget to get home."""
     prizes = np.asarray(prizes)
     nodes = open_nodes(len(prizes), current, unvisited)
     home, prizes, used = distance(nodes, 0), prizes[nodes], 0.0
@@ -58,7 +63,7 @@ def tsiligirides(
 def greedy_pctsp(
     distance: Distance, prizes: ArrayLike, required: float, *, current: int = 0, unvisited: ArrayLike | None = None
 ) -> list[int]:
-    """PCTSP: go to the node with the most prize for its distance, until the required prize is collected."""
+    """Greedy PCTSP: go to the node with the most prize per distance, until the required prize is collected."""
     prizes = np.asarray(prizes)
     nodes, collected = open_nodes(len(prizes), current, unvisited), 0.0
     route: list[int] = []
@@ -136,6 +141,7 @@ def _shares(graph: Graph) -> Floats:
 
 
 def _solve(objective: Objective, best: Nodes, ceiling: _Ceiling, limit: int) -> Nodes:
+    """The optimal path, which is `best` unless the recursion finds a better one."""
     graph, inner = objective.graph, np.arange(1, objective.graph.end)
     merit, bits = objective.rate(best), 1 << (inner - 1).astype(np.int64)
     if merit == -np.inf:

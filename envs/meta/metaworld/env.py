@@ -1,4 +1,4 @@
-"""The arguments of the Meta-World environments, and the two protocols."""
+"""The environments `MetaWorldML10` and `MetaWorldML45`. Importing them loads neither `metaworld` nor MuJoCo."""
 
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -27,7 +27,7 @@ class Protocol(NamedTuple):
 
     episodes: int
     scored: int | None
-    """How many of the last attempts count; `None` for all."""
+    """The number of last attempts that count in the score, or `None` for all."""
     shows_goal: bool
     moves_goal: bool
 
@@ -54,7 +54,7 @@ class MetaWorldOptions(TrialOptions):
 
 
 class MetaWorld(TrialEnv[SimState]):
-    """A Sawyer arm has several attempts at a task of a family that it is not told."""
+    """A Sawyer arm has several attempts at one task, without being told the task's family."""
 
     Options = MetaWorldOptions
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 80}
@@ -114,21 +114,21 @@ class MetaWorld(TrialEnv[SimState]):
 
 
 class MetaWorldML10(MetaWorld):
-    """Ten families to train on, and five held out."""
+    """ML10, with ten families to train on and five held out."""
 
     id = "agentbench/MetaWorldML10-v0"
     _benchmark = BENCHMARKS["ML10"]
 
 
 class MetaWorldML45(MetaWorld):
-    """Forty-five families to train on, and five held out."""
+    """ML45, with forty-five families to train on and five held out."""
 
     id = "agentbench/MetaWorldML45-v0"
     _benchmark = BENCHMARKS["ML45"]
 
 
 def _render_text(heading: str, trial: Trial[SimState], state: Array, *, shows_goal: bool) -> str:
-    """The attempts so far, and the positions that the agent sees."""
+    """A trial as text: the attempts so far, and the positions that the agent sees."""
 
     def place(start: int) -> str:
         return " ".join(f"{number:+.3f}" for number in state[start : start + 3])

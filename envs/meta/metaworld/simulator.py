@@ -1,4 +1,12 @@
-"""Finding the `metaworld` package, and importing it at the first reset rather than at `make`."""
+"""The `metaworld` package behind immutable states: its simulators, its scripted policies and its pictures.
+
+A process has one simulator for each family. Every call loads all the state that it depends on, so trials can take turns
+on a simulator. That state is more than MuJoCo's: a reset also moves bodies and sites of the model, and sets attributes
+that the reward reads, some of which are views of MuJoCo's arrays. These depend only on the goal, and are cached as the
+goal's scene.
+
+The package has no public way to save this state, so its private attributes are used, and setup.cfg caps its version.
+"""
 
 import atexit
 import contextlib
@@ -27,13 +35,13 @@ _thread_state = threading.local()
 
 
 def require_metaworld(feature: str) -> None:
-    """Refuse to go on without the package."""
+    """Raise an error that names the extra if the package is not installed. This does not import it."""
     if importlib.util.find_spec("metaworld") is None:
         raise missing_extra(feature, "metaworld")
 
 
 def import_metaworld() -> Any:
-    """The package, with its scripted policies."""
+    """Import the package and its scripted policies. This is slow, so it waits until the first reset."""
     try:
         import metaworld.policies
     except Exception as error:  # MuJoCo raises all sorts when MUJOCO_GL names a library that is not there.
@@ -43,32 +51,34 @@ def import_metaworld() -> Any:
 
 
 def full_name(family: str) -> str:
-    """What the package calls a family."""
+    """The package's name for a family."""
     return f"{family}-v3"
 
 
 class SimState(NamedTuple):
-    """An attempt at one step. All bytes are float64 arrays."""
+    """The state of an attempt at one step. Each `bytes` field holds a float64 array."""
 
     goal: bytes
     """The vector that places the scene."""
     physics: bytes
-    """All that MuJoCo integrates from, with the mocap pose and the solver's warm start."""
+    """MuJoCo's integration state, which includes the mocap pose and the solver's warm start."""
     frame: bytes
     """The newest frame before clipping, which the next observation repeats."""
     observation: bytes
     """The package's observation, with the goal shown."""
     reward_state: tuple[tuple[str, Any], ...] = ()
-    """The numbers that the reward has stored since the reset."""
+    """The attributes that the reward function has set since the reset."""
 
 
 class _Scene(NamedTuple):
+    """The environment's attributes and the model's positions after a reset to one goal."""
+
     attributes: dict[str, Any]
     model: tuple[Array, ...]
 
 
 class Simulator:
-    """One family's environment of the package. Any thread may call it."""
+    """The package's environment for one family, as pure functions of a `SimState`. Any thread may call them."""
 
     def __init__(self, family: str) -> None:
         self._metaworld, self._name = import_metaworld(), full_name(family)
@@ -87,12 +97,12 @@ class Simulator:
         self._new = self._scene()
 
     def reset(self, goal: bytes) -> SimState:
-        """The state after a reset."""
+        """The state after a reset to a goal."""
         with self._lock:
             return self._start(goal)[1]
 
     def step(self, sim_state: SimState, action: Array) -> Transition[SimState]:
-        """One step. The action is narrowed to float32, the type of the package's own actions."""
+        """The transition for one action, which is cast to float32 as the package's own actions are."""
         with self._lock:
             before = self._load(sim_state).attributes
             observation, reward, _, _, info = self._env.step(action.astype(np.float32))
@@ -107,7 +117,7 @@ class Simulator:
 
     @contextlib.contextmanager
     def posed(self, sim_state: SimState) -> Iterator[Any]:
-        """The package's environment in this state, to be read only."""
+        """Lend out the package's environment in this state. The caller must not change it."""
         with self._lock:
             self._load(sim_state)
             self._mujoco.mj_forward(self._env.model, self._env.data)
@@ -140,7 +150,7 @@ class Simulator:
             getattr(self._env.model, name)[:] = values
 
     def _load(self, sim_state: SimState) -> _Scene:
-        """No `mj_forward` follows: a step reads nothing derived, and it would move the warm start."""
+        """Put the simulator in a state. It skips `mj_forward`, which would move the warm start."""
         env, (scene, _) = self._env, self._start(sim_state.goal)
         self._apply_scene(scene)
         vars(env).update(sim_state.reward_state, _prev_obs=np.frombuffer(sim_state.frame))
@@ -154,7 +164,7 @@ class Simulator:
 
 
 def _owns_memory(value: object) -> bool:
-    """Whether it is an array that a reset could edit in place, as opposed to a view of MuJoCo's memory."""
+    """Whether a value is an array with memory of its own, which a reset could edit in place, and not a MuJoCo view."""
     return isinstance(value, np.ndarray) and value.flags.owndata
 
 
@@ -167,8 +177,8 @@ def get_simulator(family: str) -> Simulator:
 
 
 def scripted_action(family: str, sim_state: SimState) -> Array:
-    """What the family's policy does, clipped as the package would clip it."""
-    # They warn whenever they ask for more than full speed. `catch_warnings` is not safe among threads.
+    """The action of a family's scripted policy, clipped. The policies read the goal, and sometimes fail."""
+    # The policies warn whenever they exceed full speed. The filter is global, as `catch_warnings` is not thread-safe.
     warnings.filterwarnings("ignore", r"Constant\(s\) may be too high", module="metaworld")
     policy = import_metaworld().policies.ENV_POLICY_MAP[full_name(family)]()
     return np.clip(np.asarray(policy.get_action(np.frombuffer(sim_state.observation).copy()), np.float32), -1, 1)
@@ -183,7 +193,7 @@ def render_picture(family: str, sim_state: SimState) -> Array:
 
 
 def _renderer(model: Any) -> Any:
-    """A GL context belongs to one thread and is slow to make, so each thread keeps its latest."""
+    """This thread's renderer for a model. A GL context belongs to one thread and is slow to make, so it is kept."""
     import mujoco
 
     if kept := getattr(_thread_state, "renderer", None):
@@ -192,7 +202,7 @@ def _renderer(model: Any) -> Any:
         del _thread_state.renderer
         atexit.unregister(kept.close)
         kept.close()
-    # Without these two, a renderer that fails half made prints a traceback as it is collected.
+    # Without these two defaults, a renderer that fails half made prints a traceback as it is collected.
     kind = type("Renderer", (mujoco.Renderer,), {"_gl_context": None, "_mjr_context": None})
     try:
         with warnings.catch_warnings(action="ignore"):  # GLFW warns before MuJoCo raises.
@@ -200,5 +210,5 @@ def _renderer(model: Any) -> Any:
     except Exception as error:
         hint = "set MUJOCO_GL to egl or osmesa before Python starts, or use render_mode='ansi'"
         raise UsageError(f"MuJoCo found no OpenGL context to draw with ({describe(error, 120)}); {hint}") from None
-    atexit.register(_thread_state.renderer.close)  # Before EGL shuts down.
+    atexit.register(_thread_state.renderer.close)  # The renderer must close before EGL shuts down.
     return _thread_state.renderer

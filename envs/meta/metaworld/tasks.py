@@ -1,4 +1,10 @@
-"""The families of each benchmark, and which goals each split holds. None of it needs the package."""
+"""Meta-World's tasks: the families of each benchmark, the goals of each split, and their scenes.
+
+The goals are those that the package draws for a benchmark seed. The package seeds NumPy's global generator once for a
+split, and resets each family's simulator 50 times. A reset places the scene twice, and each placement draws uniformly
+until the object and the target are far enough apart. `goals` makes the same draws without a simulator or the global
+generator.
+"""
 
 import functools
 import itertools
@@ -28,7 +34,7 @@ _LEAST_DISTANCE = {family: distance for distance, families in _LEAST_DISTANCES.i
 
 
 class Benchmark(NamedTuple):
-    """Families in the package's order, on which their goals depend."""
+    """The train and test families of a benchmark. They are in the package's order, on which their goals depend."""
 
     train: tuple[str, ...]
     test: tuple[str, ...]
@@ -72,13 +78,13 @@ class Task(NamedTuple):
         return f"{self.family}/{self.goal:02}"
 
     def goal_at(self, attempt: int) -> int:
-        """The goal of an attempt where it changes. Each attempt shuffles the split's goals, so all count equally."""
+        """The goal of an attempt, if goals change. Each attempt permutes the split's goals, so all count equally."""
         pool = _NUMBERS[self.split]
         return pool[permuted(self.goal - pool.start, len(pool), "goal", self.family, attempt)] if attempt else self.goal
 
 
 def list_tasks(benchmark: Benchmark, split: str | None) -> list[Task]:
-    """A split's tasks, with the families in turn."""
+    """A split's tasks, with the families interleaved."""
     places = {family: place for place, family in enumerate((*benchmark.train, *benchmark.test))}
     groups = [
         [Task(family, goal, name) for goal in _NUMBERS[name]]
@@ -89,15 +95,17 @@ def list_tasks(benchmark: Benchmark, split: str | None) -> list[Task]:
 
 
 class _Region(NamedTuple):
+    """The bounds within which a family's scene is placed."""
+
     low: Array
     high: Array
     target: Array | None
-    """Where the target stands, in the one family that keeps objects away from a target that is not drawn."""
+    """The fixed target of `sweep-into`, which the object must keep away from. Other families draw their target."""
 
 
 @functools.lru_cache(maxsize=16)
 def goals(benchmark: Benchmark, seed: int) -> Mapping[str, tuple[bytes, ...]]:
-    """Each family's goals, as the float64 vectors that place its scene. Dev goals go on where the train ones end."""
+    """Each family's goals, as float64 vectors that place the scene. The dev goals continue the train goals' stream."""
     found: dict[str, tuple[bytes, ...]] = {}
     for families, counts in ((benchmark.train, (GOALS, DEV_GOALS)), (benchmark.test, (GOALS,))):
         stream = np.random.RandomState(seed)  # Unlike `Generator`, its stream is frozen.
@@ -118,7 +126,7 @@ def _placements(family: str, stream: np.random.RandomState) -> Iterator[Array]:
 
 @functools.cache
 def _region(family: str) -> _Region:
-    """Run the family's constructor on a base class that builds no simulator, which would take a quarter second."""
+    """A family's region. Its constructor runs on a stub base class, since building a simulator takes 0.25 s."""
     metaworld = import_metaworld()
 
     def skip(self: Any, *, hand_low: object, hand_high: object, **_: object) -> None:

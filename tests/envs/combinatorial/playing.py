@@ -13,34 +13,34 @@ def make(name, **arguments):
     return gymnasium.make(f"agentbench/{name}-v0", **{"split": "test", **arguments})
 
 
-def run(game, task, actions):
+def run(env, task, actions):
     """The last `info` after these actions, which must all be valid and end the episode."""
-    game.reset(options={"task": task})
+    env.reset(options={"task": task})
     for action in actions:
-        info = game.step(action)[4]
+        info = env.step(action)[4]
         assert info["valid"], (task, action, info["reason"])
     assert info["success"], task
     return info
 
 
-def finish(game, choose):
+def finish(env, choose):
     """Play the running episode to its end, and return its rewards."""
     rewards = []
-    while not game.snapshot().done:
-        rewards.append(game.step(choose())[1])
+    while not env.snapshot().done:
+        rewards.append(env.step(choose())[1])
     return rewards
 
 
-def at_random(game, *key):
+def at_random(env, *key):
     rng = Rng(*key)
-    return lambda: rng.choice(np.flatnonzero(game.action_masks()))
+    return lambda: rng.choice(np.flatnonzero(env.action_masks()))
 
 
-def grade(game):
+def grade(env):
     """The independent grade of the running episode's solution."""
-    arguments = game.grading(game.task_ids[game.snapshot().task])
+    arguments = env.grading(env.task_ids[env.snapshot().task])
     grader = graders.pctsp_grade if "penalty" in arguments else graders.orienteering_grade
-    return (graders.knapsack_grade if "weight" in arguments else grader)(game.solution(), **arguments)
+    return (graders.knapsack_grade if "weight" in arguments else grader)(env.solution(), **arguments)
 
 
 def write_oplib(path, prizes, budget, *, matrix=None, points=None):

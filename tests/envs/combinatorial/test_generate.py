@@ -23,8 +23,8 @@ HASHES = {
 
 @pytest.mark.parametrize(("kind", "size"), [(kind, size) for kind in HASHES for size in SIZES])
 def test_the_test_split_is_kools_set_in_his_order(kind, size):
-    game = make("PCTSP", size=size) if kind == "pctsp" else make("Orienteering", size=size, prizes=kind)
-    found = game.instances(game.task_ids)
+    env = make("PCTSP", size=size) if kind == "pctsp" else make("Orienteering", size=size, prizes=kind)
+    found = env.instances(env.task_ids)
     amounts = [found.prize]
     if kind == "pctsp":
         stochastic = held_out(distribution("stochasticpctsp", size), "test")
@@ -37,8 +37,8 @@ def test_the_test_split_is_kools_set_in_his_order(kind, size):
 
 def test_the_dev_split_and_the_knapsacks_come_from_their_stated_seeds():
     assert make("PCTSP", split="dev").reset(seed=0)[0]["coords"][0].tolist() == [*np.random.RandomState(4321).rand(2)]
-    game = make("Knapsack")
-    found, pairs = game.instances(game.task_ids), np.random.RandomState(1234).rand(10_000, 50, 2)
+    env = make("Knapsack")
+    found, pairs = env.instances(env.task_ids), np.random.RandomState(1234).rand(10_000, 50, 2)
     assert np.array_equal(np.stack([found.weight, found.value], -1), pairs)
     assert set(found.capacity) == {12.5}
 
@@ -73,8 +73,8 @@ def test_real_prizes_span_zero_to_twice_the_expected_prize():
 
 
 def test_ids_are_lazy_and_only_their_own_spelling_is_found():
-    game = make("Orienteering", split="all")
-    ids = game.task_ids
+    env = make("Orienteering", split="all")
+    ids = env.task_ids
     assert (ids[0], ids[-1], ids[-10_001]) == ("dist20-train-0", "dist20-test-9999", "dist20-dev-9999")
     assert ids.index("dist20-train-67108863") == 4**13 - 1
     for wrong in ("dist20-test-10000", "dist20-test-01", "dist20-test-٣", "dist50-test-1", "dist20-test--1", "", 3):
@@ -82,7 +82,7 @@ def test_ids_are_lazy_and_only_their_own_spelling_is_found():
     with pytest.raises(IndexError):
         ids[len(ids)]
     tasks = ["dist20-test-5", "dist20-train-9", "dist20-dev-1", "dist20-train-2"]
-    for task, coords in zip(tasks, game.instances(tasks).coords, strict=True):
+    for task, coords in zip(tasks, env.instances(tasks).coords, strict=True):
         assert np.array_equal(
             coords, make("Orienteering", split=task.split("-")[1]).reset(options={"task": task})[0]["coords"]
         )
@@ -98,11 +98,11 @@ def test_world_seed_changes_the_train_split_alone():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_largest_size(name):
-    game = make(name, size=2000)
-    observation, _ = game.reset(seed=127)
-    assert (len(game.task_ids), game.max_turns) == (128, 4001)
-    assert observation in game.observation_space
-    assert math.isfinite(game.step(int(np.flatnonzero(observation["action_mask"])[-1]))[1])
+    env = make(name, size=2000)
+    observation, _ = env.reset(seed=127)
+    assert (len(env.task_ids), env.max_turns) == (128, 4001)
+    assert observation in env.observation_space
+    assert math.isfinite(env.step(int(np.flatnonzero(observation["action_mask"])[-1]))[1])
 
 
 def test_wrong_arguments_name_their_cure(tmp_path):

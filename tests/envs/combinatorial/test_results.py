@@ -53,11 +53,11 @@ def test_a_stored_tour_is_the_best_known_and_can_be_beaten(tmp_path):
 
 
 def test_published_means_stand_only_beside_the_whole_test_set(tmp_path, capsys):
-    game = make("PCTSP")
-    assert [mean for label, mean, same in game.published_means(set(game.task_ids)) if "Gurobi" in label and same] == [
+    env = make("PCTSP")
+    assert [mean for label, mean, same in env.published_means(set(env.task_ids)) if "Gurobi" in label and same] == [
         3.13
     ]
-    assert game.published_means(set(game.task_ids[1:])) == []
+    assert env.published_means(set(env.task_ids[1:])) == []
     for other in (make("PCTSP", split="dev"), make("PCTSP", scale=3)):
         assert other.published_means(set(other.task_ids)) == []
     run = agentbench.evaluate("orienteering", lambda *_: 0, env_options={"size": 500}, out=tmp_path)
@@ -108,19 +108,19 @@ def test_grading_gives_the_arguments_of_each_grader(name, tmp_path):
     if "PCTSP" not in name:
         write_mixed(tmp_path, name)
         games.append(make(name, data=tmp_path))
-    for game in games:
-        for task in game.task_ids[:6]:
-            game.reset(options={"task": task})
-            finish(game, at_random(game, task))
+    for env in games:
+        for task in env.task_ids[:6]:
+            env.reset(options={"task": task})
+            finish(env, at_random(env, task))
             padding = [] if name == "Knapsack" else [0, 0]
-            verdict = grader(game.solution() + padding, **game.grading(task))
-            assert verdict[:2] == (True, pytest.approx(game.snapshot().score))
+            verdict = grader(env.solution() + padding, **env.grading(task))
+            assert verdict[:2] == (True, pytest.approx(env.snapshot().score))
 
 
 def test_an_explicit_file_is_graded_by_its_matrix(tmp_path):
     file = write_oplib(tmp_path / "a.oplib", [0, 1, 1], 10, matrix=[[0, 5, 5], [5, 0, 1], [5, 1, 0]])
-    game = make("Orienteering", data=file)
-    assert [orienteering_grade(tour, **game.grading(game.task_ids[0])).feasible for tour in ([1], [1, 2])] == [
+    env = make("Orienteering", data=file)
+    assert [orienteering_grade(tour, **env.grading(env.task_ids[0])).feasible for tour in ([1], [1, 2])] == [
         True,
         False,
     ]

@@ -50,14 +50,14 @@ def upstream(name):
 
 
 @functools.cache
-def game(protocol):
+def make_env(protocol):
     return gymnasium.make(ML45, split="all", world_seed=SEED, protocol=protocol, episodes=1)
 
 
 @functools.cache
 def won(family):
     """The oracle's actions and the snapshots around them, on the first goal that it wins."""
-    env = game("metta")
+    env = make_env("metta")
     for goal in range(3):
         env.reset(options={"task": f"{family}/{goal:02}"})
         actions, snapshots = [], [env.snapshot()]
@@ -86,7 +86,7 @@ def test_the_scripted_policy_wins_as_it_does_without_the_wrapper(family):
     task = package_tasks(upstream("ML45"))[f"{family}/{goal:02}"]
     theirs, observations, rewards, successes = scripted(bare_env(task), task)
     assert same_bits(actions, np.clip(theirs, -1, 1))
-    shown = [game("metta").observe(snapshot)[0] for snapshot in snapshots]
+    shown = [make_env("metta").observe(snapshot)[0] for snapshot in snapshots]
     assert same_bits([seen(observation) for observation in shown], observations)
     assert same_bits([observation["reward"][0] for observation in shown[1:]], rewards)
     assert [snapshot.state.succeeded for snapshot in snapshots[1:]] == successes
@@ -97,12 +97,12 @@ def test_trials_that_take_turns_on_a_simulator_equal_one_with_its_own(family):
     """A hidden goal under wild actions, between steps of another goal from the middle of its winning play."""
     _, actions, snapshots = won(family)
     task = package_tasks(upstream("ML45"))[f"{family}/49"]
-    bare, official = bare_env(task), game("official")
+    bare, official = bare_env(task), make_env("official")
     now, first = official.begin(f"{family}/49"), start(bare, task, visible=False)
     assert same_bits(official.observe(now)[0]["state"], first)
     wild = np.random.default_rng(0).uniform(-1.5, 1.5, (25, 4)).astype(np.float32)
     for action, turn in zip(wild, np.linspace(len(actions) - 1, 0, 25).astype(int), strict=True):
-        assert game("metta").advance([snapshots[turn]], [actions[turn]])[0][0] == snapshots[turn + 1]
+        assert make_env("metta").advance([snapshots[turn]], [actions[turn]])[0][0] == snapshots[turn + 1]
         ((now, reward),) = official.advance([pickle.loads(pickle.dumps(now))], [action])
         observation, expected, *_ = bare.step(np.clip(action, -1, 1))
         assert same_bits([*official.observe(now)[0]["state"], reward], [*observation, expected])
@@ -124,11 +124,11 @@ def test_snapshots_of_every_family_go_on_in_a_fresh_process(tmp_path):
     plays = [won(family) for family in FAMILIES]
     sent = [(snapshots[-6], actions[-5:]) for _, actions, snapshots in plays]
     assert max(len(pickle.dumps(snapshot)) for snapshot, _ in sent) < 2_500
-    (tmp_path / "sent").write_bytes(pickle.dumps((game("metta"), sent)))
+    (tmp_path / "sent").write_bytes(pickle.dumps((make_env("metta"), sent)))
     code = (
         "import pickle; from agentbench.core.digest import digest;"
         "game, sent = pickle.load(open('sent', 'rb'));"
         "print(digest([(game.restore(saved), *map(game.step, actions))[-1][0] for saved, actions in sent]))"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert printed.strip() == digest([game("metta").observe(snapshots[-1])[0] for _, _, snapshots in plays])
+    assert printed.strip() == digest([make_env("metta").observe(snapshots[-1])[0] for _, _, snapshots in plays])

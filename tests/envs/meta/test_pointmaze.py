@@ -67,12 +67,12 @@ def test_away_from_walls_the_ball_moves_as_in_mujoco():
 
 
 def test_an_attempts_end_is_shown_and_starts_the_next():
-    game = make(episodes=3)
-    first, _ = game.reset(seed=0)
-    goal, ends = game.layout(game.task_ids[0]).goal, []
-    while not game.snapshot().done:
-        lazy = game.snapshot().state.successes == (True,)
-        seen, reward, terminated, truncated, info = game.step([0, 0] if lazy else game.oracle_action())
+    env = make(episodes=3)
+    first, _ = env.reset(seed=0)
+    goal, ends = env.layout(env.task_ids[0]).goal, []
+    while not env.snapshot().done:
+        lazy = env.snapshot().state.successes == (True,)
+        seen, reward, terminated, truncated, info = env.step([0, 0] if lazy else env.oracle_action())
         assert seen["reward"] == [reward]
         if not seen["done"]:
             assert (reward, seen["final_state"].any(), terminated) == (0, False, False)
@@ -90,28 +90,28 @@ def test_an_attempts_end_is_shown_and_starts_the_next():
 
 def test_success_is_the_last_attempts_and_a_cut_trial_has_none():
     for arguments, ending in (({"episodes": 2}, (True, False)), ({"episodes": 2, "max_turns": 12}, (False, True))):
-        game = make(**arguments)
-        game.reset(seed=0)
-        while not game.snapshot().done:
-            *_, terminated, truncated, info = game.step(
-                [0, 0] if game.snapshot().state.successes else game.oracle_action()
+        env = make(**arguments)
+        env.reset(seed=0)
+        while not env.snapshot().done:
+            *_, terminated, truncated, info = env.step(
+                [0, 0] if env.snapshot().state.successes else env.oracle_action()
             )
         assert ((terminated, truncated), info["success"], info["score"]) == (ending, False, 0.5)
 
 
 @both
 def test_nothing_shows_the_goal_before_it_is_reached(maze):
-    game = make(maze=maze, split="all", render_mode="ansi")
-    start = game.layouts[0].start
+    env = make(maze=maze, split="all", render_mode="ansi")
+    start = env.layouts[0].start
     seen = set()
-    for layout in (each for each in game.layouts[:100] if each.start == start):
-        results = [game.reset(options={"task": layout.id}), *(game.step([0.1, 0]) for _ in range(3))]
+    for layout in (each for each in env.layouts[:100] if each.start == start):
+        results = [env.reset(options={"task": layout.id}), *(env.step([0.1, 0]) for _ in range(3))]
         seen.add(encode([(*result[:-1], {**result[-1], "task": ""}) for result in results]))
-        assert "G" not in game.render()
+        assert "G" not in env.render()
     assert len(seen) == 1
-    while not game.snapshot().state.successes:
-        game.step(game.oracle_action())
-    assert ("G" in game.render()) == game.snapshot().state.successes[0]
+    while not env.snapshot().state.successes:
+        env.step(env.oracle_action())
+    assert ("G" in env.render()) == env.snapshot().state.successes[0]
 
 
 def test_a_tasks_number_does_not_give_its_goal_away():
@@ -137,24 +137,24 @@ def test_held_out_pairs_are_never_trained_on(maze):
 
 @pytest.mark.parametrize(("maze", "every"), [("easy", 3), ("paper", 7)])
 def test_the_oracle_reaches_every_goal(maze, every):
-    game = make(maze=maze, split="all", episodes=1)
-    assert all(oracle_episode(game, task).info["success"] for task in game.task_ids[::every])
+    env = make(maze=maze, split="all", episodes=1)
+    assert all(oracle_episode(env, task).info["success"] for task in env.task_ids[::every])
 
 
 def test_the_oracle_wins_after_any_start_and_names_a_dead_end():
-    game = make(episodes=2)
-    game.action_space.seed(0)
+    env = make(episodes=2)
+    env.action_space.seed(0)
     for seed in range(24):
-        game.reset(seed=seed)
+        env.reset(seed=seed)
         for _ in range(seed % 12):
-            game.step(game.action_space.sample())
-        while not game.snapshot().done:
-            game.step(game.oracle_action())
-        assert game.snapshot().success
-    game = make(maze="paper", episodes=1, horizon=5)
-    game.reset(seed=0)
+            env.step(env.action_space.sample())
+        while not env.snapshot().done:
+            env.step(env.oracle_action())
+        assert env.snapshot().success
+    env = make(maze="paper", episodes=1, horizon=5)
+    env.reset(seed=0)
     with pytest.raises(DeadEndError):
-        game.oracle_action()
+        env.oracle_action()
 
 
 def test_the_search_improves_from_attempt_to_attempt_and_a_run_shows_it(tmp_path, capsys):
@@ -181,8 +181,8 @@ def test_the_native_vector_equals_sync_mode(arguments):
     for turn in range(70):
         actions = random.normal(size=(5, 2))
         actions[turn % 5, 0] = (np.nan, np.inf, 1e300)[turn % 3]
-        for slot, game in enumerate(sync.envs[:2]):
-            actions[slot] = steer(game.maze, game.snapshot().state.sim_state, game.layouts[game.snapshot().task].goal)
+        for slot, env in enumerate(sync.envs[:2]):
+            actions[slot] = steer(env.maze, env.snapshot().state.sim_state, env.layouts[env.snapshot().task].goal)
         result = native.step(actions)
         assert encode(result) == encode(sync.step(actions))
         assert all(each in native.single_observation_space for each in iterate(native.observation_space, result[0]))
@@ -200,10 +200,10 @@ def test_the_native_vector_equals_sync_mode(arguments):
 
 
 def test_the_picture_shows_walls_goal_and_ball():
-    game = make(render_mode="rgb_array")
-    game.reset(seed=0)
-    image, layout = game.render(), game.layouts[0]
-    assert (image.shape, image.dtype) == ((*(64 * np.array(game.maze.walls.shape)), 3), np.uint8)
+    env = make(render_mode="rgb_array")
+    env.reset(seed=0)
+    image, layout = env.render(), env.layouts[0]
+    assert (image.shape, image.dtype) == ((*(64 * np.array(env.maze.walls.shape)), 3), np.uint8)
     places = ((0.5, 0.5), layout.goal, layout.start, np.add(layout.start, 0.4))
     assert len({tuple(image[int(64 * y), int(64 * x)]) for x, y in places}) == 4
 

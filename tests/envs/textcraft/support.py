@@ -44,11 +44,11 @@ def aim(upstream, task):
     upstream.inventory, upstream.goal = {}, f"minecraft:{task}"
 
 
-def play(game, task, *actions):
+def play(env, task, *actions):
     """The last observation and `info`."""
-    observation, info = game.reset(options={"task": task})
+    observation, info = env.reset(options={"task": task})
     for action in actions:
-        observation, _, _, _, info = game.step(action)
+        observation, _, _, _, info = env.step(action)
     return observation, info
 
 
@@ -56,12 +56,12 @@ def listed(prompt):
     return prompt.split("\n\n")[0].splitlines()[1:]
 
 
-def finish(game):
+def finish(env):
     """Let the oracle end the episode, and return its commands."""
     actions = []
-    while not game.snapshot().done:
-        actions.append(game.oracle_action())
-        assert game.step(actions[-1])[4]["valid"], actions
+    while not env.snapshot().done:
+        actions.append(env.oracle_action())
+        assert env.step(actions[-1])[4]["valid"], actions
     return actions
 
 

@@ -9,13 +9,13 @@ BOOK, TASKS = load_tasks("builtin", "all", None)
 
 
 def test_it_wins_every_goal_in_the_planned_turns_and_only_netherite_block_needs_over_30():
-    game, strict, long = make(max_turns=60), make(max_turns=60, rules="strict"), {}
+    env, strict, long = make(max_turns=60), make(max_turns=60, rules="strict"), {}
     for task in TASKS:
-        play(game, task.id)
+        play(env, task.id)
         play(strict, task.id)
-        turns = len(finish(game))
+        turns = len(finish(env))
         assert len(finish(strict)) <= turns == oracle.shortest_plan(BOOK, task.goal).turns
-        assert game.snapshot().success
+        assert env.snapshot().success
         assert strict.snapshot().success
         if turns > 30:
             long[task.id] = (turns, task.split)
@@ -25,20 +25,20 @@ def test_it_wins_every_goal_in_the_planned_turns_and_only_netherite_block_needs_
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 @pytest.mark.parametrize("split", ["dev", "test"])
 def test_it_wins_within_30_turns_after_random_moves(split, rules):
-    game = make(split=split, rules=rules, max_turns=50)
-    for task in game.tasks:
+    env = make(split=split, rules=rules, max_turns=50)
+    for task in env.tasks:
         rng, ways = (
             Rng("wander", task.id),
             [way for one in BOOK.reachable(task.goal) for way in BOOK.variants[one.output]],
         )
-        play(game, task.id)
+        play(env, task.id)
         for _ in range(10):
             recipe = rng.choice(ways)
             for action in (f"get {rng.between(1, 9)} {rng.choice(recipe.inputs)[0]}", recipe.command()):
-                if not game.snapshot().done:
-                    game.step(action)
-        assert len(finish(game)) <= 30
-        assert game.snapshot().success
+                if not env.snapshot().done:
+                    env.step(action)
+        assert len(finish(env)) <= 30
+        assert env.snapshot().success
 
 
 def test_it_uses_what_is_held_even_of_mixed_kinds():
@@ -82,15 +82,15 @@ def test_no_plan_is_shorter():
 
 def test_it_still_wins_when_the_search_is_cut_short(monkeypatch):
     monkeypatch.setattr(oracle, "MAX_EXPANSIONS", 2)
-    game = make(max_turns=99)
-    play(game, "magenta_banner")
-    finish(game)
-    assert game.snapshot().success
+    env = make(max_turns=99)
+    play(env, "magenta_banner")
+    finish(env)
+    assert env.snapshot().success
 
 
 def test_a_very_long_plan_costs_no_more_than_a_short_one(tmp_path):
     chain = [shapeless(f"tier{tier + 1}", *[f"tier{tier}"] * 9) for tier in range(20)]
-    game = make(data=write(tmp_path, *chain))
-    play(game, "tier20")
-    assert game.oracle_action() == f"get {9**20} tier0"
-    assert {task.split for task in game.tasks if task.depth > 2} == {"train"}
+    env = make(data=write(tmp_path, *chain))
+    play(env, "tier20")
+    assert env.oracle_action() == f"get {9**20} tier0"
+    assert {task.split for task in env.tasks if task.depth > 2} == {"train"}

@@ -70,13 +70,13 @@ def test_upstream_replies(action, reply, reason):
     ],
 )
 def test_strict_replies(action, reply, reason):
-    game = make(rules="strict")
-    observation, info = play(game, "chest", *PLANKS, action)
+    env = make(rules="strict")
+    observation, info = play(env, "chest", *PLANKS, action)
     assert info["reason"] == reason
     assert reply in observation if reason else reply == observation
     assert len(observation) < 300
     if reason:
-        assert game.step("inventory")[0] == "Inventory: [oak logs] (2) [oak planks] (4)"
+        assert env.step("inventory")[0] == "Inventory: [oak logs] (2) [oak planks] (4)"
 
 
 def test_an_oak_log_makes_planks_under_strict_rules_only():
@@ -96,23 +96,23 @@ def test_a_generic_name_takes_the_members_that_were_gained_first():
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 def test_only_the_goal_is_rewarded_and_it_may_come_on_the_last_turn(rules):
-    game = make(rules=rules, max_turns=3)
-    game.reset(options={"task": "stick"})
-    results = [game.step(action)[1:4] for action in (*PLANKS, "craft 4 stick using 2 oak planks")]
+    env = make(rules=rules, max_turns=3)
+    env.reset(options={"task": "stick"})
+    results = [env.step(action)[1:4] for action in (*PLANKS, "craft 4 stick using 2 oak planks")]
     assert results == [(0, False, False), (0, False, False), (1, True, False)]
 
 
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 def test_parsing_is_linear(rules):
     """A quadratic parser would need minutes for any of these."""
-    game, start = make(rules=rules), time.process_time()
+    env, start = make(rules=rules), time.process_time()
     for head, piece in [("craft ", " using "), ("craft ", "9"), ("get ", "9"), ("craft stick using ", "1 sand,")]:
-        assert not play(game, "stick", head + piece * (400_000 // len(piece)))[1]["valid"]
+        assert not play(env, "stick", head + piece * (400_000 // len(piece)))[1]["valid"]
     assert time.process_time() - start < 5
 
 
 def test_strict_rules_let_fetched_oak_logs_pay_for_an_oak_log():
-    game = make(split="all", rules="strict")
-    game.reset(options={"task": "oak_planks"})
-    game.step("get 2 oak logs")
-    assert game.step("craft 4 oak planks using 1 oak log")[1] == 1
+    env = make(split="all", rules="strict")
+    env.reset(options={"task": "oak_planks"})
+    env.step("get 2 oak logs")
+    assert env.step("craft 4 oak planks using 1 oak log")[1] == 1

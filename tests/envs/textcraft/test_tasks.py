@@ -69,24 +69,24 @@ def test_world_seed_changes_distractors_and_order_but_not_the_tasks():
     one, other = make(), make(world_seed=1)
     assert one.tasks == other.tasks
     assert set(play(one, "chest")[0].splitlines()) != set(play(other, "chest")[0].splitlines())
-    first, second = (play(game, "polished_granite")[0].splitlines() for game in (one, other))
+    first, second = (play(env, "polished_granite")[0].splitlines() for env in (one, other))
     assert [line for line in first if line in second] != [line for line in second if line in first]
 
 
 @pytest.mark.parametrize("depth", [[2, 3], (3, 2, 2), range(2, 4), {2, 3}, np.array([2, 3]), "2,3", "2-3", "[2, 3]"])
 def test_depth_takes_several_values(depth):
-    game = make(
+    env = make(
         split="test", **(parse_pairs("--set", [f"depth={depth}"]) if isinstance(depth, str) else {"depth": depth})
     )
-    assert game.tasks == tuple(task for task in make(split="test").tasks if task.depth in (2, 3))
-    assert game.fingerprint == make(split="test", depth=[2, 3]).fingerprint != make(split="test").fingerprint
+    assert env.tasks == tuple(task for task in make(split="test").tasks if task.depth in (2, 3))
+    assert env.fingerprint == make(split="test", depth=[2, 3]).fingerprint != make(split="test").fingerprint
 
 
 def test_depth_filters_without_changing_a_task():
-    game = pickle.loads(pickle.dumps(make(depth=4)))
-    assert depths(game.tasks) == [0, 0, 0, 11]
-    assert play(game, "lodestone") == play(make(), "lodestone")
-    assert play(game, "lodestone")[1]["task_type"] == "depth4"
+    env = pickle.loads(pickle.dumps(make(depth=4)))
+    assert depths(env.tasks) == [0, 0, 0, 11]
+    assert play(env, "lodestone") == play(make(), "lodestone")
+    assert play(env, "lodestone")[1]["task_type"] == "depth4"
     assert make(depth="1-4").fingerprint == make().fingerprint
 
 
@@ -107,9 +107,9 @@ def test_names_order_and_packing_of_the_files_change_nothing(tmp_path):
             archive.add(file, file.name)
     builtin = make()
     for name in ("pack.whl", "pack.tgz"):
-        game = make(data=tmp_path / name)
-        assert (game.fingerprint, game.tasks) == (builtin.fingerprint, builtin.tasks)
-        assert all(play(game, task) == play(builtin, task) for task in game.task_ids[:40])
+        env = make(data=tmp_path / name)
+        assert (env.fingerprint, env.tasks) == (builtin.fingerprint, builtin.tasks)
+        assert all(play(env, task) == play(builtin, task) for task in env.task_ids[:40])
 
 
 def test_recipes_of_ones_own(tmp_path):
@@ -117,16 +117,16 @@ def test_recipes_of_ones_own(tmp_path):
     folder = write(tmp_path, shapeless("ruby", "#ores", group="gems"), *cycle, {"type": "minecraft:smelting"})
     (folder / "saved on Windows.JSON").write_text(json.dumps(SHAPED, indent=1), "utf-16", newline="\r\n")
     (folder / "README.md").write_text("notes")
-    game = make(data=folder)
-    assert sorted(game.task_ids) == ["ash", "glass", "ruby"]
-    play(game, "ash")
-    assert sorted(finish(game)) == [
+    env = make(data=folder)
+    assert sorted(env.task_ids) == ["ash", "glass", "ruby"]
+    play(env, "ash")
+    assert sorted(finish(env)) == [
         "craft 1 ash using 1 ruby, 1 soot",
         "craft 1 ruby using 1 ores",
         "get 1 ores",
         "get 1 soot",
     ]
-    assert "craft 1 glass using 2 sand" in play(game, "glass")[0]
+    assert "craft 1 glass using 2 sand" in play(env, "glass")[0]
 
 
 @pytest.mark.parametrize(
