@@ -17,7 +17,7 @@ from agentbench.core.errors import DataError, brief
 from agentbench.core.progress import progress
 from agentbench.data.datasets import list_datasets
 from agentbench.data.download import is_cached
-from agentbench.evaluation.parallel.pickling import pack
+from agentbench.evaluation.parallel.pickling import pickle_for_workers
 from agentbench.evaluation.parallel.pool import Pool
 from agentbench.evaluation.schema import Record
 from agentbench.evaluation.suites import Panel, make_panel
@@ -160,8 +160,8 @@ def _check_chunks(
     if pool is None:
         return (check_chunk(envs, chunk) for chunk in chunks)
     replayed = [reference.panel for reference in references if reference.env is not None]
-    start = functools.partial(_worker_init, pack(envs, remote=pool.remote), replayed, locations)
-    return pool.spread(start, chunks, ordered=True)
+    start = functools.partial(_worker_init, pickle_for_workers(envs), replayed, locations)
+    return pool.imap(start, chunks, ordered=True)
 
 
 def _worker_init(envs: bytes, replayed: Sequence[Panel], locations: Locations) -> Callable[[Chunk], ChunkResult]:

@@ -1,4 +1,7 @@
-"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+"""The command line. Each command parses its arguments, calls the public function and prints the result.
+
+Commands import what they need only when they run, so that `--help` is quick.
+"""
 
 import logging
 import os

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson
+from agentbench.cli.arguments import AsJson, Data, MaxSeconds, parse_data
 from agentbench.cli.output import print_json, printable
-from agentbench.cli.verify import Data, MaxSeconds, parse_data
 from agentbench.leaderboard.limits import MAX_SECONDS
 from agentbench.leaderboard.site import EPISODES
 

@@ -32,6 +32,7 @@ def command(
 
 
 def _sides(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split the arguments at `--vs`."""
     first: list[str] = []
     second: list[str] = []
     side = first

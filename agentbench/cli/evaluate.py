@@ -1,29 +1,31 @@
-"""`agentbench eval`."""
+"""`agentbench eval`, and the tables in which it prints a run."""
 
+import operator
 import sys
-import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson, Scheduler, Settings, Workers, chosen_pool
+from agentbench.cli.arguments import AsJson, Scheduler, Settings, Workers, open_scheduler
 from agentbench.cli.output import print_json, print_table, printable
-from agentbench.cli.suites import print_suite_run
+from agentbench.cli.suites import print_differences
 from agentbench.core.options import parse_pairs
 
 if TYPE_CHECKING:
     from agentbench.evaluation.runs.run import Run
     from agentbench.evaluation.schema import Summary
+    from agentbench.evaluation.suites import Suite
 
 _AGENTS = "random, heuristic, oracle, hf:MODEL, openai:MODEL, actions:FILE, package.module:object or a training folder."
-_SUBJECT = "An environment such as searchqa, a suite such as core, or a suite's TOML or JSON file."
+_TARGET = "An environment such as searchqa, a suite such as core, or a suite's TOML or JSON file."
 _PANELS = "Play only these panels of a suite; repeatable."
 _OUT = "The run folder, which the same command resumes. By default one under runs/."
 
 
 def command(
-    env: Annotated[str, typer.Argument(metavar="ENV_OR_SUITE", help=_SUBJECT)],
+    env: Annotated[str, typer.Argument(metavar="ENV_OR_SUITE", help=_TARGET)],
     agent: Annotated[str, typer.Option(metavar="NAME", help=_AGENTS)],
     settings: Settings = None,
     options: Annotated[
@@ -43,39 +45,31 @@ def command(
     as_json: AsJson = False,
 ) -> int:
     """Score an agent on an environment's test split, or on a suite."""
-    from agentbench.evaluation.evaluate import execute, opening
-    from agentbench.evaluation.folders import default_folder
-    from agentbench.evaluation.request import make_plan, resolve
+    from agentbench.evaluation.evaluate import evaluate
+    from agentbench.evaluation.plan import resolve_target
     from agentbench.evaluation.suites import Suite
 
     flags = {name: value for name, value in (("base_url", base_url), ("device", device)) if value is not None}
-    subject = resolve(env)
-    plan = make_plan(
-        subject,
-        agent,
-        env_options=parse_pairs("--set", settings),
-        agent_options=parse_pairs("--opt", options) | flags,
-        panels=[name.strip() for names in panels for name in names.split(",")] if panels else None,
-        tasks=None,
-        limit=limit,
-        repeats=repeats,
-        seed=seed,
-    )
-    if plan.suite and plan.suite.changes:
-        warnings.warn(
-            f"{', '.join(plan.suite.changes)} changes the suite, so this run cannot be submitted", stacklevel=1
+    target = resolve_target(env)
+    with open_scheduler(scheduler, workers) as client:
+        run = evaluate(
+            target,
+            agent,
+            env_options=parse_pairs("--set", settings),
+            agent_options=parse_pairs("--opt", options) | flags,
+            panels=[name.strip() for names in panels for name in names.split(",")] if panels else None,
+            limit=limit,
+            repeats=repeats,
+            seed=seed,
+            workers=workers,
+            executor=client,
+            out=out,
+            out_root="runs",
         )
-    folder = out.expanduser() if out else default_folder(Path("runs"), opening(plan))
-    try:
-        with chosen_pool(workers, scheduler) as pool:
-            run = execute(plan, pool=pool, folder=folder)
-    except KeyboardInterrupt:
-        print(f"Stopped. The same command resumes {folder}.", file=sys.stderr)
-        return 130
     if as_json:
-        print_json({"path": str(folder), **run.to_dict()})
-    elif isinstance(subject, Suite):
-        print_suite_run(run, subject)
+        print_json({"path": str(run.path), **run.to_dict()})
+    elif isinstance(target, Suite):
+        _print_suite_run(run, target)
     else:
         print_run(run)
     if not run.complete:
@@ -84,7 +78,7 @@ def command(
 
 
 def print_run(run: "Run") -> None:
-    """Print a run's results for people to read."""
+    """Print the results of a run on one environment, by task type."""
     config = run.configuration
     for name, summary in run.summaries.items():
         notes = [
@@ -103,14 +97,58 @@ def print_run(run: "Run") -> None:
             print("success by attempt:", *(f"{share:.3f}" for share in summary.by_attempt))
         if config.repeats > 1:
             print("\n".join(f"pass@{k}: {estimate}" for k, estimate in summary.pass_at.items()))
-        print(f"turns: {summary.turns:,} ({summary.invalid_turns:,} invalid)")
-        if config.environments[name].chat or summary.tokens.prompt or summary.tokens.completion:
-            print(f"tokens: {summary.tokens.prompt:,} prompt, {summary.tokens.completion:,} completion")
-            print(f"context overflows: {summary.overflows:,}")
-            cure = " (raise it with --opt max_tokens=N)" if summary.cutoffs else ""
-            print(f"replies cut off at the token limit: {summary.cutoffs:,}{cure}")
-        print(f"errors: {summary.errors:,}")
+        _print_counts([summary], show_tokens=bool(config.environments[name].chat))
     print(printable(f"run: {run.path}"))
+
+
+def _print_suite_run(run: "Run", suite: "Suite") -> None:
+    """Print a row for each panel, and what a reader must know to compare them with other results."""
+    config = run.configuration
+    changes = config.suite.changes if config.suite else []
+    notes = [
+        *(["privileged agent"] if config.agent.privileged else []),
+        *([f"{len(run.summaries)} of {len(suite.panels)} panels"] if len(run.summaries) < len(suite.panels) else []),
+        *([f"NOT SUBMITTABLE: {', '.join(changes)}"] if changes else []),
+    ]
+    print(printable(f"{config.agent.name} on {suite.id}") + (f" ({'; '.join(notes)})" if notes else "") + "\n")
+    rows = [
+        (name, summary.tasks, summary.episodes, summary.score, summary.success, _remarks(run, name))
+        for name, summary in run.summaries.items()
+    ]
+    print_table(("panel", "tasks", "episodes", "score [95%]", "success [95%]", "notes"), rows)
+    print()
+    if run.mean:
+        print(f"unweighted mean of the {len(rows)} panels: {run.mean}")
+    _print_counts(run.summaries.values(), show_tokens=False)
+    print_differences(suite)
+    print(printable(f"run: {run.path}"))
+
+
+def _remarks(run: "Run", name: str) -> str:
+    env, summary = run.configuration.environments[name], run.summaries[name]
+    remarks = [
+        *([] if summary.complete else ["INCOMPLETE"]),
+        *(["generated data"] if env.generated else []),
+        *([] if env.higher_is_better else ["lower is better"]),
+        *([f"gap {summary.gap.share.mean:.2%}"] if summary.gap and summary.gap.tasks == summary.tasks else []),
+        *([] if env.verifiable else ["self-reported"]),
+    ]
+    return ", ".join(remarks)
+
+
+def _print_counts(summaries: Collection["Summary"], *, show_tokens: bool) -> None:
+    """Print the totals of turns, tokens and errors. Without `show_tokens`, tokens are left out if there are none."""
+
+    def total(field: str) -> int:
+        return sum(map(operator.attrgetter(field), summaries))
+
+    print(f"turns: {total('turns'):,} ({total('invalid_turns'):,} invalid)")
+    if show_tokens or total("tokens.prompt") or total("tokens.completion"):
+        print(f"tokens: {total('tokens.prompt'):,} prompt, {total('tokens.completion'):,} completion")
+        print(f"context overflows: {total('overflows'):,}")
+        hint = " (raise it with --opt max_tokens=N)" if show_tokens and total("cutoffs") else ""
+        print(f"replies cut off at the token limit: {total('cutoffs'):,}{hint}")
+    print(f"errors: {total('errors'):,}")
 
 
 def _print_gaps(summary: "Summary") -> None:

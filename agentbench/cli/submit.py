@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from agentbench.cli.arguments import AsJson
+from agentbench.cli.arguments import AsJson, Data, MaxSeconds, parse_data
 from agentbench.cli.output import print_json, printable
-from agentbench.cli.verify import Data, MaxSeconds, parse_data, print_verdict
+from agentbench.cli.verify import print_verdict
 from agentbench.leaderboard.limits import MAX_SECONDS
 
 _GITHUB_BYTES = 100 << 20
@@ -59,6 +59,7 @@ def command(
 
 
 def _pull_request(file: Path, name: str, suite: str) -> list[list[str]]:
+    """The shell commands that open a pull request with a submission."""
     from agentbench.core.digest import digest
     from agentbench.leaderboard.format import SUFFIX
 

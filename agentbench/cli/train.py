@@ -83,7 +83,7 @@ def _print_training(training: "Training", env: str, settings: Sequence[str]) -> 
     print(printable(f"training: {training.path}"))
     # A bare name such as `random` would be read as a built-in agent's.
     agent = str(training.path) if len(training.path.parts) > 1 else f"./{training.path}"
-    # As they were typed, since the stored ones hide secrets; then those that a preset added.
+    # The stored options include a preset's, but hide secrets, so the typed ones replace them.
     pairs = {name: f"{name}={value}" for name, value in file.env_options.items()}
     pairs |= {pair.partition("=")[0].strip(): pair for pair in settings}
     kept = [word for name, pair in pairs.items() if name != "split" for word in ("--set", pair)]

@@ -1,23 +1,17 @@
 """`agentbench verify`."""
 
-import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentbench.cli.arguments import AsJson, Scheduler, Workers, chosen_pool
+from agentbench.cli.arguments import AsJson, Data, MaxSeconds, Scheduler, Workers, open_scheduler, parse_data
 from agentbench.cli.output import print_json, print_table, printable
 from agentbench.core.errors import AgentBenchError, UsageError
 from agentbench.leaderboard.limits import MAX_SECONDS
 
 if TYPE_CHECKING:
     from agentbench.leaderboard import Verdict
-
-_DATA = "Your copy of the suite's data. Write corpus=PATH or PANEL.data=PATH for others; repeatable."
-Data = Annotated[list[str] | None, typer.Option("--data", metavar="PATH", help=_DATA)]
-MaxSeconds = Annotated[float, typer.Option(metavar="SECONDS", help="The CPU time that one file's replay may take.")]
 
 
 def command(
@@ -30,17 +24,18 @@ def command(
     as_json: AsJson = False,
 ) -> int:
     """Recompute the scores of submissions by replay."""
+    from agentbench.evaluation.parallel.pool import open_pool
     from agentbench.leaderboard.verifier import Verifier
 
     reports: list[dict[str, Any]] = []
     errors: list[str] = []
-    with chosen_pool(workers, scheduler) as pool:
+    with open_scheduler(scheduler, workers) as client, open_pool(workers, client) as pool:
         verifier = Verifier(suite=suite, data=parse_data(data), max_seconds=max_seconds, pool=pool)
         for file in files:
             try:
                 verdict = verifier.verify(file)
             except AgentBenchError as error:
-                # It says nothing about the file, and must not hide the verdicts on the others.
+                # Such an error is no verdict on the file, and must not hide the verdicts on the others.
                 errors.append(str(error) if str(file) in str(error) else f"{file}: {error}")
                 continue
             reports.append(verdict.to_dict())
@@ -51,18 +46,6 @@ def command(
     if errors:
         raise UsageError(printable(errors[0]) + (f" ({len(errors)} files were not checked)" if errors[1:] else ""))
     return int(any(report["status"] == "rejected" for report in reports))
-
-
-def parse_data(values: Sequence[str] | None) -> dict[str, str]:
-    """The values of `--data` by the location that each sets. A path that exists may hold an equals sign."""
-    locations: dict[str, str] = {}
-    for value in values or ():
-        named = None if Path(value).exists() else re.fullmatch(r"([\w.-]+)=(.*)", value, re.DOTALL)
-        key, path = named.groups() if named else ("data", value)
-        if key in locations:
-            raise UsageError(f"--data gives {key} twice; keep one")
-        locations[key] = path
-    return locations
 
 
 def print_verdict(verdict: "Verdict") -> None:

@@ -1,1 +1,4 @@
-"""Playing agents on environments, and what is done with the episodes."""
+"""Scoring agents on environments and suites, and storing, comparing and exporting the results.
+
+`evaluate` makes a plan (`plan`), plays it here (`play`) or on workers (`parallel`), and stores it (`runs`, `schema`).
+"""

@@ -1,19 +1,59 @@
-"""What an evaluation is asked to do: one agent, and a job for each environment."""
+"""Turning the arguments of `evaluate` into a plan: a job for each environment, and the agent that plays it."""
 
-import bisect
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import contextlib
+import dataclasses
+import inspect
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from agentbench.core.errors import UsageError, require_count
-from agentbench.evaluation.job import Job, Part
-from agentbench.evaluation.players import Players
-from agentbench.evaluation.schema import AgentConfig, Configuration, SuiteConfig
-from agentbench.rollout.resolve import AgentLike
+from agentbench.core import registry
+from agentbench.core.chat import CHAT_OPTIONS, Chat
+from agentbench.core.digest import digest
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import UsageError, brief, require_count, suggest
+from agentbench.core.imports import load_object
+from agentbench.core.jsonable import to_jsonable
+from agentbench.evaluation.schema import AgentConfig, Configuration, EnvConfig, SuiteConfig
+from agentbench.evaluation.suites import Suite, builtin_suite, check_locations, list_suites, load_suite, make_panel
+from agentbench.evaluation.suites.loading import names_a_suite
+from agentbench.rollout.resolve import AgentLike, ResolvedAgent, parse_agent, resolve_agent
+from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env, tasks_digest
+
+Target = EnvLike | Suite | os.PathLike[str]
+"""What an agent is evaluated on: an environment or a suite, itself or by its name or path."""
+
+_STORED_CHAT_FIELDS = (*CHAT_OPTIONS, "stop", "tag")
 
 
-class UnsuitedError(UsageError):
-    """The agent can play only some of the parts."""
+class EnvJob(NamedTuple):
+    """The episodes to play on one environment. Episode index `i` is repeat `i % repeats` of task `i // repeats`."""
+
+    name: str
+    """The name that the job's records carry as `env`: the environment's id, or a panel's name."""
+    env: AnyEnv
+    tasks: Sequence[str]
+    repeats: int
+    fixed_chat: Mapping[str, Any] = {}
+    """The fields of the chat layer that a suite fixes."""
+    fixed_decoding: Mapping[str, Any] = {}
+    """The options of language models that a suite fixes."""
+
+    @property
+    def episodes(self) -> int:
+        """The number of episodes."""
+        return len(self.tasks) * self.repeats
+
+
+class Chunk(NamedTuple):
+    """Some episodes of one job."""
+
+    job_name: str
+    episode_indices: Sequence[int]
+
+
+class UnplayableJobsError(UsageError):
+    """The agent can play only some of the jobs, whose names are in `playable`."""
 
     def __init__(self, cause: str, playable: Sequence[str]) -> None:
         super().__init__(cause)
@@ -21,62 +61,205 @@ class UnsuitedError(UsageError):
 
 
 class Plan:
-    """Its jobs number their slots on from one another. A pickled plan builds its agent anew."""
+    """The jobs of an evaluation, and the built agent for each. `jobs` and `agents` are keyed by the job's name."""
 
     def __init__(
         self,
-        parts: Sequence[Part],
+        jobs: Sequence[EnvJob],
         agent: AgentLike,
-        options: Mapping[str, Any],
+        agent_options: Mapping[str, Any],
         seed: int,
         suite: SuiteConfig | None = None,
     ) -> None:
         require_count("seed", seed, least=0)
-        for part in parts:
-            require_count("repeats", part.repeats)
-        self._arguments = (parts, agent, options, seed, suite)
-        self.seed, self.suite = seed, suite
-        self.jobs: list[Job] = []
-        self.slots = 0
-        players = Players(agent, options, any(part.game.chat for part in parts))
-        refusals = []
-        for part in parts:
+        for job in jobs:
+            require_count("repeats", job.repeats)
+        self.jobs = {job.name: job for job in jobs}
+        self.given_agent, self.agent_options, self.seed, self.suite = agent, agent_options, seed, suite
+        self.agents: dict[str, ResolvedAgent] = {}
+        factory, refusals = AgentFactory(agent, agent_options, with_chat=any(job.env.chat for job in jobs)), []
+        for job in jobs:
             try:
-                self.jobs.append(Job(part, players.make(part), seed, first=self.slots))
+                self.agents[job.name] = factory.make(job)
             except UsageError as error:
                 refusals.append(error)
-            self.slots += len(part.tasks) * part.repeats
         if refusals:
-            raise UnsuitedError(str(refusals[0]), [job.name for job in self.jobs]) if self.jobs else refusals[0]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, self._arguments
-
-    def by_job(self, slots: Iterable[int]) -> Iterator[tuple[int, list[int]]]:
-        """The slots in their order, cut wherever the job changes, each piece with its job's number."""
-        firsts = [job.first for job in self.jobs]
-        pieces = itertools.groupby(slots, lambda slot: bisect.bisect(firsts, slot) - 1)
-        return ((number, list(piece)) for number, piece in pieces)
+            raise UnplayableJobsError(str(refusals[0]), list(self.agents)) if self.agents else refusals[0]
+        self.first_agent = self.agents[jobs[0].name]
+        """The agents of all jobs share this one's name and code."""
+        self.episodes = sum(job.episodes for job in jobs)
+        self.chats = {job.name: _chat(job, self.agents[job.name]) for job in jobs}
 
     def configuration(self) -> Configuration:
-        """All that decides the episodes, as a run stores it."""
-        first, *others = (job.player for job in self.jobs)
+        """Everything that decides the episodes, as a run stores it."""
+        first, agents = self.first_agent, self.agents.values()
         common = {
             name: value
             for name, value in first.settings.items()
-            if all(name in other.settings and other.settings[name] == value for other in others)
+            if all(name in agent.settings and agent.settings[name] == value for agent in agents)
         }
-        repeats = max(job.repeats for job in self.jobs)
-        environments = {}
-        for job in self.jobs:
-            own = {name: value for name, value in job.player.settings.items() if name not in common}
-            changes = {"agent_settings": own, "repeats": None if job.repeats == repeats else job.repeats}
-            environments[job.name] = job.configuration().model_copy(update=changes)
-        privileged = any(job.player.privileged for job in self.jobs)
+        repeats = max(job.repeats for job in self.jobs.values())
+        privileged = any(agent.privileged for agent in agents)
         return Configuration(
             agent=AgentConfig(name=first.name, settings=common, privileged=privileged, code=first.code),
             seed=self.seed,
             repeats=repeats,
-            environments=environments,
+            environments={name: self._env_config(job, common, repeats) for name, job in self.jobs.items()},
             suite=self.suite,
         )
+
+    def _env_config(self, job: EnvJob, common_settings: Mapping[str, Any], run_repeats: int) -> EnvConfig:
+        env, chat, settings = job.env, self.chats[job.name], self.agents[job.name].settings
+        return EnvConfig(
+            id=env.id,
+            arguments=to_jsonable(env.options.changed()),
+            chat={} if chat is None else to_jsonable({name: getattr(chat, name) for name in _STORED_CHAT_FIELDS}),
+            tasks=len(job.tasks),
+            tasks_digest=tasks_digest(job.tasks),
+            higher_is_better=env.higher_is_better,
+            verifiable=env.verifiable,
+            generated=env.builtin_is_generated and env.options.data == "builtin",
+            repeats=None if job.repeats == run_repeats else job.repeats,
+            agent_settings={name: value for name, value in settings.items() if name not in common_settings},
+        )
+
+
+def resolve_target(target: Target) -> EnvLike | Suite:
+    """The suite that a target stands for, or the target itself if it is an environment. Environments' names win."""
+    if isinstance(target, Suite | os.PathLike):
+        return load_suite(target)
+    if not isinstance(target, str) or registry.lookup(target):
+        return target
+    if names_a_suite(target):
+        return load_suite(target)
+    names = dict.fromkeys([entry.name for entry in registry.list_envs()] + [suite.name for suite in list_suites()])
+    hint = registry.hint_for_own(target) or suggest(target.lower(), names)
+    raise UsageError(f"no environment {target!r}, nor such a suite; {hint}")
+
+
+def make_plan(
+    target: Target,
+    agent: AgentLike,
+    *,
+    env_options: Mapping[str, Any],
+    agent_options: Mapping[str, Any],
+    panels: Iterable[str] | None,
+    tasks: Iterable[str] | None,
+    limit: int | None,
+    repeats: int | None,
+    seed: int,
+) -> Plan:
+    """Make the environments and the agent, so that every mistake shows before an episode is played."""
+    target = resolve_target(target)
+    if not isinstance(target, Suite):
+        if panels is not None:
+            raise UsageError("only a suite has panels; leave them out, or name a suite")
+        env = make_env(target, env_options)
+        job = EnvJob(env.id, env, choose_tasks(env, tasks, limit), 1 if repeats is None else repeats)
+        return Plan([job], agent, agent_options, seed)
+    if tasks is not None:
+        raise UsageError(f"{target.id} fixes its tasks; choose panels, or evaluate an environment by itself")
+    jobs, config = _suite_jobs(target, env_options, panels, limit, repeats)
+    try:
+        return Plan(jobs, agent, agent_options, seed, config)
+    except UnplayableJobsError as error:
+        raise UsageError(f"{error}; {_suggest_playable(target, error.playable)}") from None
+
+
+def _suite_jobs(
+    suite: Suite, locations: Mapping[str, Any], names: Iterable[str] | None, limit: int | None, repeats: int | None
+) -> tuple[list[EnvJob], SuiteConfig]:
+    """A job for each chosen panel, and the record of how `limit` and `repeats` change the suite."""
+    check_locations(suite, locations)
+    if limit is not None:
+        require_count("limit", limit)
+    if isinstance(names, str) or not (panels := suite.panels if names is None else suite.select(names)):
+        raise UsageError("panels must be a list of at least one panel's name")
+    jobs, changes = [], set()
+    for panel in panels:
+        env, tasks = make_panel(panel, locations)
+        own_repeats = panel.repeats if repeats is None else repeats
+        jobs.append(EnvJob(panel.name, env, tasks[:limit], own_repeats, panel.chat, panel.decoding))
+        if limit is not None and limit < len(tasks):
+            changes.add(f"limit={limit}")
+        if own_repeats != panel.repeats:
+            changes.add(f"repeats={repeats}")
+    mean = suite.mean and len(panels) == len(suite.panels)
+    return jobs, SuiteConfig(id=suite.id, digest=suite.digest, changes=sorted(changes), mean=mean)
+
+
+def _suggest_playable(suite: Suite, playable: Sequence[str]) -> str:
+    for part in map(builtin_suite, suite.parts):
+        if [panel.name for panel in part.panels] == list(playable):
+            return f"run {part.name}, the part of {suite.name} that this agent can play"
+    return f"run the panels that this agent can play, with --panel {','.join(playable)}"
+
+
+def _chat(job: EnvJob, agent: ResolvedAgent) -> Chat | None:
+    """The chat layer of a job's episodes: the agent's, with the fields that the suite fixes."""
+    chat = agent.chat_for(job.env)
+    return chat and chat.replace(**job.fixed_chat)
+
+
+class AgentFactory:
+    """Builds the agent for each job, and holds it to what a suite fixes.
+
+    A scripted agent is built for each environment. A language model or a user's agent may be large, so one of it serves
+    all jobs with equal decoding.
+    """
+
+    def __init__(self, agent: AgentLike, options: Mapping[str, Any], *, with_chat: bool) -> None:
+        self._agent, self._options, self._with_chat = agent, options, with_chat
+        self._kind = parse_agent(agent).kind
+        self._by_decoding: dict[str, ResolvedAgent | UsageError] = {}
+
+    def make(self, job: EnvJob) -> ResolvedAgent:
+        """The agent for a job. Raises `UsageError` if it cannot play the job in the way that the suite fixes."""
+        extra_body = self._options.get("extra_body")
+        _reject_contradiction(self._options, {**job.fixed_chat, **job.fixed_decoding})
+        _reject_contradiction(extra_body if isinstance(extra_body, Mapping) else {}, job.fixed_decoding)
+        agent = self._build_or_reuse(job)
+        _reject_contradiction(agent.settings, job.fixed_decoding)
+        for name, value in agent.chat_fields.items():
+            if value != (fixed := job.fixed_chat.get(name, value)) and name not in agent.chat_options:
+                cause = f"the suite fixes the chat {name} at {brief(fixed)}, and this agent's is {brief(value)}"
+                raise UsageError(f"{cause}; if it can do both, give it the option {name}={fixed}")
+        return agent
+
+    def _build_or_reuse(self, job: EnvJob) -> ResolvedAgent:
+        is_language_model = self._kind in ("hf", "openai", "trained") and job.env.chat is not None
+        if not is_language_model and self._kind != "own":
+            replays_a_panel = self._kind == "actions" and job.name != job.env.id
+            return self._build(job, {"panel": job.name} if replays_a_panel else {})
+        decoding = job.fixed_decoding if is_language_model else self._accepted(job.fixed_decoding)
+        key = digest(to_jsonable(decoding))
+        if key not in self._by_decoding:
+            try:
+                self._by_decoding[key] = self._build(job, decoding)
+            except UsageError as error:
+                self._by_decoding[key] = error
+        elif self._kind == "trained" and isinstance(first := self._by_decoding[key], ResolvedAgent):
+            # A trained policy's chat depends on the environment. A second one is built just to ask for that, which is
+            # cheap, since weights load at an agent's first turn.
+            return dataclasses.replace(first, chat_fields=self._build(job, decoding).chat_fields)
+        if isinstance(built := self._by_decoding[key], UsageError):
+            raise built
+        return built
+
+    def _build(self, job: EnvJob, defaults: Mapping[str, Any]) -> ResolvedAgent:
+        return resolve_agent(self._agent, job.env, {**defaults, **self._options}, with_chat=self._with_chat)
+
+    def _accepted(self, decoding: Mapping[str, Any]) -> dict[str, Any]:
+        """The decoding options for which a user's class or function has a parameter."""
+        agent = load_object(self._agent) if isinstance(self._agent, str) and decoding else self._agent
+        if inspect.isclass(agent) or inspect.isfunction(agent):
+            with contextlib.suppress(ValueError):
+                return {name: value for name, value in decoding.items() if name in inspect.signature(agent).parameters}
+        return {}
+
+
+def _reject_contradiction(given: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
+    for name, value in fixed.items():
+        if given.get(name, value) not in (value, str(value)):
+            hint = "leave it out, or evaluate the environment by itself"
+            raise UsageError(f"the suite fixes {name} at {brief(value)}, not {brief(given[name])}; {hint}")

@@ -5,18 +5,21 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import pytest
+
+if TYPE_CHECKING:
+    from agentbench.evaluation.determinism.check import CheckResult, CheckTarget
 
 __all__ = ["assert_deterministic"]
 
 
 @pytest.fixture
-def assert_deterministic(request: pytest.FixtureRequest) -> Callable[..., Any]:
+def assert_deterministic(request: pytest.FixtureRequest) -> Callable[..., "CheckResult"]:
     """`assert_deterministic(env, **options)` runs `agentbench.check`, and fails the test if it finds a difference."""
 
-    def run(env: Any, **options: Any) -> Any:
+    def run(env: "CheckTarget", **options: Any) -> "CheckResult":
         __tracebackhide__ = True
         from agentbench.evaluation.determinism.check import check
 
@@ -30,13 +33,13 @@ def assert_deterministic(request: pytest.FixtureRequest) -> Callable[..., Any]:
     return run
 
 
-def _is_conftest(plugin: object) -> bool:
+def _is_conftest(plugin: object) -> TypeGuard[ModuleType]:
     return isinstance(plugin, ModuleType) and plugin.__name__.rpartition(".")[2] == "conftest"
 
 
 @contextlib.contextmanager
-def _by_value(modules: list[Any]) -> Iterator[None]:
-    """Send the classes of test modules that a fresh process could not import, instead of their names."""
+def _by_value(modules: list[ModuleType | None]) -> Iterator[None]:
+    """Pickle by value what these test modules define, if a fresh process could not import them."""
     import cloudpickle
 
     hidden = [each for each in modules if each and each.__name__ in sys.modules and not _importable(each)]

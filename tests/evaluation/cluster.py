@@ -35,7 +35,7 @@ class Cluster:
         assert "not the loopback" not in self.log()
 
     def _start(self, *arguments):
-        variables = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "AGENTBENCH_DATA": str(self.folder / "data")}
+        variables = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
         variables |= {"AGENTBENCH_CACHE": str(self.folder / "cache"), "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
         with (self.folder / "log").open("ab") as log:
             command = [sys.executable, "-P", "-m", "tests.evaluation.cluster", *arguments]

@@ -1,6 +1,7 @@
 """Evaluation and verification on a real Dask cluster. Its workers have a cache and a working directory of their own."""
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -12,12 +13,11 @@ import time
 import psutil
 import pytest
 
-from agentbench import AgentBenchError, DataError, Run, UsageError, evaluate, verify
+from agentbench import AgentBenchError, Run, UsageError, evaluate, verify
 from agentbench.cli import main
-from agentbench.core.imports import load_object
-from agentbench.evaluation.parallel import worker as parcels
+from agentbench.evaluation.parallel import pool
 from tests.evaluation.cluster import HOST, Cluster
-from tests.evaluation.test_executors import Lucky, questions, vanish_once_packed
+from tests.evaluation.test_executors import Lucky, questions, solve_later
 from tests.leaderboard.packing import TINY, entry, episodes
 from tests.toy import Count
 
@@ -125,8 +125,10 @@ def test_the_same_bytes_on_one_process_on_workers_and_on_dask_with_a_worker_kill
 
 def test_a_suite_through_the_clients_executor_leaves_nothing_behind(client):
     run = evaluate(TINY, "random", executor=client.get_executor())
+    assert evaluate(Count(), Lucky, executor=client).complete
     assert list(run.episodes()) == list(evaluate(TINY, "random").episodes())
-    assert list(client.run(lambda: len(sys.modules["agentbench.evaluation.parallel.worker"]._held)).values()) == [0]
+    client.run(gc.collect)
+    assert list(client.run(lambda: len(Lucky.alive)).values()) == [0]
     wait_for(lambda: not any(client.has_what().values()))
     assert client.submit(abs, -1).result() == 1
 
@@ -155,46 +157,17 @@ def test_verdicts_are_those_of_one_process(client, cluster, here, capsys):
     assert printed == [(1, printed[0][1])] * 3
 
 
-def test_a_worker_finds_its_own_copy_and_then_needs_only_its_cache(client, cluster, here, monkeypatch):
-    def run(**more):
-        monkeypatch.setenv("AGENTBENCH_CACHE", str(here / "mine" / "cache"))
-        return list(evaluate("searchqa", "heuristic", env_options=questions(here / "mine"), **more).episodes())
-
-    expected = run()
-    vanish_once_packed(monkeypatch, here / "mine")
-    with pytest.raises(DataError, match=r"a worker on .* refuses .* no copy of .*quiz.jsonl; .* AGENTBENCH_DATA"):
-        run(executor=client)
-    copies = questions(cluster.folder / "data" / "deep" / "down")
-    assert run(executor=client) == expected
-    copies["corpus"].unlink()
-    assert run(executor=client) == expected
+def test_a_worker_reads_the_same_paths_and_plays_an_async_agent(client, here):
+    options = {name: path.relative_to(here) for name, path in questions(here / "mine").items()}
+    for env, agent, more in (("searchqa", "heuristic", {"env_options": options}), (Count(size=150), solve_later, {})):
+        expected = list(evaluate(env, agent, **more).episodes())
+        assert list(evaluate(env, agent, executor=client, **more).episodes()) == expected
 
 
-def test_a_worker_refuses_another_release_and_a_module_that_it_imported_before_it_changed(client, here, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(parcels, "VERSION", "0.0.0")
-        with pytest.raises(UsageError, match=r"refuses this work: it has agentbench .*, not agentbench 0.0.0"):
-            evaluate(Count(), Lucky, executor=client)
-    # An agent under another name, a module that an agent imports, and an environment.
-    files = {
-        "changing": "def agent(observation, info):\n    return 'up'\nother = lambda observation, info: 'up'\n",
-        "wording": "WORD = 'up'\n",
-        "worded": "from wording import WORD\ndef agent(observation, info):\n    return WORD\n",
-        "counting": "from tests.toy import Count\nclass Mine(Count):\n    note = 'up'\n",
-    }
-    for name, text in files.items():
-        (here / f"{name}.py").write_text(text)
-    mine = load_object("counting:Mine")()
-    for name, game, agent, after in (
-        ("changing", Count(), "changing:agent", "changing:other"),
-        ("wording", Count(), "worded:agent", "worded:agent"),
-        ("counting", mine, "random", "random"),
-    ):
-        assert evaluate(game, agent, executor=client).complete
-        (here / f"{name}.py").write_text(files[name].replace("up", "stop"))
-        with pytest.raises(UsageError, match=rf"another version of the module {name}; .* restart it"):
-            evaluate(game, after, executor=client)
-        (here / f"{name}.py").write_text(files[name])
+def test_a_worker_refuses_another_release(client, monkeypatch):
+    monkeypatch.setattr(pool, "VERSION", "0.0.0")
+    with pytest.raises(UsageError, match=r"refuses this work: it has agentbench .*, not agentbench 0.0.0"):
+        evaluate(Count(), Lucky, executor=client)
 
 
 def test_an_agent_that_exits_leaves_the_workers_alive(client):

@@ -172,6 +172,15 @@ def test_a_run_saved_by_an_editor_opens_and_a_damaged_line_is_mended(tmp_path):
     assert lines(tmp_path) == whole
 
 
+def test_under_a_root_an_unfinished_run_resumes_and_a_finished_one_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(Flaky, "broken", {"t3"})
+    first = evaluate(Count(), Flaky, out_root=tmp_path)
+    monkeypatch.setattr(Flaky, "broken", set())
+    second, third = (evaluate(Count(), Flaky, out_root=tmp_path) for _ in range(2))
+    assert (first.complete, second.complete, first.path.parent) == (False, True, tmp_path)
+    assert first.path == second.path != third.path
+
+
 def test_lost_lines_are_noticed(tmp_path):
     evaluate(Count(), Coin, out=tmp_path)
     (tmp_path / "episodes.jsonl").write_bytes(lines(tmp_path).partition(b"\n")[2])
@@ -362,8 +371,9 @@ def test_replay_notices_a_changed_record(change, message):
 
 def test_resuming_an_object_without_settings_warns_and_one_with_them_is_checked(tmp_path):
     evaluate(Count(), Coin(0.1), out=tmp_path / "a")
-    with pytest.warns(UserWarning, match="12 earlier episodes are kept, although the agent may differ"):
+    with pytest.warns(UserWarning, match="12 earlier episodes are kept, although the agent may differ") as caught:
         evaluate(Count(), Coin(0.9), out=tmp_path / "a")
+    assert caught[0].filename == __file__
     agent = Coin()
     agent.settings = {"checkpoint": 1}
     evaluate(Count(), agent, out=tmp_path / "b")

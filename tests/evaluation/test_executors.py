@@ -1,5 +1,7 @@
 """Evaluation and verification on any executor."""
 
+import asyncio
+import gc
 import gzip
 import json
 import multiprocessing
@@ -7,6 +9,7 @@ import os
 import shutil
 import threading
 import time
+import weakref
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import ClassVar
 
@@ -15,7 +18,6 @@ import pytest
 from agentbench import AgentBenchError, DataError, Run, UsageError, evaluate, train, verify
 from agentbench.cli import main
 from agentbench.core.digest import digest
-from agentbench.evaluation.parallel import worker as parcels
 from agentbench.evaluation.parallel.pool import Pool
 from agentbench.evaluation.stats.summary import Tally
 from agentbench.rollout.tasks import choose_tasks, tasks_digest
@@ -28,10 +30,12 @@ class Lucky:
 
     batch_size = 5
     built: ClassVar[list] = []
+    alive: ClassVar[weakref.WeakSet] = weakref.WeakSet()
 
     def __init__(self):
         self.thread = threading.get_ident()
         self.built.append(self.thread)
+        self.alive.add(self)
 
     def act(self, turns):
         assert threading.get_ident() == self.thread
@@ -53,15 +57,24 @@ ALONE = Alone()
 
 
 class Distant(Executor):
-    """Of unknown size and place. It does each task at once, and its worker is replaced after every `lifetime` tasks."""
+    """An executor of unknown size that runs each task at once.
 
-    def __init__(self, lifetime=0):
-        self.sizes, self.lifetime = [], lifetime
+    `before` runs ahead of the first task, and can make this machine look like another one. With a `lifetime`, the
+    worker is replaced by a fresh one after that many tasks.
+    """
+
+    def __init__(self, lifetime=0, before=lambda: None):
+        self.sizes, self.others, self.lifetime, self.before = [], [], lifetime, before
 
     def submit(self, function, message):
+        if not self.sizes:
+            self.before()
         self.sizes.append(len(message))
         if self.lifetime and len(self.sizes) % self.lifetime == 0:
-            parcels.forget(list(parcels._held))
+            # A worker keeps only its latest few maps, so this makes it forget the one under way.
+            self.others = [Pool(Distant(), 1).imap(make_abs, [1]) for _ in range(3)]
+            for other in self.others:
+                next(other)
         future = Future()
         try:
             future.set_result(function(message))
@@ -81,18 +94,6 @@ def questions(folder, answer="Oslo"):
     return {"data": folder / "quiz.jsonl", "corpus": folder / "passages.jsonl"}
 
 
-def vanish_once_packed(monkeypatch, folder, then=lambda: None):
-    """So a worker on this machine is like one on another, which lacks the folder."""
-    spread = Pool.spread
-
-    def without_folder(*arguments, **options):
-        shutil.rmtree(folder)
-        then()
-        return spread(*arguments, **options)
-
-    monkeypatch.setattr(Pool, "spread", without_folder)
-
-
 def played(*arguments, **options):
     run = evaluate(*arguments, **options)
     assert run.complete
@@ -106,7 +107,8 @@ def test_threads_have_an_agent_each_and_the_batches_of_one_process():
         assert played(Count(size=43), Lucky, repeats=4, executor=threads) == expected
         assert threads.submit(abs, -1).result() == 1
     assert 2 <= len(Lucky.built) == len(set(Lucky.built)) <= 4
-    assert not parcels._held
+    gc.collect()
+    assert not Lucky.alive
 
 
 def test_an_object_in_a_module_is_used_by_one_thread_at_a_time():
@@ -146,19 +148,19 @@ def test_the_agent_travels_only_at_first_and_to_a_worker_that_lacks_it():
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_work_under_way_is_bounded_and_follows_a_pool_that_grows(ordered):
-    taken, ahead, pool = [], [], Pool(Distant(lifetime=17), 2, remote=False)
+    taken, ahead, pool = [], [], Pool(Distant(lifetime=17), 2)
     results = []
-    for result in pool.spread(make_abs, (taken.append(n) or -n for n in range(200)), ordered=ordered):
+    for result in pool.imap(make_abs, (taken.append(n) or -n for n in range(200)), ordered=ordered):
         ahead.append(len(taken) - len(results))
         results.append(result)
-        pool.width = 2 if len(results) < 50 else 20
+        pool.size = 2 if len(results) < 50 else 20
     assert (max(ahead[:50]), max(ahead)) == (4, 40)
     assert sorted(results) == list(range(200))
 
 
 def test_results_can_keep_the_order_of_their_tasks():
     with ThreadPoolExecutor(2) as threads:
-        assert list(Pool(threads, 2, remote=False).spread(make_nap, [0.1, 0, 0.01], ordered=True)) == [0.1, 0, 0.01]
+        assert list(Pool(threads, 2).imap(make_nap, [0.1, 0, 0.01], ordered=True)) == [0.1, 0, 0.01]
 
 
 def make_abs():
@@ -169,76 +171,94 @@ def make_nap():
     return lambda seconds: time.sleep(seconds) or seconds
 
 
-@pytest.mark.parametrize("place", ["listed/a/b", "cache/downloads/c"])
-def test_a_worker_finds_renamed_copies_among_files_of_the_same_size(place, tmp_path, monkeypatch, empty_cache):
-    expected = played("searchqa", "heuristic", env_options=questions(tmp_path / "mine"))
-    questions(tmp_path / "listed" / "a", answer="Bern")
-    for name, path in questions(tmp_path / place).items():
-        path.rename(path.with_name(name))
-    (tmp_path / "listed" / "a" / "again").symlink_to(tmp_path / "listed")
-    monkeypatch.setenv("AGENTBENCH_DATA", os.pathsep.join([str(tmp_path / "absent"), str(tmp_path / "listed")]))
-    vanish_once_packed(monkeypatch, tmp_path / "mine", lambda: shutil.rmtree(empty_cache / "corpora"))
-    assert played("searchqa", "heuristic", env_options=questions(tmp_path / "mine"), executor=Distant()) == expected
+def test_a_worker_refuses_other_data_and_names_a_missing_file(tmp_path):
+    def run(before):
+        return played("searchqa", "heuristic", env_options=questions(tmp_path), executor=Distant(before=before))
 
-
-def test_other_data_under_the_same_path_is_refused_unless_there_is_a_true_copy(tmp_path, monkeypatch):
-    def run(**more):
-        shutil.rmtree(folder := tmp_path / "mine", ignore_errors=True)
-        return played("searchqa", "heuristic", env_options=questions(folder), **more)
-
-    expected = run()
-    vanish_once_packed(monkeypatch, tmp_path / "mine", lambda: questions(tmp_path / "mine", answer="Bern"))
     with pytest.raises(DataError, match=r"refuses this work: its .*SearchQA.* has the fingerprint \w{12}, not \w{12}"):
-        run(executor=Distant())
-    monkeypatch.setenv("AGENTBENCH_DATA", str(questions(tmp_path / "copy")["data"].parent))
-    assert run(executor=Distant()) == expected
+        run(lambda: questions(tmp_path, answer="Bern"))
+    with pytest.raises(DataError, match=r"refuses this work: .*quiz.jsonl: no such file"):
+        run((tmp_path / "quiz.jsonl").unlink)
 
 
-def test_a_folder_of_data_is_found_too(tmp_path, monkeypatch):
-    corpus = questions(tmp_path)["corpus"]
-    for name in ("mine/set", "theirs/other"):
-        questions(tmp_path / name)["corpus"].unlink()
-    options = {"data": tmp_path / "mine" / "set", "corpus": corpus, "split": "all"}
+def test_a_worker_without_the_corpus_file_takes_the_passages_from_its_cache(tmp_path):
+    options = questions(tmp_path)
     expected = played("searchqa", "heuristic", env_options=options)
-    monkeypatch.setenv("AGENTBENCH_DATA", str(tmp_path / "theirs"))
-    vanish_once_packed(monkeypatch, tmp_path / "mine")
-    assert played("searchqa", "heuristic", env_options=options, executor=Distant()) == expected
+    worker = Distant(before=options["corpus"].unlink)
+    assert played("searchqa", "heuristic", env_options=options, executor=worker) == expected
 
 
-def test_an_agents_file_is_found_by_content_and_another_is_refused(tmp_path, monkeypatch):
-    def write(folder, action):
-        (tmp_path / folder).mkdir(exist_ok=True)
-        (tmp_path / folder / "moves").write_bytes(gzip.compress(b'{"task": "t0", "actions": ["%b"]}' % action, mtime=0))
-        return f"actions:{tmp_path / folder / 'moves'}"
+def test_an_agents_file_is_found_from_another_directory_and_another_is_refused(tmp_path, monkeypatch):
+    def write(action):
+        (tmp_path / "moves").write_bytes(gzip.compress(b'{"task": "t0", "actions": ["%b"]}' % action, mtime=0))
 
-    vanish_once_packed(monkeypatch, tmp_path / "mine", lambda: write("mine", b"up"))
+    def run(before):
+        monkeypatch.chdir(tmp_path)
+        write(b"stop")
+        return played(Count(size=1), "actions:moves", executor=Distant(before=before))
+
+    assert run(lambda: os.chdir(tmp_path.parent))[0].actions == ["stop"]
     with pytest.raises(UsageError, match=r"refuses this work: its agent has content '\w+.*, not '\w+"):
-        evaluate(Count(size=1), write("mine", b"stop"), executor=Distant())
-    write("theirs", b"stop")
-    monkeypatch.setenv("AGENTBENCH_DATA", str(tmp_path / "theirs"))
-    assert played(Count(size=1), write("mine", b"stop"), executor=Distant())[0].actions == ["stop"]
+        run(lambda: write(b"up"))
+    with pytest.raises(DataError, match=r"refuses this work: it has no .*moves; put a copy there"):
+        run((tmp_path / "moves").unlink)
 
 
 @pytest.mark.slow
-def test_a_policy_is_found_by_its_weights_and_another_is_refused(tmp_path, monkeypatch):
+def test_a_worker_refuses_a_policy_with_other_weights(tmp_path):
     from tests.baselines.rwpo.conftest import QUICK, SMALL
     from tests.baselines.rwpo.conftest import TINY as NETWORK
 
-    stored = train(
-        "pomo", "pctsp", env_options=SMALL, options=NETWORK | QUICK, device="cpu", out=tmp_path / "theirs"
-    ).path
+    stored = train("pomo", "pctsp", env_options=SMALL, options=NETWORK | QUICK, device="cpu", out=tmp_path / "all").path
+
+    def copy(policy):
+        shutil.copytree(stored / policy, tmp_path / "mine", dirs_exist_ok=True)
 
     def run(**more):
-        shutil.copytree(stored / "last", tmp_path / "mine", dirs_exist_ok=True)
+        copy("last")
         return played("pctsp", tmp_path / "mine", env_options=SMALL, limit=3, **more)
 
-    expected = run()
-    vanish_once_packed(monkeypatch, tmp_path / "mine")
-    monkeypatch.setenv("AGENTBENCH_DATA", str(stored / "start"))
+    assert run(executor=Distant()) == run()
     with pytest.raises(UsageError, match=r"refuses this work: its agent has policy '\w+', not '\w+'"):
-        run(executor=Distant())
-    monkeypatch.setenv("AGENTBENCH_DATA", os.pathsep.join([str(stored / "start"), str(stored)]))
-    assert run(executor=Distant()) == expected
+        run(executor=Distant(before=lambda: copy("start")))
+
+
+async def solve_later(observation, info):
+    await asyncio.sleep(0)
+    return solve(observation, info)
+
+
+def test_an_async_agent_plays_the_same_episodes_on_threads_and_on_processes():
+    expected = played(Count(size=150), solve)
+    with ThreadPoolExecutor(2) as threads:
+        assert played(Count(size=150), solve_later, executor=threads) == expected
+    assert played(Count(size=150), solve_later, workers=2) == expected
+
+
+def test_in_one_process_a_slow_episode_leaves_no_slot_empty_until_the_job_ends():
+    """The first episode ends only once the last has begun, so a pause between chunks would time out."""
+    last_began = asyncio.Event()
+
+    async def agent(observation, info):
+        if info["task"] == "t0":
+            await asyncio.wait_for(last_began.wait(), 30)
+        elif info["task"] == "t299":
+            last_began.set()
+        return "stop"
+
+    agent.concurrency = 2
+    assert len(played(Count(size=300), agent)) == 300
+
+
+def test_a_cancelled_task_ends_the_run_with_a_message():
+    class Cancelling(Executor):
+        def submit(self, function, message):
+            future = Future()
+            future.cancel()
+            return future
+
+    with pytest.raises(AgentBenchError, match="the executor cancelled its work"):
+        evaluate(Count(), Lucky, executor=Cancelling())
 
 
 def test_mistakes_are_named(capsys):

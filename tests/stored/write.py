@@ -84,7 +84,7 @@ def write_runs():
     Path("credit/credit.png").unlink()
 
     # What a kill leaves: the opening run.json, one whole line and a torn one.
-    with mock.patch("agentbench.evaluation.evaluate._close", side_effect=KeyboardInterrupt):
+    with mock.patch("agentbench.evaluation.runs.writer.RunWriter.finish", side_effect=KeyboardInterrupt):
         try:
             agentbench.evaluate("textcraft", "heuristic", limit=3, out="killed-run")
         except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""`check`: is an environment's episode a function of its seed and actions alone?"""
+"""`check`: test whether an environment's episodes depend only on their seeds and actions."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ from agentbench.core.digest import encode
 from agentbench.core.errors import UsageError, brief, describe, require_count, suggest
 from agentbench.core.imports import import_own, is_import_string, load_object, qualified_name
 from agentbench.core.rng import keyed
-from agentbench.evaluation.determinism.probe import EXCEPTION, Conditions, Fields, Subject
+from agentbench.evaluation.determinism.probe import EXCEPTION, Conditions, EpisodeSpec, Fields
 from agentbench.rollout.resolve import AgentLike
 
 _DAY = 86400
@@ -37,7 +37,9 @@ _CAUSES = {
     "reuse": "state that survives a reset, in the environment or in its module",
     "rewind": "state that a snapshot does not hold",
 }
-_NO_CAUSE = "something that differs in every process: a precise clock, an unseeded generator or an object's address"
+_UNKNOWN_CAUSE = (
+    "something that differs in every process: a precise clock, an unseeded generator or an object's address"
+)
 _CHILD = "import sys, agentbench.evaluation.determinism.probe as probe; probe.main(*sys.argv[1:])"
 
 CheckTarget = str | Callable[..., gymnasium.Env[Any, Any]]
@@ -45,7 +47,7 @@ CheckTarget = str | Callable[..., gymnasium.Env[Any, Any]]
 
 @dataclass(frozen=True)
 class Difference:
-    """Where two plays of one episode first part. Turn 0 is the reset."""
+    """The first place at which two plays of one episode differ. Turn 0 is the reset."""
 
     seed: int
     turn: int
@@ -61,7 +63,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """True if no difference was found."""
+    """The result of `check`, which is true if no difference was found."""
 
     env: str
     episodes: int
@@ -107,19 +109,19 @@ def check(
     require_count("episodes", episodes)
     require_count("turns", turns)
     ignore = (ignore,) if isinstance(ignore, str) else tuple(ignore)
-    name, make = _maker(env, env_options or {})
+    name, make = _env_factory(env, env_options or {})
     if isinstance(agent, str) and is_import_string(agent) and not registry.lookup(name):
         agent = load_object(agent)
     seeds = (0, *(keyed("check", number) % 100_000 for number in range(1, episodes)))
-    run = functools.partial(_run, name, _pickle(Subject(make, agent, seeds, turns)), time.time(), timeout)
-    recorded, scripts = run(Conditions(), None)
+    run = functools.partial(_run_probe, name, _pickle(EpisodeSpec(make, agent, seeds, turns)), time.time(), timeout)
+    recorded, actions = run(Conditions(), None)
     for seed, trace in zip(seeds, recorded, strict=True):
         if EXCEPTION in trace[-1]:
             place = f"turn {len(trace) - 1} with seed {seed}"
             raise UsageError(f"{name} raised at {place}: {trace[-1][EXCEPTION]}; mend that, or give an agent")
 
     def compare(conditions: Conditions) -> Difference | None:
-        return _first_difference(seeds, recorded, run(conditions, scripts)[0], ignore)
+        return _first_difference(seeds, recorded, run(conditions, actions)[0], ignore)
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         failed = [
@@ -128,15 +130,19 @@ def check(
         difference = None
         if failed:
             variant, difference = min(failed, key=lambda pair: (seeds.index(pair[1].seed), pair[1].turn))
+            # To find the cause, vary one condition at a time, beside a control that varies none.
             suspects = [field for field in _CAUSES if getattr(variant, field)]
             alone = [Conditions()._replace(**{field: getattr(variant, field)}) for field in suspects]
             control, *trials = threads.map(compare, [Conditions(), *alone])
-            guilty = [_CAUSES[field] for field, trial in zip(suspects, trials, strict=True) if trial]
-            difference = replace(difference, cause=_NO_CAUSE if control or not guilty else "; and on ".join(guilty))
+            causes = [_CAUSES[field] for field, trial in zip(suspects, trials, strict=True) if trial]
+            difference = replace(
+                difference, cause=_UNKNOWN_CAUSE if control or not causes else "; and on ".join(causes)
+            )
     return CheckResult(name, episodes, sum(len(trace) - 1 for trace in recorded), 1 + len(_VARIANTS), difference)
 
 
-def _maker(env: CheckTarget, options: Mapping[str, Any]) -> tuple[str, Callable[[], gymnasium.Env[Any, Any]]]:
+def _env_factory(env: CheckTarget, options: Mapping[str, Any]) -> tuple[str, Callable[[], gymnasium.Env[Any, Any]]]:
+    """The environment's name, and a picklable function that makes it in a fresh process."""
     if isinstance(env, gymnasium.Env) or not (isinstance(env, str) or callable(env)):
         raise UsageError("check makes the environment in fresh processes, so give its id, its class or a function")
     if not isinstance(env, str):
@@ -150,14 +156,14 @@ def _maker(env: CheckTarget, options: Mapping[str, Any]) -> tuple[str, Callable[
         return env, functools.partial(gymnasium.make, gymnasium.spec(env), **options)
     if ":" not in env:
         names = [entry.name for entry in registry.list_envs()]
-        cure = suggest(env, [*names, *gymnasium.registry])
-        cure = cure if cure.endswith("?") else f"write module:Name-v0 or module:Class, or {suggest(env, names)}"
-        raise UsageError(f"no environment {env!r}; {cure}")
+        hint = suggest(env, [*names, *gymnasium.registry])
+        hint = hint if hint.endswith("?") else f"write module:Name-v0 or module:Class, or {suggest(env, names)}"
+        raise UsageError(f"no environment {env!r}; {hint}")
     return env, functools.partial(_make_imported, env, options)
 
 
 def _make_imported(name: str, options: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
-    """`module:Class`, or Gymnasium's `module:Name-v0`."""
+    """Make the environment that `module:Class`, or Gymnasium's `module:Name-v0`, names."""
     if not is_import_string(name):
         module, _, registered = name.partition(":")
         import_own(module)
@@ -166,22 +172,23 @@ def _make_imported(name: str, options: Mapping[str, Any]) -> gymnasium.Env[Any, 
     return env
 
 
-def _pickle(subject: Subject) -> bytes:
+def _pickle(spec: EpisodeSpec) -> bytes:
     try:
-        pickled: bytes = cloudpickle.dumps(subject)
+        pickled: bytes = cloudpickle.dumps(spec)
     except Exception as error:
         cause = f"the environment or agent cannot be sent to a fresh process ({describe(error, 200)})"
         raise UsageError(f"{cause}; name it as package.module:object") from error
     return pickled
 
 
-def _run(
-    name: str, subject: bytes, now: float, timeout: float, conditions: Conditions, scripts: bytes | None
+def _run_probe(
+    name: str, spec: bytes, now: float, timeout: float, conditions: Conditions, actions: bytes | None
 ) -> tuple[list[list[Fields]], bytes]:
+    """Play the episodes in a child process. Returns the fields of each episode's turns, and the pickled actions."""
     with tempfile.TemporaryDirectory() as folder:
         request, answer = Path(folder, "request"), Path(folder, "answer")
-        request.write_bytes(pickle.dumps((sys.path, now, conditions, subject, scripts)))
-        variables = os.environ | {"PYTHONHASHSEED": str(conditions.hash_seed), "PYTHONPATH": _home()}
+        request.write_bytes(pickle.dumps((sys.path, now, conditions, spec, actions)))
+        variables = os.environ | {"PYTHONHASHSEED": str(conditions.hash_seed), "PYTHONPATH": _python_path()}
         command = [sys.executable, "-P", "-c", _CHILD, str(request), str(answer)]
         try:
             child = subprocess.run(
@@ -198,15 +205,15 @@ def _run(
     return result
 
 
-def _home() -> str:
+def _python_path() -> str:
     """A search path on which the child finds this very package, installed or not."""
     return os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(Path(__file__).parents[3]))))
 
 
 def _first_difference(
-    seeds: tuple[int, ...], ours: list[list[Fields]], theirs: list[list[Fields]], ignore: tuple[str, ...]
+    seeds: tuple[int, ...], recorded: list[list[Fields]], replayed: list[list[Fields]], ignore: tuple[str, ...]
 ) -> Difference | None:
-    for seed, first_turns, second_turns in zip(seeds, ours, theirs, strict=True):
+    for seed, first_turns, second_turns in zip(seeds, recorded, replayed, strict=True):
         for turn, (first, second) in enumerate(zip(first_turns, second_turns, strict=False)):
             if EXCEPTION in second:
                 return Difference(seed, turn, EXCEPTION, "none", second[EXCEPTION])

@@ -1,4 +1,4 @@
-"""The determinism check's child process: it plays episodes under given conditions and writes down every field."""
+"""The child process of the determinism check, which plays episodes under given conditions and records every field."""
 
 import contextlib
 import copy
@@ -31,7 +31,7 @@ Policy = Callable[[Any, Mapping[str, Any]], Any]
 
 
 class Conditions(NamedTuple):
-    """What may differ between two plays without changing them."""
+    """The circumstances of one play. None of them may change the episodes of a deterministic environment."""
 
     hash_seed: int = 0
     global_seed: int = 0
@@ -42,8 +42,8 @@ class Conditions(NamedTuple):
     """Each step is taken, undone by `restore`, and taken again."""
 
 
-class Subject(NamedTuple):
-    """What is checked."""
+class EpisodeSpec(NamedTuple):
+    """The episodes to play: the environment, the agent, the reset seeds and the turn limit."""
 
     make: Callable[[], gymnasium.Env[Any, Any]]
     agent: "AgentLike | None"
@@ -58,45 +58,46 @@ class Trace(NamedTuple):
     turns: list[Fields]
 
 
-def observe(subject: Subject, conditions: Conditions, scripts: list[list[Any]] | None) -> list[Trace]:
-    """Play every episode: along `scripts`, or choosing the actions if there are none yet."""
+def play_episodes(spec: EpisodeSpec, conditions: Conditions, actions: list[list[Any]] | None) -> list[Trace]:
+    """Play every episode, with the given actions or, on the first play, with those that a policy chooses."""
     traces: dict[int, Trace] = {}
-    order = list(range(len(subject.seeds)))
-    _disturb(conditions, "make")
+    order = list(range(len(spec.seeds)))
+    _reseed(conditions, "make")
     with contextlib.ExitStack() as stack:
-        shared = stack.enter_context(contextlib.closing(subject.make())) if conditions.reuse else None
+        shared = stack.enter_context(contextlib.closing(spec.make())) if conditions.reuse else None
         for number in [*order, *reversed(order)] if shared is not None else order:
-            with contextlib.nullcontext(shared) if shared is not None else contextlib.closing(subject.make()) as env:
-                seed = subject.seeds[number]
-                plan = _plan(env, subject, number) if scripts is None else scripts[number]
-                traces[number] = _trace(env, seed, plan, subject.turns, conditions)
+            with contextlib.nullcontext(shared) if shared is not None else contextlib.closing(spec.make()) as env:
+                seed = spec.seeds[number]
+                policy = _make_policy(env, spec, number) if actions is None else actions[number]
+                traces[number] = _trace(env, seed, policy, spec.turns, conditions)
     return [traces[number] for number in order]
 
 
-def _is_ours(env: object) -> "TypeGuard[AnyEnv]":
-    """Without importing our base class, which would double the start-up of a check on another environment."""
+def _is_agentbench_env(env: object) -> "TypeGuard[AnyEnv]":
+    """Whether this is an `agentbench.Env`. Importing that class would double the start-up for other environments."""
     return isinstance(env, getattr(sys.modules.get("agentbench.core.env"), "Env", ()))
 
 
-def _plan(env: gymnasium.Env[Any, Any], subject: Subject, number: int) -> list[Any] | Policy:
-    seed = subject.seeds[number]
-    if _is_ours(env) and (subject.agent is not None or env.spec is not None):
+def _make_policy(env: gymnasium.Env[Any, Any], spec: EpisodeSpec, number: int) -> list[Any] | Policy:
+    """What chooses the actions of one episode: a fixed list of them, or a function of (observation, info)."""
+    seed = spec.seeds[number]
+    if _is_agentbench_env(env) and (spec.agent is not None or env.spec is not None):
         from agentbench.core.episode import Episode
         from agentbench.rollout.driver import rollout
         from agentbench.rollout.resolve import resolve_agent
 
-        game = copy.deepcopy(env)
-        episode = Episode(game, game.task_ids[seed % len(game.task_ids)])
+        own = copy.deepcopy(env)
+        episode = Episode(own, own.task_ids[seed % len(own.task_ids)])
         # The oracle reaches the end of a task, and random play the corners.
-        player = resolve_agent(subject.agent or ("oracle", "random")[number % 2], game, {})
-        rollout(player, [episode], until=lambda played: len(played.steps) >= subject.turns)
-        if episode.failure and episode.failure.error and subject.agent is not None:
+        agent = resolve_agent(spec.agent or ("oracle", "random")[number % 2], own, {})
+        rollout(agent, [episode], until=lambda played: len(played.steps) >= spec.turns)
+        if episode.failure and episode.failure.error and spec.agent is not None:
             raise episode.failure.error
         if episode.steps:
             return [step.reply.action for step in episode.steps]
-    if callable(subject.agent):
-        return subject.agent
-    if subject.agent is not None:
+    if callable(spec.agent):
+        return spec.agent
+    if spec.agent is not None:
         raise AgentBenchError("on an environment from elsewhere, the agent must be a function of (observation, info)")
     rng = Rng("check", seed)
     space = copy.deepcopy(env.action_space)
@@ -113,16 +114,18 @@ def _plan(env: gymnasium.Env[Any, Any], subject: Subject, number: int) -> list[A
     return sample
 
 
-def _trace(env: gymnasium.Env[Any, Any], seed: int, plan: list[Any] | Policy, turns: int, at: Conditions) -> Trace:
+def _trace(
+    env: gymnasium.Env[Any, Any], seed: int, policy: list[Any] | Policy, turns: int, conditions: Conditions
+) -> Trace:
     trace = Trace([], [])
     try:
-        _disturb(at, seed)
+        _reseed(conditions, seed)
         observation, info = env.reset(seed=seed)
         trace.turns.append(_fields(observation=observation, info=info))
-        for turn in range(turns if callable(plan) else min(turns, len(plan))):
-            trace.actions.append(copy.deepcopy(plan(observation, info) if callable(plan) else plan[turn]))
-            _disturb(at, seed, turn)
-            if at.rewind and _is_ours(env):
+        for turn in range(turns if callable(policy) else min(turns, len(policy))):
+            trace.actions.append(copy.deepcopy(policy(observation, info) if callable(policy) else policy[turn]))
+            _reseed(conditions, seed, turn)
+            if conditions.rewind and _is_agentbench_env(env):
                 saved = env.snapshot()
                 env.step(copy.deepcopy(trace.actions[-1]))
                 env.restore(saved)
@@ -137,7 +140,7 @@ def _trace(env: gymnasium.Env[Any, Any], seed: int, plan: list[Any] | Policy, tu
     return trace
 
 
-def _disturb(conditions: Conditions, *key: object) -> None:
+def _reseed(conditions: Conditions, *key: object) -> None:
     """Reseed the global generators, as an agent that draws from them between steps in effect does."""
     seed = keyed(conditions.global_seed, *key) >> 32
     random.seed(seed)
@@ -151,7 +154,7 @@ def _fields(**values: Any) -> Fields:
 
 
 def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """The named plain values inside a value. Of an opaque object, only the type can be compared."""
+    """Flatten a value into plain values with dotted names. An opaque object gives its type and public attributes."""
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         value = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
     if isinstance(value, set | frozenset):
@@ -162,7 +165,7 @@ def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         for key, item in value.items():
             yield from _leaves(f"{name}.{key}", item, depth - 1)
     elif _is_plain(value):
-        yield name, _plain(value)
+        yield name, _copy_plain(value)
     elif isinstance(value, list | tuple | np.ndarray) and depth:
         yield from _leaves(name, dict(enumerate(np.ravel(value) if isinstance(value, np.ndarray) else value)), depth)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type) and depth:
@@ -185,26 +188,26 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) in (str, bytes, int, float, bool)
 
 
-def _plain(value: Any) -> Any:
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else copy.copy(value)
+def _copy_plain(value: Any) -> Any:
+    return [_copy_plain(item) for item in value] if isinstance(value, list | tuple) else copy.copy(value)
 
 
 def main(request: str, answer: str) -> None:
     """Read what to play from one file, and write the traces, or why there are none, to another."""
     import cloudpickle
 
-    # time_machine imports pytest where it can, which takes as long as all else here.
+    # time_machine imports pytest where it can, which would double the start-up.
     sys.modules["pytest"] = None  # type: ignore[assignment]
     import time_machine
 
     del sys.modules["pytest"]
-    sys.path[:], now, conditions, subject, scripts = pickle.loads(Path(request).read_bytes())
+    sys.path[:], now, conditions, spec, actions = pickle.loads(Path(request).read_bytes())
     result: tuple[list[list[Fields]], bytes] | str
     try:
-        # The subject's modules are imported only now, in case they read the clock or draw as they load.
+        # The user's modules are imported only now, in case they read the clock or draw as they load.
         with time_machine.travel(now + conditions.clock_shift):
-            _disturb(conditions, "import")
-            traces = observe(pickle.loads(subject), conditions, scripts and pickle.loads(scripts))
+            _reseed(conditions, "import")
+            traces = play_episodes(pickle.loads(spec), conditions, actions and pickle.loads(actions))
         result = [trace.turns for trace in traces], cloudpickle.dumps([trace.actions for trace in traces])
     except Exception as error:
         result = str(error) if isinstance(error, AgentBenchError) else describe(error)

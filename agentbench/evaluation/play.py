@@ -1,0 +1,49 @@
+"""Playing episodes of a plan in this process, and turning them into records."""
+
+import contextlib
+import traceback
+from collections.abc import Generator
+from typing import NamedTuple
+
+from agentbench.core.episode import Episode
+from agentbench.core.errors import AgentBenchError, ServerError
+from agentbench.evaluation.plan import Chunk, Plan
+from agentbench.evaluation.schema import Record
+from agentbench.rollout.driver import play
+
+
+class EpisodeResult(NamedTuple):
+    """A finished episode."""
+
+    episode_index: int
+    """The episode's index in the job that `record.env` names."""
+    record: Record
+    server_failed: bool
+    traceback: str | None
+    """The traceback of an unexpected error, which is shown to the user and not stored."""
+
+
+def play_chunk(plan: Plan, chunk: Chunk) -> Generator[list[EpisodeResult], None, None]:
+    """Play a chunk's episodes, and yield their results as they finish.
+
+    Episodes are started only as the driver asks for them, so a chunk may be a whole job of any size.
+    """
+    job, agent, chat = plan.jobs[chunk.job_name], plan.agents[chunk.job_name], plan.chats[chunk.job_name]
+    running: dict[Episode, int] = {}
+
+    def start(episode_index: int) -> Episode:
+        task, repeat = divmod(episode_index, job.repeats)
+        episode = Episode(job.env, job.tasks[task], repeat, chat=chat)
+        running[episode] = episode_index
+        return episode
+
+    with contextlib.closing(play(agent, map(start, chunk.episode_indices), seed=plan.seed)) as finished:
+        for episodes in finished:
+            yield [_result(running.pop(episode), job.name, episode) for episode in episodes]
+
+
+def _result(episode_index: int, job_name: str, episode: Episode) -> EpisodeResult:
+    error = episode.failure.error if episode.failure else None
+    expected = error is None or isinstance(error, AgentBenchError) or error.__traceback__ is None
+    trace = None if expected else "".join(traceback.format_exception(error, limit=-8))
+    return EpisodeResult(episode_index, Record.of(job_name, episode), isinstance(error, ServerError), trace)
