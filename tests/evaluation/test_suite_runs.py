@@ -174,7 +174,7 @@ def test_a_model_is_held_to_the_protocol_and_told_which_part_it_can_play(tmp_pat
 
     with serve(handle) as url:
         for suite, options, message in (
-            ("core", {}, "need a text environment.*; run text, the part of core that this agent can play"),
+            ("core", {}, "needs a text environment.*; run text, the part of core that this agent can play"),
             ("smoke", {}, "with --panel searchqa,textcraft,alfworld,webshop$"),
             ("combinatorial", {}, "Orienteering-v0 is not$"),
             (PROTOCOL, {}, "give it the option layout=rebuild"),
