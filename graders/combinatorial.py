@@ -1,4 +1,8 @@
-"""What the graders of tours and packings share: their verdict, and the reading of arrays and indices."""
+"""The graders of knapsack packings and of orienteering and PCTSP tours.
+
+They share no code with the environments' rules or file readers, so they are an independent check on both. Node 0 is the
+depot. A tour lists its nodes in order, with or without the depot at either end, and is always closed.
+"""
 
 import itertools
 import math
@@ -12,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from agentbench.core.errors import UsageError, brief, suggest
 
 TOLERANCE = 1e-9
-"""The share by which a total of fractions may miss its bound. Whole numbers get none."""
+"""The relative error by which a sum of fractions may miss its bound. Sums of whole numbers are compared exactly."""
 _Point = Sequence[float]
 
 
@@ -21,13 +25,13 @@ class Grade(NamedTuple):
 
     feasible: bool
     objective: float
-    """NaN for an infeasible solution."""
+    """The solution's objective value, or NaN if it is infeasible."""
     reason: str = ""
-    """Why it is infeasible."""
+    """Why the solution is infeasible, or ""."""
 
 
 def knapsack_grade(items: Iterable[int], *, value: ArrayLike, weight: ArrayLike, capacity: ArrayLike) -> Grade:
-    """Whether these items, counted from 0, fit; their total value; and if they do not, why."""
+    """Grade a packing: it is feasible if the items, counted from 0, fit. The objective is their total value."""
     values = _as_numbers("value", value, None)
     weights, room = _as_numbers("weight", weight, len(values)), _as_numbers("capacity", capacity).item()
     packed = _as_indices("items", items)
@@ -47,7 +51,7 @@ def orienteering_grade(
     metric: str | None = None,
     matrix: ArrayLike | None = None,
 ) -> Grade:
-    """Whether a closed tour fits the budget; its prize, with the depot's own; and if it does not, why.
+    """Grade a tour: it is feasible if it fits the budget. The objective is its prize, including the depot's.
 
     Give a `matrix` of distances, or `coords`. Those are Euclidean unless `metric` names a TSPLIB edge weight type.
     """
@@ -63,9 +67,9 @@ def orienteering_grade(
 def pctsp_grade(
     tour: Iterable[int], *, coords: ArrayLike, prize: ArrayLike, penalty: ArrayLike, required: float = 1.0
 ) -> Grade:
-    """Whether a tour collects the required prize or visits every node; its cost; and if it does neither, why.
+    """Grade a tour: it is feasible if it collects the required prize or visits every node.
 
-    The cost is the closed tour's length plus the penalties of skipped nodes. Give stochastic prizes as drawn.
+    The objective is the closed tour's length plus the penalties of skipped nodes. Give stochastic prizes as drawn.
     """
     prizes, least = _as_numbers("prize", prize, None), _as_numbers("required", required).item()
     penalties = _as_numbers("penalty", penalty, len(prizes)).tolist()
@@ -79,12 +83,11 @@ def pctsp_grade(
 
 
 def _infeasible(reason: str) -> Grade:
-    """The verdict on a solution that breaks a rule."""
     return Grade(False, math.nan, reason)
 
 
 def _as_numbers(name: str, values: ArrayLike, *shape: int | None) -> NDArray[Any]:
-    """An argument as finite numbers of a shape, in which `None` is any length."""
+    """Check that an argument holds finite numbers in the given shape, in which `None` stands for any length."""
     try:
         array = np.asarray(values)
     except (TypeError, ValueError):
@@ -100,7 +103,7 @@ def _as_numbers(name: str, values: ArrayLike, *shape: int | None) -> NDArray[Any
 
 
 def _as_indices(name: str, solution: Iterable[Any]) -> list[int]:
-    """A solution as a list of integers."""
+    """Check that a solution holds integers, and return them as a list."""
     try:
         entries = list(solution)
         if not any(isinstance(entry, bool | np.bool_) for entry in entries):
@@ -111,7 +114,7 @@ def _as_indices(name: str, solution: Iterable[Any]) -> list[int]:
 
 
 def _index_error(noun: str, chosen: Sequence[int], count: int) -> str:
-    """Why these are not distinct indices below `count`, or "" if they are."""
+    """Say why `chosen` is not a list of distinct indices below `count`, or return "" if it is."""
     seen = set()
     for index in chosen:
         if not 0 <= index < count:
@@ -123,7 +126,7 @@ def _index_error(noun: str, chosen: Sequence[int], count: int) -> str:
 
 
 def _total_if_over(parts: Sequence[float], bound: float) -> str:
-    """The sum of the parts as text if it exceeds the bound, and otherwise ""."""
+    """Return the sum of the parts as text if it exceeds the bound, and otherwise ""."""
     if all(part == int(part) for part in parts):
         whole = sum(map(int, parts))
         return str(whole) if whole > bound else ""
@@ -132,7 +135,7 @@ def _total_if_over(parts: Sequence[float], bound: float) -> str:
 
 
 def _stops(tour: Iterable[int]) -> list[int]:
-    """The depot, and then the other nodes."""
+    """Normalise a tour so that it starts at the depot and does not list its return."""
     nodes = _as_indices("tour", tour)
     nodes = nodes if nodes[:1] == [0] else [0, *nodes]
     # Batched solvers pad a finished tour with the depot.

@@ -11,7 +11,7 @@ _EMPTY = "You are not carrying anything."
 
 
 def crafting_success(inventory: Mapping[str, int] | str, goal: str) -> float:
-    """1.0 if at least one `goal` is held, else 0.0. No goal can be fetched, so whoever holds it has crafted it.
+    """Score 1.0 if the inventory holds a `goal`, else 0.0. No goal can be fetched, so its holder has crafted it.
 
     `inventory` maps names to counts, or is the game's reply to `inventory`. A name may be written as `oak planks`,
     `oak_planks` or `minecraft:oak_planks`, in any case.
@@ -31,12 +31,12 @@ def crafting_success(inventory: Mapping[str, int] | str, goal: str) -> float:
 
 
 def plain_name(text: str) -> str:
-    """Text as prompts spell items: in lower case, with single spaces for underscores, and without `minecraft:`."""
+    """Spell an item as prompts do: in lower case, with single spaces for underscores, and without `minecraft:`."""
     return " ".join(apply_pinned(str.lower, text).replace("minecraft:", "").replace("_", " ").split())
 
 
 def _listed(reply: str) -> list[str]:
-    """The items that a reply to `inventory` shows as held. Other replies echo the agent, so they are refused."""
+    """List the items in a reply to `inventory`. Other replies can echo the agent's own words, so they are refused."""
     label, _, entries = reply.strip().partition(": ")
     if label != "Inventory" or (entries != _EMPTY and _ENTRY.sub("", entries).strip()):
         raise UsageError(f"{brief(reply)} is not a reply to `inventory`, such as 'Inventory: [stick] (4)'")

@@ -1,4 +1,7 @@
-"""The standard question-answering scores, exactly as the official scorers compute them."""
+"""The graders of question answering: the official scores, Search-R1's format reward, and a hardened exact match.
+
+The official scores are computed exactly as the official scripts compute them. Everything takes linear time.
+"""
 
 import functools
 import re
@@ -35,19 +38,19 @@ def qa_normalize(text: str, *, scorer: Scorer = "squad") -> str:
 
 
 def qa_em(answer: str, golds: Golds, *, scorer: Scorer = "squad") -> float:
-    """1.0 if the normalised answer equals a normalised gold, else 0.0."""
+    """Score an exact match: 1.0 if the normalised answer equals a normalised gold, else 0.0."""
     given, wanted = _normalized(answer, golds, scorer)
     return float(given in wanted)
 
 
 def qa_sub_em(answer: str, golds: Golds, *, scorer: Scorer = "squad") -> float:
-    """1.0 if a normalised gold occurs anywhere in the normalised answer. A list of guesses earns it: not a reward."""
+    """Score 1.0 if a normalised gold occurs in the normalised answer. Do not train on it: a list of guesses wins."""
     given, wanted = _normalized(answer, golds, scorer)
     return float(any(gold in given for gold in wanted))
 
 
 def qa_f1(answer: str, golds: Golds, *, scorer: Scorer = "squad") -> float:
-    """The F1 of the words that the answer shares with a gold, at its best over the golds."""
+    """Score the F1 of the words that the answer shares with a gold, taking the best gold."""
     given, wanted = _normalized(answer, golds, scorer)
     if scorer == "musique" and not given:
         return float(given in wanted)
@@ -58,14 +61,14 @@ def qa_f1(answer: str, golds: Golds, *, scorer: Scorer = "squad") -> float:
 
 
 def _checked_text(text: object) -> str:
-    """An answer or a gold, which must be a string."""
+    """Refuse an answer, gold or reply that is not a string."""
     if not isinstance(text, str):
         raise TypeError(f"answers, golds and replies are strings, not {type(text).__name__}")
     return text
 
 
 def _checked_golds(golds: Golds) -> list[str]:
-    """The golds as a list. A bare string is one gold, not a list of letters."""
+    """Return the golds as a list. A bare string is one gold, not a list of letters."""
     if isinstance(golds, dict) or not isinstance(golds, Iterable):
         raise TypeError(f"golds is a string or a list of strings, not {type(golds).__name__}")
     listed = [golds] if isinstance(golds, str) else [_checked_text(gold) for gold in golds]
@@ -93,12 +96,12 @@ _SHAPES = [["<think>", "</think>", f"<{kind}>", f"</{kind}>"] for kind in _ACTIO
 
 
 class ParsedReply(NamedTuple):
-    """What a reply does."""
+    """The action in a reply that uses Search-R1's tags. `kind` is `None` if the reply has no action."""
 
     kind: Literal["search", "answer"] | None
     content: str
     well_formed: bool
-    """It is one thought and then one action, with only white space around them."""
+    """Whether the reply is one thought followed by one action, with only white space around them."""
 
 
 def parse_reply(reply: str) -> ParsedReply:
@@ -187,7 +190,7 @@ class _CanonicalForm(NamedTuple):
 
 
 def qa_hardened_em(answer: str, golds: Golds) -> float:
-    """1.0 if the answer says the same as a gold, else 0.0. An empty answer, or one that says more, scores 0.
+    """Score an exact match that is safe as a reward. An empty answer, or one that says more than the gold, gets 0.
 
     Case, accents, dashes, quotes, spacing, articles, thousands separators and the order of day and month make no
     difference. Signs, decimal points, and the marks in `C#` or `A+` do.
@@ -214,7 +217,7 @@ def _canonical(text: str) -> _CanonicalForm:
 
 
 def _spell(found: re.Match[str]) -> str:
-    """A token as it is compared. Words run together, so that spacing is free; numbers are bracketed and stay apart."""
+    """Spell a token for comparison. Words are joined, so spacing does not count. Brackets keep numbers apart."""
     token = found[0]
     if found.lastgroup == "number":
         whole, _, fraction = token.replace(",", "").partition(".")

@@ -1,4 +1,4 @@
-"""WebShop's reward for a purchase."""
+"""WebShop's reward for a purchase, with its matching of options under upstream's rules and under the strict ones."""
 
 import difflib
 import functools
@@ -22,7 +22,7 @@ _STOPWORDS = frozenset(
     )
 )
 Wanted = Mapping[str, str] | Sequence[str]
-"""Group -> value for a synthetic goal, and bare values for a human one."""
+"""A goal's options: a value for each group if the goal is synthetic, and bare values if it is human."""
 Groups = Sequence[tuple[str, Sequence[str]]]
 
 COLOURS: tuple[str, ...] = tuple(
@@ -57,7 +57,7 @@ def shopping_reward(
     nouns: Mapping[str, Sequence[str]] | None = None,
     rules: str = "upstream",
 ) -> dict[str, Any]:
-    """The `reward`, from 0 to 1, for buying `product` at `price` with `options` selected, and the parts of it.
+    """Compute the `reward`, from 0 to 1, and its parts for buying `product` at `price` with `options` selected.
 
     `goal` has `asin`, `name`, `query`, `product_category`, `attributes`, `price_upper` and `goal_options` (group to
     value, or a list of values). `product` has `asin`, `title`, `description`, `bullets`, `attributes`, `query`,
@@ -97,7 +97,7 @@ def shopping_reward(
 
 
 def title_words(title: str) -> list[str]:
-    """The no-model stand-in for a title's nouns: each run of two or more ASCII letters that is not a stopword."""
+    """Approximate a title's nouns without a tagger, as its runs of two or more ASCII letters that are not stopwords."""
     return [word for word in map(str.lower, _LETTERS.findall(title)) if word not in _STOPWORDS]
 
 
@@ -184,14 +184,17 @@ def _check_arguments(
 
 
 def count_upstream(wanted: Wanted, selected: Mapping[str, str]) -> int:
-    """Upstream's count: any selected value may meet any wanted one, fuzzily, once both are cut down to a colour."""
+    """Count the options met as upstream does: any selected value may fuzzily match any wanted one.
+
+    A value that contains the name of a colour is first reduced to that colour.
+    """
     chosen = [_as_colour(value) for value in selected.values()]
     targets = [_pair_text(*pair) for pair in wanted.items()] if isinstance(wanted, Mapping) else map(_as_colour, wanted)
     return sum(any(similar(value, target) for value in chosen) for target in targets)
 
 
 def count_strict(wanted: Wanted, selected: Mapping[str, str], offered: Groups, *, is_target: bool) -> int:
-    """The strict count: the wanted value itself, or another spelling of it where the product does not offer that."""
+    """Count the options met strictly: by the wanted value, or by another spelling if the product lacks that value."""
     listed = list(offered)
     selected = {group: selected[group] for group, values in listed if selected.get(group) in values}
     if isinstance(wanted, Mapping):
@@ -214,7 +217,7 @@ def _as_colour(value: str) -> str:
 
 
 def _pair_text(group: str, value: str) -> str:
-    """What upstream compares for a pair: a colour if either half is one, or else the words of the pair's `repr`."""
+    """Return the text that upstream compares for a (group, value) pair: a half that is a colour, or else its `repr`."""
     if colours := [half for half in (group, value) if half in _IS_COLOUR]:
         return min(colours, key=COLOURS.index)
     text = f"{group} {value}"
@@ -225,7 +228,7 @@ def _pair_text(group: str, value: str) -> str:
 
 
 def _accepted(value: str, groups: Groups) -> list[tuple[str, str]]:
-    """The (group, value) choices that meet one wanted option: those of the closest kind that the product has."""
+    """List the (group, value) choices that meet a wanted value: exact ones, else respellings, else the same colour."""
     if exact := [(name, value) for name, values in groups if value in values]:
         return exact
     for key in (_spelling, _colour_words):
@@ -238,13 +241,13 @@ def _accepted(value: str, groups: Groups) -> list[tuple[str, str]]:
 
 @functools.lru_cache(maxsize=4096)
 def _spelling(value: str) -> tuple[str, ...]:
-    """A value's words and numbers in order, so that `120ml` is `120 ML` while `x-large` is not `large`."""
+    """Split a value into words and numbers, so that `120ml` equals `120 ML` while `x-large` differs from `large`."""
     tokens = _OPTION_TOKEN.findall(drop_newer(apply_pinned(str.lower, value)))
     return tuple("gray" if token == "grey" else token for token in tokens)
 
 
 def _colour_words(value: str) -> tuple[str, ...]:
-    """The colour that a value names beside a seller's code, as in `b3-wine`. Empty if it says anything more."""
+    """Return the colour that a value names beside a seller's code, as in `b3-wine`, or () if the value says more."""
     words = tuple(token for token in _spelling(value) if len(token) > 1 and not token[0].isdigit())
     return words if _IS_COLOUR.issuperset(words) else ()
 
@@ -263,7 +266,10 @@ def _can_meet(accepted: Sequence[Sequence[tuple[str, str]]]) -> bool:
 
 
 def similar(first: str, second: str) -> bool:
-    """Whether the texts match. The words of one being among the other's is enough, and order can matter."""
+    """WebShop's fuzzy match: whether the token-set ratio, as thefuzz computes it with difflib, is above 85.
+
+    Two texts match if the words of one are among those of the other. The order of the arguments can matter.
+    """
     left, right = _words(first), _words(second)
     if not left or not right:
         return False
@@ -283,7 +289,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 def _ratio_passes(first: str, second: str) -> bool:
-    """Whether difflib's ratio passes. Two cheap upper bounds on its matches spare nearly every call to it."""
+    """Whether difflib's ratio is above the threshold. Two cheap upper bounds spare nearly every call to difflib."""
     total = len(first) + len(second)
     return (
         _passes(2.0 * min(len(first), len(second)) / total)

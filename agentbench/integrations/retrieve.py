@@ -1,4 +1,4 @@
-"""The requests and answers of Search-R1's `/retrieve`, apart from any server."""
+"""Search-R1's `/retrieve` protocol, and a server that answers it from a `Retriever`. It needs the `serve` extra."""
 
 import errno
 import json
@@ -25,14 +25,14 @@ except ModuleNotFoundError as error:
 _MAX_THREADS = 8
 _BACKLOG = 4096
 _KEEP_ALIVE_SECONDS = 600
-"""Longer than a model takes for a turn: a client that reuses a connection just as it is closed gets an error."""
+"""Longer than a model's turn, because a client that reuses a connection just as it is closed gets an error."""
 _SHUTDOWN_SECONDS = 5
 
 _log = logging.getLogger(__name__)
 
 
 class Limits(Options):
-    """What a request may ask for."""
+    """The limits on what a request may ask for."""
 
     top_k: int = option(3, ge=1)
     """The hits for each query when a request has no `topk`."""
@@ -75,7 +75,7 @@ def require_within(limits: Limits, name: str, amount: int, what: str) -> None:
 
 
 def read_request(body: bytes, limits: Limits) -> RetrieveRequest:
-    """Search-R1 sends a list of `queries`, and verl-agent one `query`. As there, other fields are ignored."""
+    """Parse a request. Search-R1 sends a list of `queries` and verl-agent one `query`. Other fields are ignored."""
     try:
         fields = json.loads(body)
     except (ValueError, RecursionError):
@@ -103,7 +103,7 @@ def read_request(body: bytes, limits: Limits) -> RetrieveRequest:
 
 
 def _whole(k: object) -> int:
-    """Search-R1's server also takes 3.0 and "3", which configuration files produce."""
+    """Parse `topk`. Like Search-R1's server, this accepts 3.0 and "3", which configuration files produce."""
     if k is None:
         return 0
     if (isinstance(k, float) and k.is_integer()) or (isinstance(k, str) and k.isdecimal() and len(k) < 20):
@@ -118,7 +118,7 @@ def _shown(value: object) -> str:
 
 
 def write_answer(rankings: list[list[Hit]], with_scores: bool) -> bytes:
-    """A list of documents for each query. It is in ASCII, so that even half of a surrogate pair arrives."""
+    """Encode a list of documents for each query as JSON. The JSON is ASCII, so that even a lone surrogate arrives."""
 
     def item(hit: Hit) -> dict[str, Any]:
         title = hit.title.replace("\n", " ")  # Clients split `contents` at its first line feed.
@@ -129,7 +129,7 @@ def write_answer(rankings: list[list[Hit]], with_scores: bool) -> bytes:
 
 
 def make_app(retriever: Retriever, limits: Limits) -> Starlette:
-    """An ASGI application with `POST /retrieve` and `GET /health`."""
+    """Make the ASGI application, which has `POST /retrieve` and `GET /health`."""
     threads = anyio.CapacityLimiter(min(_MAX_THREADS, os.cpu_count() or 1))
 
     def answer(body: bytes) -> bytes:
@@ -164,7 +164,7 @@ def make_app(retriever: Retriever, limits: Limits) -> Starlette:
 
 
 async def _read_body(request: Request, limits: Limits) -> bytes:
-    """The bytes are counted as they come, because a chunked body declares no length."""
+    """Read a body within the size limit. Bytes are counted as they come, since a chunked body declares no length."""
     what, declared = "the size of the body in bytes", request.headers.get("content-length", "")
     if declared.isdecimal():
         require_within(limits, "max_body_bytes", int(declared), what)
@@ -184,7 +184,7 @@ def _failure(status: int, reason: str) -> Response:
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """A listening socket. It is taken before the index is built, so that a busy port is reported at once."""
+    """Open the listening socket. Call this before building the index, so that a busy port is reported at once."""
     if not host.strip():
         raise UsageError("--host is empty; give 127.0.0.1 for this machine alone, or 0.0.0.0 for every network")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

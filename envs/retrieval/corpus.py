@@ -1,4 +1,4 @@
-"""Corpora that are fetched by name."""
+"""The passage store, which is written once into the cache and then mapped, and the corpora that are known by name."""
 
 import functools
 import hashlib
@@ -57,20 +57,20 @@ class Corpus(MappedStore[Passage]):
     ITEM_NAME = "passage"
 
     unordered_digest: str
-    """A hash of the passages that their order does not change."""
+    """A hash of the passages that does not depend on their order."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, Records(folder / "passages"), lambda record: Passage(*_unpack(record)))
         about = json.loads((folder / "corpus.json").read_bytes())
         self.digest, self.unordered_digest = about["digest"], about["unordered_digest"]
         self.hashes = map_array(folder / "hashes", np.uint64)
-        """For each passage a hash of its id, title and text: an identity that does not depend on its position."""
+        """A hash of each passage's id, title and text, which identifies the passage wherever it stands."""
         self._summary = Summary(*about["summary"]) if about["summary"] else None
         self._held: list[tuple[str, str, str]] | None = None
 
     @classmethod
     def open(cls, source: CorpusLike, *, columns: ColumnsLike | None = None, encoding: str = UTF8) -> "Corpus":
-        """The store of a path, a known name, or an iterable of `Passage`s, dicts or strings.
+        """Open the corpus at a path, of a known name, or in an iterable of `Passage`s, dicts or strings.
 
         `columns` names the `text`, `title` and `id` columns of a file, and `encoding` is that file's.
         """
@@ -98,7 +98,7 @@ class Corpus(MappedStore[Passage]):
 
     @classmethod
     def cached(cls, key: str, passages: Callable[[], Iterable[Passage]], report: Report | None = None) -> "Corpus":
-        """The store for a key that stands for its content. `passages` is called only if the cache lacks it."""
+        """Open the corpus that `key` identifies. `passages` is called only if the cache lacks it."""
         return _store(("key", key), lambda: map(_pack, as_passages(passages())), report)
 
     def announce(self, source: Path) -> None:
@@ -107,7 +107,7 @@ class Corpus(MappedStore[Passage]):
             self._summary.announce(source)
 
     def hits(self, numbers: Iterable[int], scores: Iterable[float]) -> list[Hit]:
-        """The passages with these numbers from 0, as hits."""
+        """Turn passage numbers and their scores into hits."""
         pairs, held, new = zip(numbers, scores, strict=False), self._held, tuple.__new__
         if held:
             return [new(Hit, held[number] + (score,)) for number, score in pairs]
@@ -150,7 +150,7 @@ def _store(key: object, records: Callable[[], Iterable[bytes]], report: Report |
 
 
 def _store_iterator(records: Iterable[bytes]) -> Corpus:
-    """Store records that can be read only once, and whose key is known only at their end."""
+    """Store records that can be read only once. They are spooled to disk, because their hash is the cache key."""
     sha = hashlib.sha256()
     # The spool has no name, so a killed process leaves nothing. The cache has room; /tmp may be memory.
     room = next((str(folder) for folder in (cache_dir(), cache_dir().parent) if os.access(folder, os.W_OK)), None)

@@ -1,6 +1,6 @@
-"""The dense back end: int8 vectors, scored exactly.
+"""The dense back end: E5 vectors that are quantised to int8 and scored exactly.
 
-All that a search needs lies in one folder of the cache: a calibration, the passages' vectors in shards, and the
+One folder of the cache holds all that a search needs: the calibration, the passages' vectors in shards, and the
 recorded query vectors. The model is loaded only to add to that folder.
 """
 
@@ -58,7 +58,10 @@ _SCALE = struct.Struct("<d")
 
 
 class Encoder:
-    """A transformers model. Passages are encoded on CUDA in half precision if there is a GPU; queries on the CPU."""
+    """Embeds text by E5's recipe: a prefix, at most 256 tokens, mean pooling and unit length.
+
+    Passages are encoded on CUDA in half precision if there is a GPU. Queries are always encoded on the CPU.
+    """
 
     def __init__(self, model: str) -> None:
         try:
@@ -77,12 +80,12 @@ class Encoder:
         self._lock = threading.Lock()
 
     def query(self, text: str) -> NDArray[np.float32]:
-        """One query's vector. Queries are never batched, because their neighbours would change their bits."""
+        """Embed one query as a vector of shape (dim,). Batching queries would change their last bits."""
         vector: NDArray[np.float32] = self._encode(self._model, [f"query: {text}"])[0]
         return vector
 
     def passages(self, passages: Sequence[Passage]) -> NDArray[np.float32]:
-        """A row for each passage. Those of like length are encoded together, to save padding."""
+        """Embed passages as a matrix of shape (passages, dim). They are batched by length, to save padding."""
         import torch
 
         model = copy.deepcopy(self._model).half().cuda() if torch.cuda.is_available() else self._model
@@ -108,13 +111,17 @@ class Encoder:
 
 
 class QueryRecording:
-    """One SQLite file, which can be copied to another machine. It holds hashes of the queries, not their text."""
+    """Records query vectors, so that every later search, in any process, uses the first vector stored for a query.
+
+    The recording is one SQLite file that can be copied to another machine. It holds hashes of the queries, not their
+    text.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def replay(self, queries: Sequence[str], encode: Callable[[str], bytes]) -> list[bytes]:
-        """Each query's recorded vector. `encode` is called, and anything written, only for those that have none."""
+        """Return each query's recorded vector. Queries that have none are first encoded and recorded."""
         keys = [hashlib.sha256(query.encode("utf-8", "surrogatepass")).digest() for query in queries]
         with self._connect() as database:
             found = _select(database, keys)
@@ -131,7 +138,7 @@ class QueryRecording:
 
     @contextlib.contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
-        """A connection for one use, so that none crosses a thread or a fork."""
+        """Open a connection for a single use, so that none is shared between threads or across a fork."""
         try:
             with contextlib.closing(
                 sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
@@ -174,7 +181,7 @@ class DenseBackend:
 
     @classmethod
     def open(cls, corpus: Corpus, model: str) -> "DenseBackend":
-        """The back end for a hub name or a model's folder. Passages are encoded if the cache lacks them."""
+        """Open the back end for a model's hub name or folder. The passages are encoded if the cache lacks them."""
         if not model.strip():
             raise UsageError("the dense retriever needs a model, as in dense:intfloat/e5-base-v2")
         identity = model
@@ -193,7 +200,7 @@ class DenseBackend:
             for query, record, vector, best in zip(batch, recorded, vectors, self._best(vectors, k), strict=True):
                 numbers, products = best
                 order = np.argsort(-products, kind="stable")
-                # Centring took the same amount from every passage's score.
+                # Add back the constant that centring the vectors took from every passage's score.
                 centre = math.fsum((vector * self._centre).tolist())
                 scores = (products[order] / self._scale + centre) / _SCALE.unpack_from(record)[0]
                 found[query] = top_hits(
@@ -202,7 +209,7 @@ class DenseBackend:
         return [list(found.get(query, ())) for query in queries]
 
     def _best(self, queries: NDArray[np.int8], k: int) -> list[tuple[NDArray[np.int64], NDArray[np.float64]]]:
-        """For each query, the numbers and products of the `k` best passages and of all that tie with the last."""
+        """Return, for each query vector, the numbers and inner products of its best `k` passages and of their ties."""
         exact = np.float32 if queries.shape[1] <= _EXACT_IN_FLOAT32 else np.float64
         best: list[tuple[NDArray[np.int64], NDArray[np.float64]]] = [(np.empty(0, np.int64), np.empty(0))] * len(
             queries
@@ -232,7 +239,7 @@ class DenseBackend:
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
-        """The model, once it has shown that it is the one that this folder was made with."""
+        """The encoder, after a probe has shown that it is the model that encoded the passages."""
         encoder = self._load_encoder()
         probe = encoder.query(_PROBE)
         if probe.shape != self._probe.shape or np.dot(probe, self._probe) < 0.9999:
@@ -241,7 +248,7 @@ class DenseBackend:
         return encoder
 
     def _calibrate(self, folder: Path) -> None:
-        """Find the centre and the spread of the passages' vectors, from a sample that their order does not change."""
+        """Write the centre and scale for quantising, from a sample of passages that does not depend on their order."""
         encoder = self._load_encoder()
         sample = np.argsort(self._corpus.hashes, kind="stable")[:SAMPLE_PASSAGES].tolist()
         vectors = encoder.passages([self._corpus[number] for number in sample])

@@ -1,4 +1,4 @@
-"""Passages and hits, and the forms in which files, servers and callers give them."""
+"""`Passage` and `Hit`, and reading them from files, from Python objects and from a server's answers."""
 
 import datetime
 import math
@@ -50,7 +50,7 @@ class Hit(NamedTuple):
 
 
 class ShapeError(Exception):
-    """A value is not a passage or a hit. Whoever catches this knows where the value came from."""
+    """A value is not a passage or a hit. The code that catches this error adds where the value came from."""
 
 
 def read_passages(path: Path, columns: Columns, encoding: str, report: Report) -> Iterator[Passage]:
@@ -77,7 +77,7 @@ def read_passages(path: Path, columns: Columns, encoding: str, report: Report) -
 
 
 def _msmarco_columns(cells: Sequence[str]) -> Sequence[str] | None:
-    """MS MARCO's collection has no header, and an id and a text on each line."""
+    """Name the columns of MS MARCO's collection, which has no header and an id and a text on each line."""
     return ("id", "text") if len(cells) == 2 and re.fullmatch(r"[\w.-]*[0-9]", cells[0]) else None
 
 
@@ -92,7 +92,7 @@ def _note_columns(fields: Mapping[str, Any], columns: Columns, named: _Names, re
 
 
 def as_passages(items: Iterable[object]) -> Iterator[Passage]:
-    """Passages from `Passage`s, dicts or strings. An item without an id gets its position, from 0."""
+    """Convert `Passage`s, dicts or strings to passages. An item without an id gets its position, from 0."""
     for position, item in enumerate(items):
         try:
             yield _as_passage(item, str(position))
@@ -101,7 +101,7 @@ def as_passages(items: Iterable[object]) -> Iterator[Passage]:
 
 
 def as_rankings(result: object, queries: int, k: int) -> list[list[Hit]]:
-    """The first `k` hits for each query, from what a server or a user's retriever returned."""
+    """Convert what a server or a user's retriever returned to at most `k` hits for each query."""
     if isinstance(result, Mapping) and "result" in result:
         result = result["result"]
     if not isinstance(result, list | tuple) or not all(isinstance(hits, list | tuple) for hits in result):
@@ -157,7 +157,7 @@ def _from_fields(fields: Mapping[str, Any], default_id: str, names: _Names = _KN
 
 
 def _first(fields: Mapping[str, Any], columns: Iterable[str]) -> tuple[str, str]:
-    """The first of the columns that is filled, and its text."""
+    """Return the name and text of the first of the columns that is filled."""
     for column in columns:
         if column in fields and (text := _text(column, fields[column])):
             return column, text

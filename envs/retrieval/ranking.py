@@ -1,4 +1,4 @@
-"""The two things that a retriever's seed decides: the order of equal scores, and distractors."""
+"""The seeded parts of a ranking: the order of equal scores, and the noise that replaces hits by near misses."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,9 @@ from agentbench.envs.retrieval.corpus import Corpus
 from agentbench.envs.retrieval.passages import Hit
 
 _NEAREST, _FARTHEST = 10, 29
-"""How many places below a hit its distractor stands."""
+"""The range of distances between a lost hit and the near miss below it that takes its place."""
 _FEW = 12
-"""So few tie_keys are drawn more quickly without NumPy."""
+"""Up to this many candidates, ties are ordered faster without NumPy."""
 
 
 def top_hits(corpus: Corpus, numbers: list[int], scores: list[float], *, k: int, seed: int, query: str) -> list[Hit]:
@@ -30,7 +30,7 @@ def top_hits_of_each(
     seed: int,
     queries: Sequence[str],
 ) -> list[list[Hit]]:
-    """`top_hits` for as many queries as there are `ends`, whose passages and scores are laid end to end."""
+    """Apply `top_hits` to several queries. Their candidates are concatenated, and `ends` says where each stops."""
     chosen: list[int] = []
     kept: list[float] = []
     spans, start = [], 0
@@ -56,12 +56,12 @@ def _break_ties(corpus: Corpus, numbers: list[int], scores: list[float], k: int,
 
 
 def noisy_depth(k: int) -> int:
-    """How long a ranking `add_noise` needs for `k` hits."""
+    """Return the length of the ranking that `add_noise` needs to give `k` hits."""
     return 2 * k + _FARTHEST
 
 
 def add_noise(ranking: Sequence[Hit], *, k: int, seed: int, query: str, noise: float) -> list[Hit]:
-    """The first `k` hits, each of which is lost with probability `noise` and replaced by a near miss from below.
+    """Take the first `k` hits, replacing each with probability `noise` by a near miss from further down.
 
     Where the ranking is too short its last hit stands in, or nothing. The result for a smaller `k` is a prefix.
     """
@@ -78,5 +78,5 @@ def add_noise(ranking: Sequence[Hit], *, k: int, seed: int, query: str, noise: f
 
 
 def _bag_of_words(query: str) -> str:
-    """A query without its word order, case and punctuation, so that those cannot draw other tie_keys."""
+    """Reduce a query to its sorted words, so that word order, case and punctuation do not change a random draw."""
     return " ".join(sorted(ENGLISH.words(query)))

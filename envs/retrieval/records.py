@@ -1,4 +1,8 @@
-"""Flat files that are written once and then mapped: arrays of numbers, and lists of byte strings."""
+"""Data that is written once into the cache and then memory-mapped, so that processes share it.
+
+This module has arrays, lists of byte strings (`Records`), tables from text to item numbers (`Lookup`), and the base
+class of the stores that are built on them (`MappedStore`).
+"""
 
 import bisect
 import functools
@@ -36,29 +40,29 @@ def open_mapped(path: Path, load: Callable[[], T]) -> T:
 
 
 def map_bytes(path: Path) -> mmap.mmap | bytes:
-    """A file's bytes, read on demand into pages that all processes share."""
+    """Map a file. Its bytes are read on demand, into pages that all processes share."""
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
 
 
 def map_array(path: Path, dtype: DTypeLike) -> NDArray[Any]:
-    """A file as a read-only array. Unlike `numpy.memmap`, it is a plain array, so slicing it is quick."""
+    """Map a file as a read-only array. Slicing the result is quicker than slicing a `numpy.memmap`."""
     return np.frombuffer(map_bytes(path), dtype)
 
 
 def read_array(path: Path, dtype: DTypeLike, start: int, stop: int) -> NDArray[Any]:
-    """A copy of part of an array's file. One pass by this leaves nothing resident, as a pass over a map would."""
+    """Copy part of an array from its file. Unlike a pass over a mapped file, this leaves no pages resident."""
     return np.fromfile(path, dtype, count=int(stop) - int(start), offset=int(start) * np.dtype(dtype).itemsize)
 
 
 def append_array(path: Path, values: ArrayLike, dtype: DTypeLike) -> None:
-    """Add to the end of an array's file."""
+    """Append values to an array's file."""
     with path.open("ab") as file:
         file.write(np.ascontiguousarray(values, dtype).data)
 
 
 def append_records(path: Path, records: Iterable[bytes]) -> None:
-    """Add to the end of the list that `Records(path)` reads, which this starts if there is none."""
+    """Append to the list that `Records(path)` reads, creating the list if there is none."""
     table, remaining = path.with_suffix(".offsets"), iter(records)
     if not table.exists():
         append_array(table, [0], np.uint64)
@@ -80,11 +84,11 @@ class Records:
         return len(self.offsets) - 1
 
     def __getitem__(self, number: int) -> bytes:
-        """The record with a number from 0."""
+        """Return the record with a number, counted from 0."""
         return self.body[self.offsets[number] : self.offsets[number + 1]]
 
     def stream(self, start: int, stop: int) -> Iterator[bytes]:
-        """A range of records, read past the map so that they do not stay resident."""
+        """Read a range of records from the file and not through the map, so that they do not stay resident."""
         with self._path.open("rb") as body:
             for first in range(start, stop, _BATCH):
                 offsets = read_array(self._path.with_suffix(".offsets"), np.int64, first, min(first + _BATCH, stop) + 1)
@@ -118,14 +122,14 @@ class LazySequence(Sequence[T], Generic[T]):
 
 
 class LookupWriter:
-    """Takes each product's text in turn, and writes the files of a `Lookup`."""
+    """Collects one text for each item, in the items' order, and writes the files of a `Lookup`."""
 
     def __init__(self) -> None:
         self._keys: dict[bytes, int] = {}
         self._products = array("I")
 
     def add(self, text: str) -> None:
-        """Note the next product's text."""
+        """Add the next item's text."""
         self._products.append(self._keys.setdefault(text_key(text), len(self._keys)))
 
     def write(self, path: Path) -> None:
@@ -138,7 +142,7 @@ class LookupWriter:
 
 
 class Lookup:
-    """Finds a text by bisection."""
+    """A mapped table from a text to the numbers of the items that have it, searched by bisection."""
 
     def __init__(self, path: Path) -> None:
         self._keys = Records(path)
@@ -146,7 +150,7 @@ class Lookup:
         self._numbers = memoryview(map_bytes(path.with_suffix(".numbers"))).cast("I")
 
     def __getitem__(self, text: str) -> Sequence[int]:
-        """The numbers of the products that have a text, ascending."""
+        """Return the numbers of the items that have a text, ascending."""
         key = text_key(text)
         at = bisect.bisect_left(self._keys, key)
         if at == len(self._keys) or self._keys[at] != key:
@@ -155,7 +159,7 @@ class Lookup:
 
 
 def text_key(text: str) -> bytes:
-    """A text as it is stored and ordered. JSON can hold half of a surrogate pair."""
+    """Encode a text for storing and sorting. Lone surrogates are kept, because JSON can hold them."""
     return text.encode("utf-8", "surrogatepass")
 
 

@@ -26,7 +26,7 @@ class _WrongFormError(Exception):
 
 
 class RemoteBackend:
-    """Posts queries in the form that the server takes, and keeps the server's order.
+    """The back end that posts queries to a server, and keeps the server's order of hits.
 
     Search-R1's server takes a list of `queries`, and verl-agent's one `query`. Each answers 422 to the other's form.
     """

@@ -1,4 +1,4 @@
-"""What a retriever needs of a back end."""
+"""`Retriever`, the one class through which everything searches, and the choice of its back end."""
 
 import functools
 import re
@@ -24,18 +24,18 @@ _okapi_backends = Memo[OkapiBackend](2)
 
 
 class Backend(Protocol):
-    """Ranks passages. It is safe among threads, and no result depends on an earlier call."""
+    """Ranks passages for a `Retriever`. A back end is thread-safe, and no result depends on an earlier call."""
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """What it adds to a fingerprint."""
+        """The back end's part of the retriever's fingerprint. The first entry names its kind."""
 
     @property
     def verifiable(self) -> bool:
         """Whether another machine gets the same hits."""
 
     def search(self, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:
-        """At most `k` hits for each query, best first."""
+        """Return at most `k` hits for each query, best first."""
 
 
 class Retriever:
@@ -94,7 +94,7 @@ class Retriever:
         self.verifiable = self._backend.verifiable
 
     def search(self, queries: Sequence[str], k: int = 3) -> list[list[Hit]]:
-        """The best `k` hits of each query, or fewer if fewer passages match."""
+        """Return the best `k` hits of each query, or fewer if fewer passages match."""
         if type(queries) is not list:
             if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):
                 raise UsageError(f"search takes a list of queries, not {brief(queries)}; write search([query])")
@@ -138,7 +138,7 @@ class Retriever:
 
 
 class CustomBackend:
-    """Calls `search(queries, k)` of an object, or a plain function, and checks what comes back."""
+    """The back end for a user's own function or object with `search(queries, k)`. It checks what is returned."""
 
     def __init__(self, source: object) -> None:
         self._name = qualified_name(source)

@@ -1,4 +1,4 @@
-"""`agentbench/SearchQA-v0`."""
+"""The environment `agentbench/SearchQA-v0`, which joins the tasks, a retriever and the rules."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -101,7 +101,7 @@ class SearchQA(TextEnv[State]):
 
 
 def _searches_own_corpus(options: SearchQAOptions) -> bool:
-    """Servers and users' retrievers bring their passages with them."""
+    """Whether the passages come from the data. They do not if a corpus, a server or a user's retriever is given."""
     name = options.retriever
     local = isinstance(name, str) and (name in ("bm25", "rank-bm25") or name.startswith("dense:"))
     return local and options.corpus is None

@@ -14,7 +14,7 @@ _CORPUS_ROLES = {"title": "title", "text": "text", "passage_id": "id"}
 
 
 class SearchQAOptions(EnvOptions):
-    """The defaults are Search-R1's."""
+    """SearchQA's arguments, with Search-R1's defaults."""
 
     locations: ClassVar[Mapping[str, Collection[str]]] = {"data": ("builtin", *BENCHMARKS), "corpus": CORPUS_NAMES}
     by_content: ClassVar[Collection[str]] = (
@@ -33,7 +33,7 @@ class SearchQAOptions(EnvOptions):
     encoding: str = UTF8
     """The encoding of your data's files, unless they start with a byte order mark."""
     corpus_encoding: str = UTF8
-    """Likewise for your corpus."""
+    """The encoding of your corpus's files, unless they start with a byte order mark."""
     retriever: Any = "bm25"
     """`bm25`, `rank-bm25`, `dense:MODEL`, a `/retrieve` URL, `module:object`, a `Retriever` or your own object."""
     top_k: int = option(3, ge=1)

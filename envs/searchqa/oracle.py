@@ -1,4 +1,4 @@
-"""The winning reply. On generated tasks it looks up every fact before it answers, so its episodes can be imitated."""
+"""SearchQA's oracle. On generated tasks it looks up every fact before it answers, so its episodes can be imitated."""
 
 from agentbench.core.errors import DeadEndError
 from agentbench.envs.searchqa.rules import Rules, State
@@ -7,7 +7,7 @@ from agentbench.graders.qa import parse_reply
 
 
 def best_reply(rules: Rules, task: Task, state: State, *, turn: int, last: bool) -> str:
-    """A well-formed reply from which the episode is still won."""
+    """Return a well-formed reply after which the episode can still be won."""
     gold = _winning_gold(rules, task, state)
     done = next((place for place in range(len(task.hops)) if not state.hops_done >> place & 1), len(task.hops))
     known = [f"{hop.need[0].upper()}{hop.need[1:]} is {hop.found}." for hop in task.hops[:done]]

@@ -1,4 +1,4 @@
-"""The words that the environment says to a model."""
+"""SearchQA's instruction, its reminder after an invalid reply, and the advice for each type of question."""
 
 from agentbench.core.chat import Chat
 from agentbench.graders.qa import STOP

@@ -1,4 +1,4 @@
-"""What the `grader` argument means: the reward for an answer, and whether it counts as a success."""
+"""SearchQA's reward for an answer, as the `grader` argument selects it."""
 
 import math
 import numbers
@@ -22,17 +22,17 @@ _GRADERS: dict[str, Grader] = {
 
 
 class RewardFunction(NamedTuple):
-    """A grader, as the rules use it."""
+    """A grader, with the rule for turning its score into a reward and a success."""
 
     name: str
-    """The name of one of ours, or "" for a user's own."""
+    """The name of a built-in grader, or "" for a user's own."""
     grader: Grader
     fingerprint: str | None = None
-    """What a user's own says that it is."""
+    """The version string that a user's own grader declares."""
 
     @property
     def identity(self) -> object:
-        """What it adds to the environment's fingerprint."""
+        """The grader's part of the environment's fingerprint."""
         return self.name or ("own", self.fingerprint or qualified_name(self.grader))
 
     @property
@@ -40,7 +40,7 @@ class RewardFunction(NamedTuple):
         return bool(self.name or self.fingerprint)
 
     def score(self, answer: str, golds: Sequence[str], *, well_formed: bool) -> tuple[float, bool]:
-        """The reward, and whether the answer is right."""
+        """Return the reward for an answer, and whether the answer is right."""
         score = self.grader(answer, list(golds))
         score = score.item() if hasattr(score, "item") and getattr(score, "ndim", 1) == 0 else score
         if not isinstance(score, numbers.Real) or not math.isfinite(score):
@@ -50,7 +50,7 @@ class RewardFunction(NamedTuple):
 
 
 def make_reward_function(grader: str | Grader) -> RewardFunction:
-    """The reward_function for a name, a function `(answer, golds) -> float`, or the `module:object` of one."""
+    """Resolve a grader's name, a function `(answer, golds) -> float`, or the `module:object` of such a function."""
     if isinstance(grader, str):
         if grader in _GRADERS:
             return RewardFunction(grader, _GRADERS[grader])

@@ -1,4 +1,4 @@
-"""Search-R1's protocol, as pure functions. Searching is left to the caller, who can then do many at once."""
+"""Search-R1's protocol as pure functions. The caller runs the searches, so that it can batch them."""
 
 import re
 from collections.abc import Sequence
@@ -17,15 +17,15 @@ _ELLIPSIS = "..."
 
 
 class State(NamedTuple):
-    """All that an episode remembers."""
+    """The state of an episode."""
 
     shown: str = ""
-    """The observation that the last reply earned."""
+    """The observation that followed the last reply."""
     passages: tuple[str, ...] = ()
-    """The ids of the passages that it retrieved."""
+    """The ids of the passages that the last reply retrieved."""
     shortened: bool = False
     well_formed: bool = True
-    """Whether every reply so far was."""
+    """Whether every reply so far was well formed."""
     hops_done: int = 0
     """A bit for each of the task's hops whose query was made, or whose passage was shown whole."""
 
@@ -40,7 +40,7 @@ class Rules:
     max_observation_chars: int | None
 
     def refusal(self, move: ParsedReply, *, last: bool) -> str:
-        """Why a move is invalid, or ""."""
+        """Say why a move is invalid, or return "" if it is valid."""
         if move.kind is None:
             return "the reply has no complete <search> or <answer> pair"
         if move.kind == "search" and last:
@@ -52,7 +52,7 @@ class Rules:
         return move.kind == "search" and not self.refusal(move, last=last)
 
     def apply(self, task: Task, state: State, move: ParsedReply, hits: Sequence[Hit], *, last: bool) -> Outcome[State]:
-        """What a move leads to."""
+        """Apply a move, given the hits for its query, and return the outcome."""
         if reason := self.refusal(move, last=last):
             return Outcome(State("" if last else self.reminder, well_formed=False, hops_done=state.hops_done), reason)
         well_formed = state.well_formed and move.well_formed
@@ -70,7 +70,7 @@ class Rules:
 
 
 def render(hits: Sequence[Hit], *, escape: bool = False, limit: int | None = None) -> tuple[str, bool]:
-    """The observation for a search, and whether it had to be shortened to `limit` characters.
+    """Format hits as Search-R1 shows them. Also return whether they had to be shortened to `limit` characters.
 
     `escape` keeps passages from posing as protocol tags or a chat template's tokens.
     """
@@ -98,7 +98,7 @@ def _wrap(heads: Sequence[str], texts: Sequence[str]) -> str:
 
 
 def _cut(text: str, size: int) -> str:
-    """At most `size` characters, ending after a whole word where there is one."""
+    """Shorten a text to at most `size` characters, ending after a whole word where there is one."""
     if len(text) <= size:
         return text
     size -= len(_ELLIPSIS)

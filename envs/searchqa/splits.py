@@ -1,4 +1,4 @@
-"""A task, and the tasks of one split."""
+"""`Task` and `Split`, and keeping splits that are slow to read or generate in the data cache."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ class Hop(NamedTuple):
     passage: str
     """The id of the passage that states the fact."""
     need: str
-    """What is looked for, such as `the director of Amber Tide`."""
+    """A description of the fact that is looked for, such as `the director of Amber Tide`."""
     found: str
 
 
@@ -37,7 +37,7 @@ class Task(NamedTuple):
     frame: tuple[str, ...] = ()
     """The data's own prompt, split where the question stands, so that tasks share the instruction's text."""
     hops: tuple[Hop, ...] = ()
-    """The searches that solve it. Only generated tasks have them."""
+    """The searches that solve the task. Only generated tasks have them."""
 
 
 class Split(NamedTuple):
@@ -55,11 +55,11 @@ class Split(NamedTuple):
 
 
 LoadedSplits = tuple[Mapping[str, Split], Summary | None]
-"""Tasks by split, and what reading them gave if they come from a file."""
+"""The splits by name and, if they come from a file, a summary of what was read."""
 
 
 def stored_splits(key: object, build: Callable[[], LoadedSplits]) -> LoadedSplits:
-    """What `build` gives, which runs only if the cache has nothing under the key."""
+    """Read splits from the cache, calling `build` first if the cache has nothing under the key."""
     folder = cached_folder("searchqa", digest(FORMAT, key), lambda draft: _write(*build(), draft / _FILE))
     return _read(folder / _FILE)
 

@@ -1,4 +1,4 @@
-"""The tasks and passages that `data` and `split` select. What is loaded is shared within a process."""
+"""Selecting the tasks and passages that `data` and `split` name. A process loads each file once."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ loaded_files = Memo[LoadedSplits](_KEPT_IN_MEMORY)
 
 
 def load_tasks(options: SearchQAOptions) -> list[Split]:
-    """The selected splits, in order."""
+    """Load the selected splits, in order."""
     data, split = options.data, options.split
     if data == "builtin":
         return [builtin_split(options.world_seed, name) for name in select_splits(split, WORLDS)]
@@ -53,7 +53,7 @@ def require_own_corpus(data: str) -> None:
 
 
 def own_corpus(options: SearchQAOptions) -> Corpus:
-    """The passages that come with the data."""
+    """Open the passages that come with the data."""
     if options.data == "builtin":
         return builtin_corpus(options.world_seed)
     return pooled_corpus(Path(options.data), _read_options(options))

@@ -1,4 +1,4 @@
-"""A shop's products, instructions and search: streamed once into the cache, then mapped."""
+"""The catalogue of a shop's products and instructions, which is streamed once into the cache and then mapped."""
 
 import functools
 import hashlib
@@ -56,7 +56,7 @@ class Catalogue(MappedStore[Product]):
     digest: str
     """A hash of the products and instructions as parsed, whatever the files' encoding or compression."""
     pricing: NDArray[np.float64]
-    """A row for each product: the two ends of its range, or its price and NaN."""
+    """Listed prices, of shape (products, 2): the two ends of a range, or a single price and NaN."""
 
     def __init__(self, folder: Path) -> None:
         products = Records(folder / "products")
@@ -76,7 +76,7 @@ class Catalogue(MappedStore[Product]):
 
     @classmethod
     def open(cls, data: str | os.PathLike[str]) -> "Catalogue":
-        """The catalogue of a known name, of a folder or archive of upstream's files, or of its products file."""
+        """Open the catalogue of a known name, of a folder or archive of upstream's files, or of a products file."""
         found = locate(data)
 
         def build(draft: Path) -> None:
@@ -91,13 +91,13 @@ class Catalogue(MappedStore[Product]):
 
     @classmethod
     def cached(cls, key: object, products: Callable[[], Iterable[Product]]) -> "Catalogue":
-        """The catalogue for a key that stands for its content. `products` is called only if the cache lacks it."""
+        """Open the catalogue that `key` identifies. `products` is called only if the cache lacks it."""
         return cls._from_cache(
             ("key", key), lambda draft: write_store(draft, (Listing(each, [], []) for each in products()), {})
         )
 
     def number(self, asin: str) -> int | None:
-        """The number of the product with an asin in either case, if there is one. An exact match comes first."""
+        """Return the number of the product with an asin, or `None`. Case is ignored, but an exact match wins."""
         numbers = self._asins[lower(asin)]
         if len(numbers) > 1:
             return next((number for number in numbers if self[number].asin == asin), numbers[0])
@@ -120,15 +120,15 @@ class Catalogue(MappedStore[Product]):
         raise DataError(f"{source}: {self._origins[kind]}: {cause}; the files must be of the same catalogue")
 
     def digest_with(self, kind: str) -> str:
-        """Like `digest`, but of the products and one kind of instruction: the other kind's file does not change it."""
+        """Hash the products and one kind of instruction, so that the other kind's file does not change the result."""
         return digest(self._digests["products"], self._digests[kind])
 
     def search(self, query: str) -> Sequence[int]:
-        """The numbers of the 50 best matches as upstream's Lucene ranks them, ties going to the lower asin."""
+        """Return the numbers of the 50 best matches as upstream's Lucene ranks them. Ties go to the lower asin."""
         return self._search(query)[0]
 
     def scores(self, query: str) -> Sequence[float]:
-        """The BM25 scores of what `search` finds."""
+        """Return the BM25 scores of the products that `search` returns."""
         return self._search(query)[1]
 
     def in_category(self, name: str) -> Sequence[int]:
@@ -148,13 +148,13 @@ class Catalogue(MappedStore[Product]):
 
 
 def indexed_text(product: Product) -> str:
-    """What a search can find: title, description, options, and of the bullets only the first."""
+    """Return the text that search sees: a product's title, description, first bullet and options."""
     options = ", and ".join(f"{name}: {', '.join(values)}" for name, values in product.options)
     return " ".join((product.title, product.description, *product.bullets[:1], options))
 
 
 class _AsPassages:
-    """Stored products as the index reads them, so that their text is not stored twice."""
+    """A view of the stored products as passages for the index, so that their text is not stored twice."""
 
     def __init__(self, products: Records, content: str) -> None:
         self._products = products
@@ -188,7 +188,7 @@ class _InstructionWriter:
 
 
 def write_store(folder: Path, listings: Iterable[Listing], origins: dict[str, str]) -> None:
-    """Write listings in one pass. `origins` names the file that each kind of instruction was read from."""
+    """Write a catalogue's files in one pass. `origins` names the file that each kind of instruction came from."""
     sha, pricing = hashlib.sha256(), array("d")
     asins: dict[bytes, int] = {}
     lookups = {name: LookupWriter() for name in ("asins", "categories", "queries")}
@@ -226,13 +226,11 @@ def write_store(folder: Path, listings: Iterable[Listing], origins: dict[str, st
 
 
 def _decode_product(record: bytes) -> Product:
-    """The product in a record."""
     asin, title, description, bullets, pricing, options, attributes, *rest = _decode(record.decode())[0]
     groups = tuple([(name, tuple(values)) for name, values in options])
     return Product(asin, title, description, tuple(bullets), tuple(pricing), groups, tuple(attributes), *rest)
 
 
 def _decode_instruction(record: bytes) -> Instruction:
-    """The instruction in a record."""
     number, text, attributes, options = _decode(record.decode())[0]
     return Instruction(number, text, tuple(attributes), tuple(options))

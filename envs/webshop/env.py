@@ -1,4 +1,4 @@
-"""`agentbench/WebShop-v0`."""
+"""The environment `agentbench/WebShop-v0`, which joins the tasks, the rules and the pages."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -27,7 +27,7 @@ class WebShop(TextEnv[State]):
     task_ids: TaskIds
 
     catalogue: Catalogue
-    """The products, by the numbers that goals use."""
+    """The shop's products. A goal names its target by its number here."""
 
     def __init__(self, **arguments: Any) -> None:
         options = WebShopOptions.parse(self.id, arguments)

@@ -1,4 +1,4 @@
-"""A catalogue's goals and true prices, mapped from the cache. A goal is put together only when it is asked for."""
+"""A catalogue's goals and true prices, mapped from the cache. A goal is assembled only when it is asked for."""
 
 import array
 import bisect
@@ -46,10 +46,10 @@ class Goals(Hashable, Protocol):
 
 
 class DrawnGoals:
-    """The goals that upstream makes of a catalogue's instructions.
+    """The goals that upstream derives from a catalogue's instructions.
 
-    They are numbered instruction by instruction, and within one by its combination of options. Only each
-    instruction's cap and first number are stored, and the shuffled list of numbers.
+    Goals are numbered by instruction, and within an instruction by their combination of options. The cache holds only
+    each instruction's price cap and first goal number, and the shuffled list of goal numbers.
     """
 
     def __init__(self, catalogue: Catalogue, kind: str, folder: Path) -> None:
@@ -59,7 +59,7 @@ class DrawnGoals:
         self.digest = folder.name
         self.prices = map_array(folder / "prices.bin", np.float64)
         self.starts = map_array(folder / "starts.bin", np.int64)
-        """The number of each instruction's first goal, and then the number of goals."""
+        """The number of each instruction's first goal, followed by the total number of goals."""
         self.order = map_array(folder / "order.bin", np.uint32)
         """The number of the goal at each position."""
         positions, held_out = range(len(self.order)), TEST_GOALS + DEV_GOALS
@@ -76,7 +76,7 @@ class DrawnGoals:
         return self.numbered(int(self.order[position]))
 
     def numbered(self, number: int) -> Goal:
-        """The goal with a number from before the shuffle."""
+        """Assemble a goal from its number, which is its position before the shuffle."""
         index = int(self.starts.searchsorted(number, "right")) - 1
         instruction, cap = self._instructions[index], float(self._caps[index])
         if self._human:
@@ -109,21 +109,21 @@ class GeneratedGoals:
 
 
 def drawn_goals(catalogue: Catalogue, kind: str, world_seed: int) -> DrawnGoals:
-    """The goals of an upstream process that called `random.seed(world_seed)` before it loaded the catalogue."""
+    """Open the goals that upstream draws if `random.seed(world_seed)` is called before it loads the catalogue."""
     key = digest("drawn", catalogue.digest_with(kind), kind, world_seed)
     folder = cached_folder(f"webshop-goals-{_FORMAT}", key, lambda draft: _draw(draft, catalogue, kind, world_seed))
     return open_mapped(folder, lambda: DrawnGoals(catalogue, kind, folder))
 
 
 def generated_goals(catalogue: Catalogue, kind: str, world_seed: int) -> GeneratedGoals:
-    """The goals of the built-in shop, which `catalogue` must be."""
+    """Open the goals of the built-in shop. `catalogue` must be the one generated from the same seed."""
     key = digest("generated", generate.VERSION, catalogue.digest, kind, world_seed)
     folder = cached_folder(f"webshop-goals-{_FORMAT}", key, lambda draft: _generate(draft, kind, world_seed))
     return open_mapped(folder, lambda: GeneratedGoals(catalogue, folder))
 
 
 def _combination(product: Product, number: int) -> tuple[tuple[str, str], ...]:
-    """One value of each group. Groups go by name, and the last one varies fastest."""
+    """Decode a combination's number as one value for each group. Groups go by name, and the last varies fastest."""
     chosen = []
     for group, values in sorted(product.options, reverse=True):
         number, place = divmod(number, len(values))
@@ -168,17 +168,20 @@ def _generate(folder: Path, kind: str, world_seed: int) -> None:
 
 
 class UpstreamRandom:
-    """What `random.seed(seed)` and the functions of the same names gave in upstream's Python."""
+    """Reproduces what the `random` module drew in upstream's version of Python.
+
+    Python promises only that a seed keeps its raw stream, so the algorithms on top of that stream are written out here.
+    """
 
     def __init__(self, seed: int) -> None:
         self._stream = random.Random(seed)
 
     def uniform(self, first: float, second: float) -> float:
-        """A number between two ends, which may come in either order."""
+        """Draw a number between two ends, which may come in either order."""
         return first + (second - first) * self._stream.random()
 
     def two_of(self, items: Sequence[float]) -> tuple[float, float]:
-        """`sample(items, 2)` of a short list."""
+        """Draw as `random.sample(items, 2)` does from a short list."""
         first, second = self._below(len(items)), self._below(len(items) - 1)
         return items[first], items[-1 if second == first else second]
 

@@ -9,7 +9,7 @@ from agentbench.envs.webshop import sources
 
 
 class WebShopOptions(EnvOptions):
-    """The defaults are verl-agent's."""
+    """WebShop's arguments, with verl-agent's defaults."""
 
     locations: ClassVar[Mapping[str, Collection[str]]] = {"data": ("builtin", *sources.NAMES), "nouns": ()}
 

@@ -1,4 +1,8 @@
-"""A privileged shopper. It knows the target and the true prices, but takes only actions that any player could."""
+"""WebShop's oracle. It knows the target and the true prices, but takes only actions that any agent could take.
+
+It finds a path to a product's page, and then a selection of options that wins. Whether a selection wins is always
+decided by the grader itself.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -18,7 +22,7 @@ _UNSEARCHABLE = str.maketrans("[]<\n", "    ")
 
 
 def best_action(rules: Rules, goal: Goal, state: State, turns: int) -> str:
-    """The first action of a plan that wins within `turns`, or else of the shortest one found."""
+    """Return the first action of a plan that wins within `turns`, or else of the shortest plan found."""
     shortest: Actions | None = None
     for whole_catalogue in (False, True):
         for product in _substitutes(rules, goal) if whole_catalogue else _likely_products(rules, goal, state):
@@ -32,7 +36,7 @@ def best_action(rules: Rules, goal: Goal, state: State, turns: int) -> str:
 
 
 def _likely_products(rules: Rules, goal: Goal, state: State) -> Iterator[int]:
-    """The open product, the target, and then what the page and the obvious searches offer."""
+    """Yield the open product, the target, and then the products on this page and in the obvious searches."""
     if state.product >= 0:
         yield state.product
     yield goal.product
@@ -42,7 +46,7 @@ def _likely_products(rules: Rules, goal: Goal, state: State) -> Iterator[int]:
 
 
 def _substitutes(rules: Rules, goal: Goal) -> Sequence[int]:
-    """Every product that the right options could make a winner. Goals that differ only in options share the list."""
+    """List every product that could win with the right options. Goals that differ only in options share the list."""
     return _suitable(rules, goal._replace(text="", options=()))
 
 
@@ -52,7 +56,7 @@ def _suitable(rules: Rules, goal: Goal) -> Sequence[int]:
 
 
 def _plan(rules: Rules, goal: Goal, state: State, product: int, turns: int) -> Actions | None:
-    """A way to win by buying one product."""
+    """Plan the actions that win by buying a given product, or return `None` if it cannot win."""
     here = state.product == product and (state.page == "item" or not state.results.misrouted)
     held = state.selected if here else ()
     if clicks_to_win(rules, goal, product, held, turns) is None:
@@ -67,7 +71,7 @@ def _plan(rules: Rules, goal: Goal, state: State, product: int, turns: int) -> A
 
 
 def _path_to_product(rules: Rules, goal: Goal, state: State, product: int) -> Actions | None:
-    """The shortest way found to a product's page: through the results at hand, or by a new search."""
+    """Find a short path to a product's page, through the current results or by a new search."""
     best = _browse(rules, state, product)
     for query in _queries(rules, goal, product):
         if best is not None and len(best) <= 1:
@@ -84,7 +88,7 @@ def _path_to_product(rules: Rules, goal: Goal, state: State, product: int) -> Ac
 
 
 def _browse(rules: Rules, state: State, product: int) -> Actions | None:
-    """The clicks that lead to the page of the present results on which a product is."""
+    """Return the clicks that lead to the page of the current results that lists a product, or `None`."""
     results = state.results
     if state.page == "results" and product in rules.shop.shown(results, state.number):
         return []
@@ -97,7 +101,7 @@ def _browse(rules: Rules, state: State, product: int) -> Actions | None:
 
 
 def _queries(rules: Rules, goal: Goal, number: int) -> Iterator[str]:
-    """Searches that may find a product, from those that a player would think of to those that need privilege."""
+    """Yield queries that may find a product, from the obvious ones to those that need privileged knowledge."""
     product = rules.shop.product(number)
     options = " ".join(value for _, values in product.options for value in values)
     rest = " ".join((product.description, *product.bullets[:1], options))
@@ -126,9 +130,10 @@ def meets_all_but_options(shop: Shop, goal: Goal, product: int) -> bool:
 
 
 def clicks_to_win(rules: Rules, goal: Goal, product: int, held: Selection, max_clicks: int) -> list[str] | None:
-    """The labels to click before buying, when `held` is selected already; `None` if no selection wins.
+    """Return the labels to click before buying, when `held` is already selected, or `None` if no selection wins.
 
-    They are the values that the goal names, if those win and take at most `max_clicks` clicks; otherwise the fewest.
+    The values that the goal names are preferred, if they win and take at most `max_clicks` clicks. Otherwise the result
+    is the shortest list that wins.
     """
     shop = rules.shop
     if not meets_all_but_options(shop, goal, product):
@@ -171,7 +176,7 @@ def _named(goal: Goal, choices: dict[_Choice, str]) -> list[_Choice]:
 
 @lru_cache(256)
 def _matches(rules: Rules, goal: Goal, product: int) -> dict[str, list[tuple[str, int]]]:
-    """By group, each value that meets some of the goal's options, with a bit set for each that it meets."""
+    """List by group each value that meets some of the goal's options, with a bit mask of the options that it meets."""
     singles = [goal._replace(attributes=(), options=(option,)) for option in goal.options]
     groups: dict[str, list[tuple[str, int]]] = {}
     for group, value in _selectable(rules, product):
@@ -182,7 +187,7 @@ def _matches(rules: Rules, goal: Goal, product: int) -> dict[str, list[tuple[str
 
 
 def _covering_selections(groups: dict[str, list[tuple[str, int]]], held: Selection, wanted: int) -> list[Selection]:
-    """For each number of clicks, from the fewest, a selection whose values meet all `wanted` options between them.
+    """Find a selection that meets all `wanted` options for each possible number of clicks, fewest first.
 
     Longer ones are kept for rules under which one value cannot stand for two options.
     """

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from agentbench.envs.webshop.rules import BACK, PREVIOUS, SEARCH, Rules, State
 
 Piece = tuple[str, str]
-"""How `text_rich` frames a piece of a page, and its text."""
+"""A piece of a page: the format string that `text_rich` puts it in, and its text."""
 
 _PLAIN = "{}"
 _BUTTON, _CLICKED = "[button] {} [button_]", "[clicked button] {} [clicked button_]"
@@ -22,7 +22,7 @@ _BLANK_TARGET = ("asin", "options", "attrs", "price upper", "instuction text", "
 
 
 def show(rules: Rules, instruction: str, state: State, *, score: float, reason: str, rich: bool) -> str:
-    """A page as an observation. Only the strict rules show the `reason` why an action was refused."""
+    """Render a page as an observation. Only the strict rules show the `reason` why an action was refused."""
     pieces = _receipt(rules, state, score) if state.page == "done" else _page(rules, instruction, state)
     shown = [(frame, text) for frame, raw in pieces if (text := _as_parsed(raw))]
     notice = [f"Invalid action: {reason}."] if reason and rules.shop.strict else []
@@ -33,7 +33,7 @@ def show(rules: Rules, instruction: str, state: State, *, score: float, reason: 
 
 
 def _as_parsed(text: str) -> str:
-    """Upstream reads its own HTML back, which leaves one space of a blank piece, or nothing if it breaks a line."""
+    """Mimic upstream's parsing of its own HTML: blank text becomes one space, or nothing if it has a line feed."""
     return text if text.strip(_HTML_SPACES) else " " if text and "\n" not in text else ""
 
 

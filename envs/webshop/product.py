@@ -1,4 +1,4 @@
-"""What a shop is made of, whether it is loaded or generated."""
+"""The records of a shop, whether it is loaded or generated: products, instructions and goals."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ KINDS = ("synthetic", "human")
 
 
 class Product(NamedTuple):
-    """A listing as upstream's loader leaves it."""
+    """A product, with its fields as upstream's loader leaves them."""
 
     asin: str
     title: str
@@ -27,7 +27,7 @@ class Product(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """What a file asks for, before a price cap or options are added to its text."""
+    """An instruction as a file gives it, before a price cap or options are added to its text."""
 
     product: int
     """The product's number in the catalogue."""
@@ -38,17 +38,17 @@ class Instruction(NamedTuple):
 
 
 class Goal(NamedTuple):
-    """A task."""
+    """A task: the target product, the instruction's text, and what the reward checks."""
 
     product: int
     """The target's number in the catalogue."""
     text: str
     attributes: tuple[str, ...]
     options: tuple[tuple[str, str], ...]
-    """The wanted (group, value) pairs. A human goal names no group, so there it is ""."""
+    """The wanted (group, value) pairs. A human goal names no groups, so its groups are ""."""
     price_upper: float
 
 
 def lower(text: str) -> str:
-    """The text in lower case, on every Python alike."""
+    """Lower the case of a label, query or asin in the same way on every Python version."""
     return apply_pinned(str.lower, text)

@@ -1,4 +1,4 @@
-"""What a language model is told beside the pages."""
+"""WebShop's instruction to a language model, and the advice for each category of product."""
 
 from agentbench.core.chat import Chat
 

@@ -1,4 +1,4 @@
-"""Where a shopper stands."""
+"""WebShop's page state machine: `Rules` reproduces upstream's, and `StrictRules` mends its faults."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -41,7 +41,7 @@ _RANDOM_HITS = 50
 
 
 class State(NamedTuple):
-    """A page, and what the way there has left behind."""
+    """The state of an episode: the current page, and the results and choices that led to it."""
 
     page: Page = "search"
     results: Results = Results()
@@ -55,7 +55,7 @@ class State(NamedTuple):
 
 
 class Rules:
-    """What can be clicked, and what an action does. `strict.StrictRules` overrides the steps that have faults."""
+    """Upstream's rules for what can be clicked and what an action does."""
 
     def __init__(self, shop: Shop, *, show_attrs: bool) -> None:
         self.shop = shop
@@ -65,7 +65,7 @@ class Rules:
         """The labels that never select an option."""
 
     def apply(self, goal: Goal, state: State, action: str, rng_key: Hashable) -> Outcome[State]:
-        """Take an action. `rng_key` keys what it draws."""
+        """Apply an action. `rng_key` seeds the draw of `search[<r>]`."""
         verb, argument, reason = self.parse(action)
         if reason:
             return Outcome(state, reason)
@@ -86,7 +86,7 @@ class Rules:
 
     @staticmethod
     def parse(action: str) -> tuple[str, str, str]:
-        """An action's verb and argument, or else why it has none.
+        """Parse an action into (verb, argument, reason). The reason is "" unless the action is malformed.
 
         This reads what upstream's greedy `(.+)\\[(.+)\\]` matches, in linear time.
         """
@@ -103,7 +103,7 @@ class Rules:
         return "", "", MISSPELT_VERB if lower(verb.strip()) in ("search", "click") else UNKNOWN_VERB
 
     def look_up(self, query: str, rng_key: Hashable) -> tuple[Results, str]:
-        """What a query finds, or else why it is refused."""
+        """Run a search, and return its results and the reason why it is refused, which is "" if it is not."""
         first, space, rest = query.partition(" ")
         if first == "<a>":
             return Results(), NO_ATTRIBUTE_SEARCH
@@ -127,15 +127,15 @@ class Rules:
         return (SEARCH,) if state.page == "search" else () if state.page == "done" else (BACK, PREVIOUS)
 
     def links(self, state: State) -> dict[str, int]:
-        """The products on a results page, by what opens them."""
+        """Map the label of each product on a results page to the product's number."""
         return {lower(self.shop.listing(hit)[0]): hit for hit in self.shop.shown(state.results, state.number)}
 
     def choices(self, product: Product) -> dict[str, tuple[str, str]]:
-        """A product's options, by what selects them. A value that two groups share goes to the later one."""
+        """Map the label of each option to its (group, value). A value that two groups share goes to the later one."""
         return {value: (group, value) for group, values in product.options for value in values}
 
     def labels(self, product: Product) -> list[list[str]]:
-        """How each value of each group is shown."""
+        """Return the label of each value of each group of options."""
         return [list(values) for _, values in product.options]
 
     def clickables(self, state: State) -> tuple[str, ...]:
@@ -160,7 +160,7 @@ class Rules:
         return SPACED_LABEL if label.strip() in self.clickables(state) else NOT_ON_PAGE
 
     def revisit(self, results: Results, rng_key: Hashable) -> Results:
-        """The results as they are when one of their pages is shown again."""
+        """Return the results to show when one of their pages is visited again. Upstream redraws random ones."""
         return results._replace(hits=self._draw(rng_key)) if results.random else results
 
     def _press(self, goal: Goal, state: State, button: str, rng_key: Hashable) -> Outcome[State]:
@@ -185,11 +185,11 @@ class Rules:
 
 
 class StrictRules(Rules):
-    """Every product can be found, every option can be selected, and every listed click does something."""
+    """The rules under which every product can be found, every option selected, and every listed click has an effect."""
 
     @staticmethod
     def parse(action: str) -> tuple[str, str, str]:
-        """Case and spacing do not matter, and the argument may hold brackets."""
+        """Parse an action leniently: case and spacing do not matter, and the argument may hold brackets."""
         before, opened, rest = action.strip().partition("\n")[0].partition("[")
         inside, closed, _ = rest.rpartition("]")
         verb, argument = lower(before.strip()), _tidy(inside)
@@ -200,7 +200,7 @@ class StrictRules(Rules):
         return (verb, argument, "") if argument else ("", "", NOTHING_INSIDE)
 
     def look_up(self, query: str, rng_key: Hashable) -> tuple[Results, str]:
-        """An asin finds its product, even one whose words do not set it apart from fifty others."""
+        """Run a search in which an asin finds its product, so that even one with fifty look-alikes is reachable."""
         if len(query) <= LONGEST_ASIN and query.isascii():
             for asin in (query.upper(), query):
                 if (product := self.shop.catalogue.number(asin)) is not None:
@@ -219,7 +219,7 @@ class StrictRules(Rules):
         }
 
     def labels(self, product: Product) -> list[list[str]]:
-        """A value that is blank, or is also a button or in another group, is shown as `group: value`.
+        """Label the options distinctly. A value that is blank, a button's name or in two groups is `group: value`.
 
         Values that would still read the same, as those that differ only in spacing do, are numbered.
         """

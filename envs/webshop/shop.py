@@ -1,4 +1,4 @@
-"""What the episodes of one configuration read: products, prices, searches and the reward, with recent ones at hand."""
+"""The read-only data behind a configuration's episodes: products, true prices, searches and the reward."""
 
 import math
 from collections.abc import Sequence
@@ -17,23 +17,23 @@ _LONGEST_KEPT_QUERY = 1024
 PAGE_SIZE = 10
 
 Selection = tuple[tuple[str, str], ...]
-"""(group, value) pairs, in the order of the groups' names."""
+"""The selected options as (group, value) pairs, sorted by group."""
 
 
 class Results(NamedTuple):
-    """What a search found. The query is not kept, since it can be a megabyte long."""
+    """The results of a search. The query is not kept, since it can be a megabyte long."""
 
     hits: tuple[int, ...] = ()
-    """The products' numbers, unless they are a whole shelf."""
+    """The numbers of the products found. It is empty if `shelf` is set."""
     shelf: tuple[str, str] | None = None
-    """`<c>` and a category, or `<q>` and a query: a list of any length, which the catalogue holds."""
+    """For a search by field, `<c>` and a category or `<q>` and a query. The catalogue holds the list of products."""
     random: bool = False
     misrouted: bool = False
-    """Whether upstream would take every later page for a results page, because of a word in the query."""
+    """Whether the query holds `search_results`, which makes upstream treat every later page as a results page."""
 
 
 class Shop:
-    """A catalogue with its true prices. Every method is a pure function, so environments and threads share one."""
+    """A catalogue with its goals and true prices. Its methods are pure and cached, so environments share one."""
 
     def __init__(self, catalogue: Catalogue, goals: Goals, nouns: Nouns | None, *, strict: bool) -> None:
         self.catalogue, self.goals, self.strict = catalogue, goals, strict
@@ -57,7 +57,7 @@ class Shop:
         return [int(hit) for hit in self.hits(results)[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]] if page > 0 else []
 
     def price(self, product: int) -> float:
-        """What a product costs. The strict rules show a price drawn from a range, so they cut it to whole cents."""
+        """Return a product's true price. The strict rules show a drawn price, so they cut it to whole cents."""
         price = float(self.goals.prices[product])
         drawn = not math.isnan(self.catalogue.pricing[product, 1])
         return math.floor(round(price * 100, 6)) / 100 if self.strict and drawn else price

@@ -1,4 +1,4 @@
-"""Loading a configuration: its shop, its rules, and which goals are its tasks."""
+"""Loading a configuration: its shop, its rules, and the goals that are the tasks of its split."""
 
 import bisect
 import re
@@ -37,7 +37,7 @@ _rules = Memo[Rules](4)
 
 
 class TaskIds(Sequence[str]):
-    """Ids such as `synthetic-412`: the kind of a goal and its position in the list of all. None is stored."""
+    """A lazy sequence of ids such as `synthetic-412`, which name a goal's kind and its position among all goals."""
 
     def __init__(self, kind: str, positions: range | NDArray[np.uint32]) -> None:
         self._kind, self._positions = kind, positions
@@ -61,11 +61,11 @@ class TaskIds(Sequence[str]):
         return f"<{len(self):,} task ids, from {self[0]!r}>"
 
     def position(self, task: int) -> int:
-        """Where a task's goal stands in the list of all."""
+        """Return the position of a task's goal among all goals."""
         return int(self._positions[task])
 
     def number(self, task_id: object) -> int | None:
-        """Where an id stands in this sequence, if it does."""
+        """Return the index of an id in this sequence, or `None`."""
         found = _ID.fullmatch(task_id) if isinstance(task_id, str) else None
         if not found or found[1] != self._kind:
             return None
@@ -74,7 +74,7 @@ class TaskIds(Sequence[str]):
 
 
 class TaskNumbers(Mapping[str, int]):
-    """The inverse of `TaskIds`."""
+    """A lazy mapping from a task's id to its index in `TaskIds`."""
 
     def __init__(self, ids: TaskIds) -> None:
         self._ids = ids
@@ -92,7 +92,7 @@ class TaskNumbers(Mapping[str, int]):
 
 
 class Tasks(NamedTuple):
-    """What an environment is made of."""
+    """A loaded configuration: its rules, its task ids, and a digest of its content."""
 
     rules: Rules
     ids: TaskIds
@@ -135,7 +135,10 @@ def _load_goals(options: WebShopOptions) -> tuple[Catalogue, Goals]:
 
 
 def strict_positions(rules: Rules, goals: DrawnGoals, split: str) -> NDArray[np.uint32]:
-    """The positions of a split's goals, or of `all`, in ascending order."""
+    """Return the positions of the goals in a strict split of a real catalogue, or in `all`, ascending.
+
+    Strict splits hold only goals that can be won, and no product is in two of them.
+    """
     folder = cached_folder(
         f"webshop-splits-{_SPLITS_FORMAT}", goals.digest, lambda draft: _write_strict_splits(draft, rules, goals)
     )
@@ -146,7 +149,7 @@ def strict_positions(rules: Rules, goals: DrawnGoals, split: str) -> NDArray[np.
 def _write_strict_splits(folder: Path, rules: Rules, goals: DrawnGoals) -> None:
     targets = np.repeat(_winnable_targets(rules, goals), np.diff(goals.starts))[goals.order]
     products = np.unique(targets[targets >= 0])
-    # By the asin alone, so that a product is in the same split for both kinds of goals and in every catalogue.
+    # The asin alone decides, so a product has the same split for both kinds of goals and in every catalogue.
     buckets = [keyed("webshop splits", rules.shop.product(product).asin) % 100 for product in products.tolist()]
     shares = np.array(buckets, np.int64) // _HELD_OUT_PERCENT
     splits = {}
@@ -160,9 +163,9 @@ def _write_strict_splits(folder: Path, rules: Rules, goals: DrawnGoals) -> None:
 
 
 def _winnable_targets(rules: Rules, goals: DrawnGoals) -> NDArray[np.int32]:
-    """Each instruction's product, or -1 where buying that cannot win.
+    """Return each instruction's target product, or -1 where buying the target cannot win.
 
-    The first goal speaks for all of an instruction's: the others differ only in naming other values of the product.
+    Only an instruction's first goal is checked, because its others merely name other values of the same product.
     """
     targets = np.full(len(goals.starts) - 1, -1, np.int32)
     with progress("Checking goals", total=len(targets), unit="instruction") as bar:
@@ -175,7 +178,7 @@ def _winnable_targets(rules: Rules, goals: DrawnGoals) -> NDArray[np.int32]:
 
 
 def _spread_over_products(positions: NDArray[np.intp], products: NDArray[np.int32], size: int) -> NDArray[np.intp]:
-    """At most `size` of the positions: every product's first goal, then every product's second, and so on."""
+    """Keep at most `size` positions: every product's first goal, then every product's second, and so on."""
     grouped = np.argsort(products, kind="stable")
     ranks = np.empty_like(grouped)
     ranks[grouped] = np.arange(len(grouped)) - np.searchsorted(products[grouped], products[grouped])

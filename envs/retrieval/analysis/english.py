@@ -1,4 +1,4 @@
-"""From text to terms. One analyser serves passages and queries, and gives the same terms on every Python."""
+"""The `Analyser` protocol and the default English analyser, whose terms are the same on every Python version."""
 
 import functools
 import re
@@ -32,20 +32,21 @@ _ASCII = bytes(
 
 
 class Analyser(Protocol):
-    """Turns text into terms in two steps, so that an index can take the slow second one once for many equal words.
+    """Turns text into index terms in two steps: splitting it into words, and normalising each word.
 
-    Neither a word nor a term holds a line feed.
+    The steps are separate so that an index can run the slow second one once for each distinct word. Neither a word nor
+    a term may contain a line feed.
     """
 
     @property
     def name(self) -> str:
-        """Part of an index's key in the cache. It must change whenever any result does."""
+        """The analyser's part of an index's cache key. It must change whenever any term does."""
 
     def words(self, text: str) -> list[str]:
-        """The words of a text, in linear time."""
+        """Split a text into words, in linear time."""
 
     def term(self, word: str) -> str:
-        """What a word is indexed as; empty for a word that is dropped."""
+        """Return the term that a word is indexed as, or "" if the word is dropped."""
 
 
 class English:
@@ -57,7 +58,7 @@ class English:
         return self.spaced(text).decode().split()
 
     def spaced(self, text: str) -> bytes:
-        """The words in UTF-8, with one space or more between them."""
+        """Return the words of a text as UTF-8 bytes, separated by one or more spaces."""
         if not text.isascii():
             text = _BEYOND_ASCII.sub(lambda run: "".join(map(_fold, run[0])), text)
         return text.encode().translate(_ASCII)
@@ -78,7 +79,7 @@ def analyse(analyser: Analyser, text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _fold(character: str) -> str:
-    """What a character is indexed as. Whole texts are not normalised: that is quadratic in a run of accents."""
+    """Fold one character's case and accents. Normalising whole texts would be quadratic in a run of accents."""
     if character in _APOSTROPHES:
         return "'"
     kind = unicodedata.category(character := drop_newer(character))

@@ -1,4 +1,8 @@
-"""The analyser and the scoring rule of Lucene 8 as Pyserini sets it up, to the last bit of a score."""
+"""Lucene 8's English analyser as Pyserini sets it up, which WebShop's search uses.
+
+The tokeniser splits text at Unicode's word boundaries (UAX #29) in linear time. It replaces each character by a
+one-letter class, and matches patterns over those classes.
+"""
 
 import functools
 import itertools
@@ -36,7 +40,7 @@ LUCENE_ENGLISH = LuceneEnglish()
 MAX_TOKEN_UNITS = 255
 """Lucene looks no further ahead than this many UTF-16 units, so it cuts a longer token into pieces."""
 
-# The patterns below are over the classes of `word_classes`. Marks belong to the character before them.
+# The patterns below are over the classes of `_RUNS`. Marks belong to the character before them.
 _MARKS = "[XsZCTV]*+"
 _CONNECTORS = f"(?:U{_MARKS})"
 _LETTERS_AND_DIGITS = (
@@ -60,7 +64,7 @@ _BLANK_OTHERS = bytes(byte if re.match(rb"[\w.,:;']", bytes([byte])) else ord(" 
 
 
 def tokens(text: str) -> list[str]:
-    """The words, numbers, ideographs and emoji of a text, in order."""
+    """Split a text into its words, numbers, ideographs and emoji."""
     if text.isascii():
         return _ascii_tokens(text)
     found: list[str] = []
@@ -70,7 +74,7 @@ def tokens(text: str) -> list[str]:
 
 
 def _ascii_tokens(text: str) -> list[str]:
-    """What `scan` gives, several times as fast."""
+    """Tokenise ASCII text. The result equals that of `scan`, which is several times slower."""
     found = _LOOSE_PUNCTUATION.sub(b" ", text.encode().translate(_BLANK_OTHERS)).decode().split()
     if len(text) > MAX_TOKEN_UNITS and max(map(len, found), default=0) > MAX_TOKEN_UNITS:
         return list(scan(text))
@@ -78,7 +82,7 @@ def _ascii_tokens(text: str) -> list[str]:
 
 
 def scan(text: str) -> Iterator[str]:
-    """The tokens of any text: at each place, the longest that starts there."""
+    """Tokenise any text by taking the longest token that starts at each position."""
     classes, at = classify(text), 0
     while start := _START.search(classes, at):
         at = start.start()
@@ -91,7 +95,7 @@ def scan(text: str) -> Iterator[str]:
         elif reach > at:
             at += 1
         elif run := _LEAD_IN.match(classes, at):
-            # Of connectors or joiners that lead nowhere, only the last of a very long run may yet start a token.
+            # Skip connectors or joiners that start no token. In a very long run, the last ones still might.
             at = run.end() if run.end() - at < MAX_TOKEN_UNITS else run.end() - MAX_TOKEN_UNITS + 1
 
 
@@ -108,7 +112,18 @@ def _characters_in_sight(text: str) -> int:
     return len(units.decode("utf-16-le", "ignore"))
 
 
-# Runs of code points from 0: a class, and the run's length in hex.
+# The class of each character, from Unicode 9's word breaks and Emoji 11's pictographs. The table is held here, and not
+# read from `unicodedata`, so that tokens are the same on every Python.
+#
+#   A letter             H Hebrew letter         L letter that is also a pictograph
+#   D ASCII digit        N other digit           K Katakana           U connector, such as _
+#   m joins letters      n joins digits          b joins both         q apostrophe        d double quote
+#   I Han or Hiragana    S Thai and the like     s mark of such a script
+#   P pictograph         B one that takes a skin tone                 E skin tone
+#   R half of a flag     k # or *                C keycap             Z zero-width joiner
+#   X mark or format     T text selector         V emoji selector     . anything else
+#
+# Each entry is a run of code points, starting from 0: a class, and the run's length in hex.
 _RUNS = """
 .22 d1 k1 .3 q1 .2 k1 .1 n1 .1 b1 .1 Da m1 n1 .5 A1a .4 U1 .1 A1a .2e P1 A1 .2 X1 P1 .6 A1 .1 m1 .2 A1 .5 A17 .1 A1f
 .1 A1ca .4 Ac .5 m1 .8 A5 .7 A1 .1 A1 .11 X70 A5 .1 A2 .2 A4 n1 A1 .6 A1 m1 A3 .1 A1 .1 A14 .1 A53 .1 A8b .1 X7 Aa6 .1
@@ -172,5 +187,5 @@ def _table() -> str:
 
 
 def classify(text: str) -> str:
-    """The text with each character replaced by its class."""
+    """Replace each character of a text by the letter of its word-break class."""
     return text.translate(_table())

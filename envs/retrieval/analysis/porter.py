@@ -89,7 +89,7 @@ def _step_1(word: str) -> str:
 
 
 def _shape(word: str) -> bytes:
-    """`c` for each consonant and `v` for each vowel. A y is a vowel after a consonant."""
+    """Spell a word as `c` for each consonant and `v` for each vowel. A y is a vowel after a consonant."""
     shape = word.encode("ascii", "replace").translate(_KINDS)
     while "y" in word and (at := shape.find(b"y")) >= 0:
         shape = shape.replace(b"y", b"v" if shape[at - 1 : at] == b"c" else b"c", 1)

@@ -1,4 +1,4 @@
-"""When and how the compiled kernel is loaded. It changes no result, so only speed depends on this module."""
+"""Loading the numba kernel. The kernel changes no result, so only speed depends on this module."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ Kernel = Callable[..., Any]
 
 VARIABLE = "AGENTBENCH_NUMBA"
 PAYS_FROM_SECONDS = 3.0
-"""How long a process searches with NumPy before it loads the kernel: several times what loading takes."""
+"""How long a process searches with NumPy before it loads the kernel. It is several times what loading takes."""
 
 
 class KernelLoader:
@@ -73,21 +73,22 @@ def compile_kernel() -> Kernel:
 
     from agentbench.envs.retrieval.bm25 import kernel
 
-    if numba.config.DISABLE_JIT:
+    config: Any = numba.config  # numba sets this module's attributes at run time, from the environment.
+    if config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set")
 
     def jit(folder: Path | None) -> Kernel:
         # numba has no argument for the place of one function's cache.
-        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+        usual, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
         try:
             compiled: Kernel = numba.njit(kernel.SIGNATURE, nogil=True, cache=bool(folder))(kernel.search)
         finally:
-            numba.config.CACHE_DIR = usual
+            config.CACHE_DIR = usual
         return compiled
 
     # The key covers everything that numba keys its own entries by, so numba never adds one to a sealed folder.
     cpu = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
-    chosen = numba.config.CPU_NAME, numba.config.CPU_FEATURES
+    chosen = config.CPU_NAME, config.CPU_FEATURES
     # Compiled code also holds constants from other modules, such as the stemmer's rules, which numba does not track.
     here = Path(kernel.__file__).parent.parent
     source = str(here), [sha256_file(file) for file in sorted(here.rglob("*.py"))]

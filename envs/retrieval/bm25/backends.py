@@ -1,4 +1,4 @@
-"""The default back end: exact BM25 over our own index."""
+"""The two BM25 back ends: the default `bm25` on our own index, and `rank-bm25` on the library of that name."""
 
 import functools
 from collections import Counter
@@ -18,13 +18,13 @@ from agentbench.envs.retrieval.ranking import top_hits, top_hits_of_each
 
 KERNEL_BATCH = 128
 KERNEL_BYTES = 1 << 16
-"""Longer queries are left to NumPy: their sums might not fit the kernel's 31 bits."""
+"""The longest query that the kernel takes. The scores of a longer one might not fit in 31 bits."""
 WINDOW_PASSAGES = 1 << 14
 
 MAX_OKAPI_PASSAGES = 1_000_000
 
 
-# Roughly what NumPy takes for a query, and more for each passage of the corpus.
+# An estimate of NumPy's time for a query: a fixed part, and a part for each passage of the corpus.
 _QUERY_SECONDS, _PASSAGE_SECONDS = 1e-4, 1e-9
 
 
@@ -58,7 +58,7 @@ class BM25Backend:
         return top_hits(self._corpus, *contenders(self._index, query, k), k=k, seed=seed, query=query)
 
     def _search_some(self, kernel: acceleration.Kernel, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:
-        """The hits of the first few queries, at least one."""
+        """Search a prefix of the queries, at least one, and return their hits. The kernel decides where to stop."""
         corpus, total = self._corpus, self._index.totals.passages
         lines: list[bytes] = []
         for query in queries:
@@ -77,7 +77,10 @@ class BM25Backend:
 
 
 class OkapiBackend:
-    """`rank_bm25.BM25Okapi`, in float64 with terms added in sorted order."""
+    """BM25 by `rank_bm25.BM25Okapi`, held in memory, with our analyser, idf and tie order.
+
+    Terms are added in sorted order, so that a float64 score does not depend on the order of the query's words.
+    """
 
     identity = ("rank-bm25", ENGLISH.name)
     verifiable = True

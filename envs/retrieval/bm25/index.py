@@ -1,4 +1,4 @@
-"""An inverted index, mapped from the cache. Its analyser and scoring rule are arguments."""
+"""An inverted index that is mapped from the cache, for any analyser and scoring rule."""
 
 import bisect
 import json
@@ -21,7 +21,7 @@ _LONGEST_REMEMBERED = 64
 
 
 class Postings(NamedTuple):
-    """The passages that have a term, ascending, with the impact of each."""
+    """A term's posting list: the numbers of the passages that contain it, ascending, and its impact in each."""
 
     term: int
     """The term's number in the index."""
@@ -46,13 +46,13 @@ class Index:
 
     @classmethod
     def open(cls, corpus: indexing.Indexable, analyser: Analyser, rule: ScoringRule) -> "Index":
-        """The corpus's index, which is built if the cache lacks it."""
+        """Open the index of a corpus, building it first if the cache lacks it."""
         key = digest(indexing.FORMAT, corpus.digest, analyser.name, rule.name)[:32]
         folder = cached_folder("indexes", key, lambda draft: indexing.build_index(draft, corpus, analyser, rule))
         return open_mapped(folder, lambda: cls(folder, analyser, rule))
 
     def match(self, query: str) -> list[tuple[Postings, int]]:
-        """The postings of each term that query and corpus share, with its count in the query, in the index's order."""
+        """Return the postings of each indexed query term with its count in the query, ordered by term number."""
         found: dict[int, tuple[Postings, int]] = {}
         for word in self.analyser.words(query):
             postings = self._words.get(word)
@@ -64,7 +64,7 @@ class Index:
         return [found[term] for term in sorted(found)]
 
     def arrays(self) -> tuple[NDArray[Any], ...]:
-        """For the kernel: the terms' hashes, offsets and bytes, their starts and peaks, and the postings."""
+        """Return the arrays that the kernel searches, in the order of the parameters of `kernel.search`."""
         vocabulary = (
             np.asarray(self._hashes),
             np.asarray(self._terms.offsets),
@@ -73,7 +73,7 @@ class Index:
         return *vocabulary, np.asarray(self._starts), self.peaks, self._passages, self._impacts
 
     def _look_up(self, word: str) -> Postings | tuple[()]:
-        """Find a word's postings, and remember where they are: stemming costs more than the rest of a small search."""
+        """Find a word's postings and remember them, because stemming costs more than the rest of a small search."""
         term = self.analyser.term(word).encode("utf-8", "surrogatepass")
         hashed = zlib.crc32(term)
         number = bisect.bisect_left(self._hashes, hashed)

@@ -1,9 +1,11 @@
 """Building an inverted index in bounded memory.
 
-The first pass cuts the corpus into runs, and writes each run's postings sorted by term. The second merges the runs, one
-slice of the vocabulary at a time, and turns counts into impacts. Terms are ordered by (CRC-32, bytes). That spreads
-them evenly over slots, so a slice is one stretch of every run, and lets a search find a term by bisecting integers.
-Neither the runs' size nor the slices' changes a byte of the result.
+The first pass cuts the corpus into runs, and writes each run's postings sorted by term. The second pass merges the
+runs, one slice of the vocabulary at a time, and turns term counts into impacts.
+
+Terms are ordered by (CRC-32, bytes), and the top bits of the CRC are a term's slot. Slots fill evenly, a slice of slots
+is one contiguous range in every run, and a search finds a term by bisecting integers. The sizes of runs and slices do
+not change a byte of the result.
 """
 
 import json
@@ -32,7 +34,7 @@ MAX_PASSAGES = 2**32 - 1
 
 SLOT_BITS = 12
 _WORD_CHARACTERS = 16
-"""A run of words that are longer than this on average ends early."""
+"""The word length that `RUN_WORDS` assumes. Longer words count as several, so that a run's memory is bounded."""
 _ERRORS = "surrogatepass"
 _KEY_BYTES = 8
 # No UTF-8 text has the bytes 0xFF and 0xFE. One pads the key of a short line, and the other marks that of a long one.
@@ -53,7 +55,7 @@ class Indexable(Protocol):
 
 
 class _Run(NamedTuple):
-    """Where each slot of a run starts in the runs' files, and where the last ends."""
+    """The offsets of a run's slots in the scratch files. Each array ends with the end of the last slot."""
 
     terms: NDArray[np.int64]
     text: NDArray[np.int64]
@@ -61,17 +63,20 @@ class _Run(NamedTuple):
 
 
 def offsets_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
-    """Where each of some stretches starts when they are laid end to end, and where the last ends."""
+    """Turn the sizes of consecutive ranges into their start offsets, followed by the end of the last range."""
     return np.concatenate(([0], np.cumsum(sizes, dtype=np.int64)))
 
 
 class Lines:
-    """UTF-8 strings without line feeds, each followed by one."""
+    """Many short UTF-8 strings in one buffer, each followed by a line feed.
+
+    Millions of words are deduplicated far faster by sorting them as integers than by putting them in a dict.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.starts = np.concatenate(([0], np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1))
-        """Where each line starts, and where the last ends."""
+        """The offset of each line, followed by the end of the last one."""
 
     @classmethod
     def join(cls, texts: Sequence[str]) -> "Lines":
@@ -87,7 +92,7 @@ class Lines:
         return self.data.decode("utf-8", _ERRORS).split("\n")[:-1]
 
     def take(self, numbers: NDArray[Any]) -> "Lines":
-        """The lines with these numbers."""
+        """Select the lines that have the given numbers."""
         starts = self.starts[numbers]
         sizes = self.starts[numbers + 1] - starts
         places = np.repeat(starts - offsets_of(sizes)[:-1], sizes)
@@ -95,7 +100,7 @@ class Lines:
         return Lines(np.frombuffer(self.data, np.uint8)[places].tobytes())
 
     def distinct(self) -> tuple["Lines", NDArray[np.int32]]:
-        """Each different line once, and for every line its number among those."""
+        """Return the distinct lines, and for every line its number among them."""
         keys = self._keys()
         order = np.argsort(keys)
         keys = keys[order]
@@ -106,7 +111,7 @@ class Lines:
         return self.take(order[new]), numbers
 
     def _keys(self) -> NDArray[np.uint64]:
-        """A number for each line that only equal lines share: its bytes if they fit."""
+        """Give each line an integer that only equal lines share. A short line's integer is its own bytes."""
         data, starts, sizes = self.data, self.starts[:-1], np.diff(self.starts) - 1
         windows = np.ndarray(len(data), np.uint64, data + bytes(_KEY_BYTES), strides=(1,))
         keys: NDArray[np.uint64] = windows[starts] | _PADDING[np.minimum(sizes, _KEY_BYTES)]
@@ -137,7 +142,7 @@ def _hashes(terms: list[bytes]) -> NDArray[np.int64]:
 
 
 def _chunks(corpus: Indexable, analyser: Analyser) -> Iterator[tuple[Lines, list[int]]]:
-    """For each run: its words, and how many each passage has."""
+    """Cut the corpus into runs, and yield each run's words with the number of words in each of its passages."""
     texts: list[str] = []
     sizes: list[int] = []
     held = 0
@@ -155,7 +160,7 @@ def _chunks(corpus: Indexable, analyser: Analyser) -> Iterator[tuple[Lines, list
 
 
 def _terms_of(words: Lines, analyser: Analyser) -> tuple[Lines, NDArray[np.int64], NDArray[np.int32]]:
-    """A run's terms in the order of their slots, each one's slot, and each word's term: -1 if it is dropped."""
+    """Return a run's distinct terms sorted by slot, their slots, and each word's term number (-1 if it is dropped)."""
     vocabulary, numbers = words.distinct()
     terms, term_of = Lines.join(list(map(analyser.term, vocabulary.as_texts()))).distinct()
     slots = _hashes(terms.as_bytes()) >> (32 - SLOT_BITS)
@@ -192,7 +197,7 @@ def _write_runs(scratch: Path, corpus: Indexable, analyser: Analyser) -> list[_R
 
 
 def _slices(sizes: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
-    """Ranges of slots that hold about `SLICE_POSTINGS` each."""
+    """Yield ranges of slots that each hold about `SLICE_POSTINGS` postings."""
     low = held = 0
     for high, size in enumerate(sizes.tolist(), 1):
         held += size
@@ -241,7 +246,10 @@ def _merge(
 def _join_terms(
     scratch: Path, runs: list[_Run], low: int, high: int
 ) -> tuple[list[bytes], NDArray[np.int64], list[tuple[NDArray[Any], NDArray[Any]]]]:
-    """The terms of a slice, their hashes, and for each run the ranks of its terms and their numbers of postings."""
+    """Merge the runs' vocabularies for one slice of slots.
+
+    Returns the sorted terms, their hashes, and for each run the merged number and document frequency of its terms.
+    """
     texts = (read_array(scratch / "terms", np.uint8, run.text[low], run.text[high]).data for run in runs)
     met, numbers = Lines(b"".join(texts)).distinct()
     terms = met.as_bytes()

@@ -1,11 +1,18 @@
-"""`English.term` for ASCII words and an index's look-up, for numba to compile. In Python they cost more than a search.
+"""The numba kernel of the `bm25` back end, which `acceleration` compiles. `search` is its entry point.
 
-A word is the first `size` bytes of a buffer. Short texts are compared as numbers, with their last byte lowest.
+The first part repeats `English.term` for ASCII words, because stemming in Python costs more than a search. A word is
+the first `size` bytes of a buffer, and suffixes are compared as integers with their last byte lowest.
+
+The second part has heaps and bisection. Unsigned positions spare numba's test for a negative index.
+
+The third part is MaxScore. Passages are scored a window at a time, strongest term first. The threshold is a score that
+k passages are known to reach. Once the remaining terms cannot lift a new passage to it, they are looked up only for the
+passages already seen. All arithmetic is on integers, so the order of the terms changes nothing.
 """
 
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -20,9 +27,11 @@ Array = NDArray[Any]
 
 # For functions that allocate nothing, and so need not count references to their arrays. `_nrt` is a private option
 # of numba, which is why setup.cfg caps its version.
-compiled: Callable[[F], F] = numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-# For a bare constant as an argument, numba would compile the function once more.
-as_int64: Callable[[int], int] = numba.int64
+compiled: Callable[[F], F] = numba.njit(  # type: ignore[call-overload]
+    _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+# Wraps integer constants, because numba compiles a function again for each literal that it is called with.
+as_int64 = cast("Callable[[int], int]", numba.int64)
 
 
 def _packed(text: str) -> int:
@@ -49,7 +58,7 @@ _CRC = np.array([zlib.crc32(bytes([byte]), _ALL) ^ _ALL for byte in range(256)],
 
 @compiled
 def _tail(word: Array, size: int) -> int:
-    """The last seven bytes."""
+    """Pack the last seven bytes of a word into an integer."""
     tail = 0
     for place in range(max(size - 7, 0), size):
         tail = tail << 8 | word[place]
@@ -58,7 +67,7 @@ def _tail(word: Array, size: int) -> int:
 
 @compiled
 def _shape(word: Array, size: int) -> tuple[int, bool, int]:
-    """Porter's measure, whether there is a vowel, and a bit for each of the last three letters that is one."""
+    """Return Porter's measure, whether the word has a vowel, and a mask of the vowels among its last three letters."""
     measure, some, last = 0, False, 0
     for place in range(size):
         letter = word[place]
@@ -117,7 +126,7 @@ def _stem(word: Array, size: int) -> int:
 
 @compiled
 def to_term(word: Array, size: int) -> int:
-    """Turn a word into its term, and return that one's size: 0 if the word is dropped."""
+    """Turn a word into its term in place, and return the term's length, which is 0 if the word is dropped."""
     start = 0
     while start < size and word[start] == _QUOTE:
         start += 1
@@ -139,7 +148,7 @@ def to_term(word: Array, size: int) -> int:
 
 @compiled
 def term_number(term: Array, size: int, hashes: Array, offsets: Array, terms: Array) -> int:
-    """A term's number in the index, or -1."""
+    """Return a term's number in the index, or -1 if the index lacks it."""
     crc = _ALL
     for place in range(size):
         crc = _CRC[(crc ^ term[place]) & 0xFF] ^ crc >> 8
@@ -162,7 +171,7 @@ def term_number(term: Array, size: int, hashes: Array, offsets: Array, terms: Ar
 
 @compiled
 def _sift_down(heap: Array, size: int, place: int, value: int) -> None:
-    """Put a value into a heap with the least on top, at or below a free place."""
+    """Put a value into a min-heap, at or below the free position `place`."""
     while 2 * place + 1 < size:
         child = 2 * place + 1
         if child + 1 < size and heap[child + 1] < heap[child]:
@@ -176,7 +185,7 @@ def _sift_down(heap: Array, size: int, place: int, value: int) -> None:
 
 @compiled
 def heap_push(heap: Array, size: int, k: int, value: int, threshold: int) -> tuple[int, int]:
-    """Add a sum above the threshold to a heap of the best `k`, and return the new size and threshold."""
+    """Add a score to a heap of the best `k`, and return the heap's new size and the new threshold."""
     place = as_int64(0)
     if size < k:
         place = k - 1 - size
@@ -196,7 +205,7 @@ def sort_descending(values: Array) -> None:
 
 @compiled
 def seek(passages: Array, start: int, stop: int, wanted: int) -> int:
-    """The first place from `start` with a passage of at least `wanted`, or `stop`; quick if it is near."""
+    """Gallop from `start` to the first position whose passage is at least `wanted`. Return `stop` if there is none."""
     if passages[np.uint64(stop - 1)] < wanted:
         return stop
     step = 1
@@ -214,7 +223,7 @@ def seek(passages: Array, start: int, stop: int, wanted: int) -> int:
 
 @compiled
 def bisect(passages: Array, start: int, stop: int, wanted: int) -> int:
-    """The last place before `stop` with a passage of at most `wanted`, or `start`."""
+    """Return the last position before `stop` whose passage is at most `wanted`, or `start` if there is none."""
     size = stop - start
     while size > 1:
         half = size >> 1
@@ -242,9 +251,10 @@ SIGNATURE = (numba.typeof(b""), *[numba.int64] * 3, _U32, _U64, _U8, _U64, _U16,
 
 @compiled
 def _plan_terms(words: Array, starts: Array, peaks: Array, plan: Array) -> int:
-    """Fill a row for each distinct term, strongest first, and return how many there are.
+    """Fill a row of `plan` for each distinct query term, strongest first, and return the number of rows.
 
-    A row holds the term's next posting, the end of its postings, its repeats, and the most that it and the rest add.
+    A row holds the term's next posting, the end of its postings, its count in the query, and the most that this term
+    and all later ones can add to a score.
     """
     for place in range(len(words)):
         words[place] |= np.int64(peaks[words[place]]) << _TERM_BITS
@@ -264,7 +274,7 @@ def _plan_terms(words: Array, starts: Array, peaks: Array, plan: Array) -> int:
 
 @compiled
 def _first_threshold(plan: Array, impacts: Array, k: int, heap: Array, threshold: int) -> int:
-    """The best k-th impact of a rare term, which spares the windows before that term's passages."""
+    """Seed the threshold with the k-th best impact of a rare term, so that pruning starts in the first window."""
     for row in range(len(plan)):
         size = as_int64(0)
         if plan[row, 1] - plan[row, 0] <= _SEEDING_POSTINGS and plan[row, 3] > threshold:
@@ -334,7 +344,7 @@ def _score_window(
 
 @compiled
 def _drop_below(results: Array, start: int, stop: int, threshold: int) -> int:
-    """Close up the results that reach the threshold, and return where they end."""
+    """Remove the results in a range that score below the threshold, and return the new end of the range."""
     for place in range(start, stop):
         results[start] = results[place]
         start += results[place] >> 32 >= threshold
@@ -345,7 +355,7 @@ def _drop_below(results: Array, start: int, stop: int, threshold: int) -> int:
 def _read_query(
     text: bytes, place: int, word: Array, words: Array, hashes: Array, offsets: Array, terms: Array
 ) -> tuple[int, int]:
-    """List the term numbers of the line at `place`, and return how many there are and where the next line starts."""
+    """Parse the query line at `place` into term numbers in `words`. Return their count and the next line's start."""
     count, size, analysed = 0, as_int64(0), text[place] == _TAB
     while True:
         letter = text[place]
@@ -377,10 +387,13 @@ def search(
     passages: Array,
     impacts: Array,
 ) -> tuple[Array, Array, Array]:
-    """The numbers and scores of each query's best `k` of `total` passages and all that tie, and where each query's end.
+    """Find each query's best `k` of `total` passages, and all that tie with the last.
 
-    A query is a line of `English.spaced` words in ASCII, or a tab and then terms. It has at most 2**15, so that its
-    sums fit 31 bits. Later queries are left out once there are very many results.
+    Returns the passage numbers and the scores of all queries, concatenated, and the end offset of each query's part.
+    Later queries are left out once there are very many results.
+
+    `text` has a line for each query: either ASCII words from `English.spaced`, or a tab followed by finished terms. A
+    query has at most 2**15 words, so that its scores fit in 31 bits.
     """
     word, words = np.empty(len(text), np.uint8), np.empty(len(text), np.int64)
     window = min(window, _SLOTS)

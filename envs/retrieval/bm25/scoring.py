@@ -1,4 +1,4 @@
-"""Scoring rules: what an index stores for each posting, and what that adds to a passage's score."""
+"""Scoring rules: the impact that an index stores for each posting, and what it adds to a passage's score."""
 
 import decimal
 import functools
@@ -27,24 +27,27 @@ class Totals(NamedTuple):
 
 
 class ScoringRule(Protocol):
-    """A score is `finish` of the sum, in float64 and in a fixed order, of `weigh` for each distinct query term."""
+    """A way to score passages. The weights of the query's terms are summed in float64, in a fixed order."""
 
     @property
     def name(self) -> str:
-        """Part of an index's key in the cache. It must change whenever any impact does."""
+        """The rule's part of an index's cache key. It must change whenever any impact does."""
 
     @property
     def dtype(self) -> str:
         """The NumPy type in which impacts are stored."""
 
     def impacts(self, tf: NDArray[Any], length: NDArray[Any], idf: NDArray[Any], totals: Totals) -> NDArray[Any]:
-        """The number to store for each posting, from its term's count, its passage's length and its term's `idf`."""
+        """Compute each posting's impact from its term frequency, its passage's length and its term's idf."""
 
     def weigh(self, impacts: NDArray[Any], repeats: int, df: int, totals: Totals) -> NDArray[Any]:
-        """What postings add for a term that the query has `repeats` times: above 0, and no less for more impact."""
+        """Turn impacts into weights, for a term that the query has `repeats` times.
+
+        Pruning needs the weights to be positive, and never to fall as the impact rises.
+        """
 
     def finish(self, total: float) -> float:
-        """The score for a sum. It may scale, and round by no more than float32 does."""
+        """Turn a sum of weights into a score. This may scale the sum, and round it by no more than float32 does."""
 
 
 class IntegerBM25:
@@ -74,7 +77,7 @@ INTEGER_BM25 = IntegerBM25()
 
 
 class LuceneBM25:
-    """BM25 in float32, with lengths as lucene_length as the byte that Lucene keeps them in.
+    """Lucene 8's BM25 to the last bit: float32 arithmetic, with passage lengths rounded to fit in a byte.
 
     Each operation is a separate, correctly rounded one in Lucene's order, so no CPU can fuse or approximate it.
     Passages without terms count for nothing, as in Lucene.
@@ -102,7 +105,7 @@ LUCENE_BM25 = LuceneBM25()
 
 
 def lucene_length(length: NDArray[Any]) -> NDArray[Any]:
-    """Lengths as Lucene remembers them: what exceeds 24 is cut to its top four bits."""
+    """Round passage lengths as Lucene stores them: the excess over 24 is cut to its top four bits."""
     excess = np.maximum(length.astype(np.int64) - _EXACT_LENGTHS, 0)
     lost = np.maximum(np.frexp(excess)[1] - 4, 0)
     kept: NDArray[Any] = np.minimum(length, _EXACT_LENGTHS) + (excess >> lost << lost)
@@ -116,15 +119,15 @@ def _to_float32(value: float) -> float:
 
 @functools.lru_cache(maxsize=1 << 14)
 def lucene_weight(repeats: int, df: int, passages: int) -> NDArray[np.float32]:
-    """A query term's weight. It is an array of no dimensions, which NumPy computes with faster than with a scalar."""
+    """Compute a query term's weight as a 0-d array, with which NumPy computes faster than with a scalar."""
     quick = math.log1p((passages - df + 0.5) / (df + 0.5))
-    # libm's last bits vary. Only where they could sway the rounding is the slow, portable logarithm needed.
+    # libm's last bits vary. The slow, portable logarithm is needed only where they could change the rounding.
     settled = _to_float32(quick * (1 - 1e-13)) == _to_float32(quick * (1 + 1e-13))
     return np.array(repeats * _to_float32(quick if settled else idf(df, passages)), np.float32)
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def idf(df: int, passages: int) -> float:
-    """ln(1 + (N - df + 0.5) / (df + 0.5)), which is positive. Unlike libm's, decimal's logarithm never varies."""
+    """Lucene's idf, ln(1 + (N - df + 0.5) / (df + 0.5)). It uses `decimal`, as libm's last bits vary by machine."""
     context = decimal.Context(prec=30, rounding=decimal.ROUND_HALF_EVEN, traps=[])
     return float(context.ln(context.divide(2 * passages + 2, 2 * df + 1)))

@@ -1,7 +1,7 @@
-"""Finding the best passages of an index, exactly.
+"""Exact top-k search of an index with NumPy.
 
 A small index is scored in full. A large one is scored a block of passages at a time, which bounds a query's memory, by
-MaxScore (Turtle and Flood, 1995): a passage is dropped once the terms to come cannot lift it to the k-th best sum.
+MaxScore (Turtle and Flood, 1995): a passage is dropped once the remaining terms cannot lift it to the k-th best sum.
 """
 
 import itertools
@@ -34,7 +34,7 @@ class _Term(NamedTuple):
     impacts: NDArray[Any]
     weigh: Callable[[NDArray[Any]], NDArray[Any]]
     bound: float
-    """The most that it adds to any sum."""
+    """The most that this term can add to a passage's sum."""
 
     def within(self, low: int, high: int) -> "_Term":
         start, stop = self.passages.searchsorted(np.array([low, high], np.uint32))
@@ -50,7 +50,7 @@ class _Term(NamedTuple):
 
 
 def contenders(index: Index, query: str, k: int) -> tuple[list[int], list[float]]:
-    """The numbers and scores of the `k` best matches and of all that may tie with the last, best first."""
+    """Return the numbers and scores of the `k` best passages and of all that may tie with the last, best first."""
     matched = index.match(query)
     if not matched:
         return [], []
@@ -72,7 +72,7 @@ def _term(index: Index, postings: Postings, repeats: int) -> _Term:
 
 
 def _top_few_by_argmax(all_sums: NDArray[Any], k: int) -> tuple[list[int], list[float]] | None:
-    """The best sums one by one, which for a few is quicker than a partition; None if it takes more than a few."""
+    """Take the best sums one by one, which beats a partition for a few. Return None if more than a few are needed."""
     if k >= _FEW:
         return None
     numbers: list[int] = []
@@ -96,7 +96,7 @@ def _nonzero(all_sums: NDArray[Any]) -> _Sums:
 
 
 def _threshold(sums: NDArray[np.float64], k: int) -> float:
-    """What a passage must reach to be among the best `k`, given some passages' sums so far."""
+    """Return the sum that a passage must reach to be among the best `k`, given some partial sums."""
     return float(np.partition(sums, -k)[-k]) * _MARGIN if len(sums) >= k else 0.0
 
 
@@ -144,7 +144,7 @@ def _add_terms(terms: list[_Term], passages: NDArray[np.uint32], sums: NDArray[n
 
 
 def _max_score(terms: list[_Term], k: int, threshold: float) -> _Sums:
-    """Passages with their sums, among them all that reach both `threshold` and this block's k-th best."""
+    """Run MaxScore on one block. The result has every passage that reaches `threshold` and the block's top `k`."""
     strongest = sorted(terms, key=lambda term: -term.bound)
     remaining_bounds = [*itertools.accumulate((term.bound for term in reversed(strongest)), initial=0.0)][-2::-1]
     passages: NDArray[np.uint32] = np.empty(0, np.uint32)

@@ -16,13 +16,13 @@ _ROUNDS_PER_WORLD = 40
 
 
 def builtin_corpus(seed: int) -> Corpus:
-    """The passages of all worlds."""
+    """Open the corpus that holds the passages of all worlds."""
     return Corpus.cached(digest("searchqa", FORMAT, seed), lambda: build_worlds(seed)[1].passages)
 
 
 @functools.lru_cache(maxsize=12)
 def builtin_split(seed: int, name: str) -> Split:
-    """The tasks of a split. Each is drawn the first time that it is asked for."""
+    """Return the tasks of a split, which are generated and cached the first time that they are asked for."""
     retriever = Retriever(builtin_corpus(seed))
     splits, _ = stored_splits(
         (seed, name, retriever.fingerprint), lambda: ({name: draw_split(seed, name, retriever)}, None)
@@ -32,7 +32,7 @@ def builtin_split(seed: int, name: str) -> Split:
 
 @functools.lru_cache(maxsize=1)
 def build_worlds(seed: int) -> tuple[list[World], Encyclopedia]:
-    """Every world, and the articles about them."""
+    """Generate every world, and the encyclopedia about them."""
     names, encyclopedia = NameGenerator(Rng("searchqa", seed, "names")), Encyclopedia()
     worlds = [World(Rng("searchqa", seed, "world", number), names) for number in range(sum(map(len, WORLDS.values())))]
     for number, world in enumerate(worlds):
@@ -41,7 +41,7 @@ def build_worlds(seed: int) -> tuple[list[World], Encyclopedia]:
 
 
 def draw_split(seed: int, name: str, retriever: Retriever) -> Split:
-    """Worlds take turns to give a round of every type, so that the first tasks are a fair sample."""
+    """Generate a split. Its worlds take turns to give a round of every type, so the first tasks are a fair sample."""
     worlds, encyclopedia = build_worlds(seed)
     samplers = [
         QuestionSampler(worlds[n], encyclopedia, retriever, Rng("searchqa", seed, "quiz", n)) for n in WORLDS[name]

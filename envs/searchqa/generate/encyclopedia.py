@@ -1,4 +1,4 @@
-"""A world written up as articles, cut into passages that are shaped like those of wiki-18."""
+"""Writing a world up as articles, and cutting those into passages that are shaped like wiki-18's."""
 
 from agentbench.core.rng import Rng
 from agentbench.envs.retrieval import Passage
@@ -16,7 +16,7 @@ class Encyclopedia:
     def __init__(self) -> None:
         self.passages: list[Passage] = []
         self.evidence: dict[tuple[Entity, str], Passage] = {}
-        """By subject and relation."""
+        """The passage that states each fact, by the fact's subject and relation."""
 
     def add(self, world: World, rng: Rng) -> None:
         """Write an article on each entity of a world."""
@@ -25,7 +25,7 @@ class Encyclopedia:
                 self._add_article(entity, _sentences(entity, world, rng))
 
     def _add_article(self, entity: Entity, sentences: list[tuple[str, str]]) -> None:
-        """As in wiki-18, the text starts with the title again, and a title of several words keeps its quotes."""
+        """Cut an article into passages. As in wiki-18, the text repeats the title, and a longer title is quoted."""
         title = f'"{entity}"' if " " in entity.name else entity.name
         chunks: list[list[tuple[str, str]]] = [[("", entity.name)]]
         size = len(entity.name.split())
@@ -42,7 +42,7 @@ class Encyclopedia:
 
 
 def _sentences(entity: Entity, world: World, rng: Rng) -> list[tuple[str, str]]:
-    """Each sentence of an article, after the relation that it states, if any."""
+    """Write an article as (relation, sentence) pairs. The relation is "" for a sentence that states no fact."""
     facts = [(relation, rng.choice(RELATIONS[relation].sentences)) for relation in entity.facts]
     distractors = [
         ("", distractor)
@@ -59,7 +59,7 @@ def _sentences(entity: Entity, world: World, rng: Rng) -> list[tuple[str, str]]:
 
 
 def _distractor_slots(entity: Entity, world: World, rng: Rng, form: str) -> dict[str, Entity | str]:
-    """A year in the subject's time, and whatever else an distractor names."""
+    """Fill the slots of a distractor sentence with a year in the subject's lifetime, and with other entities."""
     first, last = (entity.year + 25, entity.year + 55) if entity.kind == "person" else (entity.year + 1, _LAST_YEAR)
     year = rng.between(max(first, _FIRST_YEAR), min(last, _LAST_YEAR))
     slots: dict[str, Entity | str] = {"year": str(year)}

@@ -1,4 +1,4 @@
-"""Drawing questions about a world, and keeping those that need search and that search solves."""
+"""Sampling questions about a world, and keeping those that need search and that search can solve."""
 
 import itertools
 from collections import Counter
@@ -32,13 +32,13 @@ class _Draft(NamedTuple):
     question: str
     answer: str
     facts: tuple[Fact, ...]
-    """Those that it takes to answer, each about a subject that the question or an earlier fact names."""
+    """The facts needed to answer. The question or an earlier fact names the subject of each."""
     extractive: bool = False
-    """The answer is the value of the last fact."""
+    """Whether the answer is the value of the last fact."""
 
 
 class QuestionSampler:
-    """The questions of one world. No two rest on the same facts."""
+    """Samples the questions of one world. No two questions rest on the same facts."""
 
     def __init__(self, world: World, encyclopedia: Encyclopedia, retriever: Retriever, rng: Rng) -> None:
         self._world, self._evidence, self._retriever, self._rng = world, encyclopedia.evidence, retriever, rng
@@ -48,8 +48,8 @@ class QuestionSampler:
         self._findable: dict[Fact, bool] = {}
 
     def rounds(self, count: int) -> Iterator[list[Task]]:
-        """An even number of rounds of tasks, still without ids."""
-        # Two-way answers are dealt from shuffled decks: balanced, yet not told by a task's position.
+        """Yield `count` rounds of tasks that have no ids yet. `count` must be even."""
+        # Two-way answers come from shuffled decks, so they are balanced and a task's position does not reveal them.
         decks = {kind: self._rng.shuffled([True, False] * (count // 2)) for kind in dict.fromkeys(ROUND)}
         drawers: dict[str, Callable[[bool], _Draft | None]] = {
             "1hop": lambda _: self._chain(1),
@@ -74,7 +74,7 @@ class QuestionSampler:
         need = RELATIONS[relation].descriptions[0].format(x=subject.mention)
         return Hop(_query(fact), self._evidence[fact].id, need, str(subject.facts[relation]))
 
-    # Drawing. Each gives None where the world does not go on as needed.
+    # The samplers below return None where the world lacks a fact that the question needs.
 
     def _chain(self, length: int) -> _Draft | None:
         rng = self._rng
@@ -125,7 +125,7 @@ class QuestionSampler:
         question = self._rng.choice(form.questions).format(a=left[0][0], b=right[0][0])
         return _Draft(question, "yes" if same else "no", left + right)
 
-    # Checking. A tie counts against the question, so that both checks hold whichever way ties are broken.
+    # In the checks below a tie counts against the question, so that they hold whichever way ties are broken.
 
     def _is_new(self, draft: _Draft) -> bool:
         return frozenset(draft.facts) not in self._asked and self._uses[draft.answer] < _MOST_USES_OF_AN_ANSWER
@@ -156,7 +156,7 @@ def _query(fact: Fact) -> str:
 
 
 def _follow(start: Entity, path: Sequence[str]) -> tuple[Fact, ...]:
-    """The facts along a path, or none if it breaks off."""
+    """Follow a path of relations and return the facts on it, or () if the path breaks off."""
     facts = []
     at: Entity | str = start
     for relation in path:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 
 class Relation(NamedTuple):
-    """The ways to speak of one kind of fact."""
+    """The templates for stating, describing and asking about one kind of fact."""
 
     keywords: str
-    """What a searcher would add to the subject's name."""
+    """The words that a search for this fact adds to the subject's name."""
     sentences: tuple[str, ...]
     descriptions: tuple[str, ...]
     questions: tuple[str, ...]

@@ -1,4 +1,7 @@
-"""A fictional world: things, and facts that link them. Each relation has one value, so each question has one answer."""
+"""A fictional world of entities with invented names, and the facts that link them.
+
+Each relation has one value, so each question has one answer. No name is given twice, though many are nearly alike.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +15,7 @@ _TRADES = ("Works", "Holdings", "Foundry", "Textiles", "Instruments", "Shipping"
 
 
 def words(text: str) -> tuple[str, ...]:
-    """A list of words, written compactly."""
+    """Split a compactly written list of words."""
     return tuple(text.split())
 
 
@@ -43,7 +46,7 @@ _NOUNS = words("""
 
 
 class NameGenerator:
-    """Gives out the names of all worlds."""
+    """Invents the names of all worlds, and never repeats one."""
 
     def __init__(self, rng: Rng) -> None:
         self._rng = rng
@@ -64,11 +67,11 @@ class NameGenerator:
         return self._fresh(lambda: pick(forms).format(a=pick(_ADJECTIVES), n=pick(_NOUNS), m=pick(_NOUNS)))
 
     def variant(self, name: str, *forms: str) -> str | None:
-        """The name in one of the forms, such as `New {}`, or `None` if all are taken."""
+        """Put a name into one of the forms, such as `New {}`. Return `None` if all the results are taken."""
         return next((made for form in self._rng.shuffled(forms) if self._claim(made := form.format(name))), None)
 
     def respelled(self, name: str) -> str | None:
-        """The name with another first vowel, or `None` if all are taken."""
+        """Change a name's first vowel. Return `None` if all the results are taken."""
         at = next(at for at, letter in enumerate(name) if letter in _VOWELS and name[at - 1] != "Q")
         return self.variant(name, *(name[:at] + vowel + name[at + 1 :] for vowel in _VOWELS))
 
@@ -84,7 +87,7 @@ class NameGenerator:
         return name
 
     def _claim(self, name: str) -> bool:
-        """Names count as the same if a grader or a bag of words could not tell them apart."""
+        """Reserve a name if it is new and usable. Two names are equal if their normalised bags of words are."""
         key = tuple(sorted(qa_normalize(name.replace("'s", "")).split()))
         rude = any(word.startswith(_RUDE) for word in key)
         if key in self._taken or len(set(key)) < len(key) or len(name) < 5 or rude:
@@ -100,7 +103,7 @@ class Entity:
     kind: str
     name: str
     year: int = 0
-    """When it was born, founded or first shown."""
+    """The year in which the entity was born, founded or first shown."""
     pronoun: str = "it"
     facts: "dict[str, Entity | str]" = field(default_factory=dict, repr=False)
 
@@ -109,12 +112,12 @@ class Entity:
 
     @property
     def mention(self) -> str:
-        """Its name as it stands in a sentence."""
+        """The entity's name as it stands in a sentence."""
         return f"the {self.name}" if self.kind == "river" else self.name
 
 
 class World:
-    """Entities by kind. They link only to one another, and no name gives a fact away."""
+    """The entities of one world, by kind. They link only to one another, and no name gives a fact away."""
 
     def __init__(self, rng: Rng, names: NameGenerator) -> None:
         self._rng, self._names = rng, names
@@ -137,7 +140,7 @@ class World:
         return self._rng.choice(self.entities[kind])
 
     def _name(self, kind: str, new: Callable[[], str], alike: Callable[[str], str | None]) -> str:
-        """A new name, or now and then one that is easily taken for another of its kind."""
+        """Choose a new name, or now and then one that is easily mistaken for another of the same kind."""
         if kind in self.entities and not self._rng.below(_NEAR_DUPLICATE_ONE_IN):
             return alike(self._any(kind).name) or new()
         return new()

@@ -1,4 +1,4 @@
-"""The values in a row's cells. A table holds lists as text: as JSON, or as Python, NumPy and R print them."""
+"""Parsing the values in a row's cells. A table holds lists as text: as JSON, or as Python, NumPy and R print them."""
 
 import contextlib
 import datetime
@@ -44,7 +44,7 @@ _SURELY_STRUCTURE = re.compile(r"""\s*(?:[\[{][\s\[{]*['"]|(?:np\.)?array\(\[)""
 
 
 def lookup(fields: Fields, path: str) -> Any:
-    """The value at `name` or `name.inner`, or `None`. A flattened table may have the whole path as a column."""
+    """Return the value at `name` or `name.inner`, or `None`. A flattened table may have the whole path as a column."""
     if path in fields or "." not in path:
         return fields.get(path)
     outer, _, inner = path.partition(".")
@@ -53,7 +53,7 @@ def lookup(fields: Fields, path: str) -> Any:
 
 
 def scalar_text(value: Any) -> str:
-    """A single value as text, and a missing one as ""."""
+    """Convert a single value to text. A missing value becomes ""."""
     if isinstance(value, str):
         return value.strip()
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
@@ -69,7 +69,7 @@ def scalar_text(value: Any) -> str:
 
 
 def answer_text(value: Any) -> str:
-    """A single answer as a person would write it."""
+    """Convert a single answer to the text that a person would write."""
     if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
         # 3.14 as a 32-bit float comes back as 3.140000104904175, or from pandas' JSON as 3.1400001049.
         short = float(f"{value:.6g}")
@@ -82,7 +82,7 @@ def answer_text(value: Any) -> str:
 
 
 def unpack(cell: Any) -> Any:
-    """The list or object that a text spells. Any other value, such as the text `[sic]`, is returned as it is."""
+    """Parse a text that spells a list or an object. Any other value, such as the text `[sic]`, is returned as it is."""
     if not isinstance(cell, str) or not _MAY_BE_STRUCTURE.match(cell):
         return cell
     if cell.count("[") + cell.count("{") <= MAX_NESTING:
@@ -107,7 +107,7 @@ def _tokens(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _items(tokens: Iterator[tuple[str, str]], closer: str, depth: int) -> list[Any]:
-    """The values up to a closing bracket. Commas are optional, since NumPy prints none."""
+    """Parse the values up to a closing bracket. Commas are optional, since NumPy prints none."""
     if depth > MAX_NESTING:
         raise ValueError
     items: list[Any] = []

@@ -60,16 +60,16 @@ class _Entry(NamedTuple):
     row: Row
     question: str
     cells: dict[str, str | list[str]]
-    """By column: a single text, which its column may still explain, or answers that are taken as they stand."""
+    """Each gold column's cell: a single text that is still to be interpreted, or a list of finished answers."""
     choices: dict[str, str]
     """The texts of a multiple-choice question by their labels."""
 
 
 class _GoldColumns(NamedTuple):
-    """The gold columns among a row's."""
+    """The columns of a row that hold golds, and those that hold aliases."""
 
     groups: tuple[tuple[str, ...], ...]
-    """Groups of columns that each claim to be the golds."""
+    """Groups of columns, each of which could hold the golds by itself. The groups must agree."""
     aliases: tuple[str, ...]
 
 
@@ -92,7 +92,7 @@ class GoldReader:
         """Whether the answers were labels, and the golds are the texts of the choices that they name."""
 
     def add(self, row: Row, fields: Fields, question: str) -> None:
-        """Take one question's fields. Raises `ValueError` if its answers make no sense."""
+        """Add one question's fields. Raises `ValueError` if its answers make no sense."""
         layout = _GoldColumns((self._named,), ()) if self._named else _gold_columns(tuple(fields))
         cells: dict[str, str | list[str]] = {}
         for column in (*(column for group in layout.groups for column in group), *layout.aliases):
@@ -107,7 +107,7 @@ class GoldReader:
         self._layouts.append(layout)
 
     def golds(self) -> Iterator[tuple[str, ...]]:
-        """The golds of each question that was added. Raises `DataError` for one that has none, or ambiguous ones."""
+        """Yield the golds of each added question. Raises `DataError` if they are missing or ambiguous."""
         if self._entries and not self.columns and any(self._entries[0].cells.values()):
             raise self._entries[0].row.error("has no answer: every row has the same placeholder; give the real answers")
         self._resolve_choices()
@@ -154,7 +154,7 @@ class GoldReader:
             raise row.error(f"{column!r} is {brief(text)}, which looks like several answers; {hint}")
 
     def _merge(self, entry: _Entry, layout: _GoldColumns) -> tuple[str, ...]:
-        """The golds of a row from all its columns."""
+        """Combine the golds from all of a row's columns, and refuse columns that disagree."""
         golds: list[str] = []
         first_column = ""
         for group in layout.groups:
@@ -192,7 +192,7 @@ def _gold_columns(names: tuple[str, ...]) -> _GoldColumns:
     # These names also serve for gold passages and for flags.
     groups = groups or {name: [name] for name in ("gold", "golds") if name in names}
     aliases = [name for name in _ALIAS_COLUMNS if name in names]
-    # `answer2` goes on from `answer`, but a series with a first of its own stands beside it.
+    # `answer2` joins the group of `answer`, but a series that starts at `answer1` is a group of its own.
     own_series = {stem for stem, name in numbered if int(name.removeprefix(stem).strip("_")) <= 1}
     for stem, name in numbered:
         (aliases if stem == "alias" else groups.setdefault(f"{stem}#" if stem in own_series else stem, [])).append(name)
@@ -279,7 +279,7 @@ _ROWS_TO_SEE_A_ZERO = 4
 
 
 class ChoiceQuestion(NamedTuple):
-    """A multiple-choice question with what its row gives as the answer."""
+    """A multiple-choice question, with the answer as its row gives it."""
 
     row: Row
     question: str
@@ -288,7 +288,7 @@ class ChoiceQuestion(NamedTuple):
 
 
 def read_choices(fields: Fields) -> dict[str, str]:
-    """A row's choices under each label that may name one: a letter, and a position from 0 or the data's own label."""
+    """Map each label that may name a choice to the choice's text. Labels are letters, positions or the data's own."""
     listed = unpack(fields.get("choices") or fields.get("options"))
     if isinstance(listed, dict) and isinstance(listed.get("text"), list) and isinstance(listed.get("label"), list):
         listed = dict(zip(listed["label"], listed["text"], strict=False))
@@ -308,7 +308,7 @@ def read_choices(fields: Fields) -> dict[str, str]:
 
 
 def golds_of_labels(column: str, questions: Sequence[ChoiceQuestion]) -> list[list[str]] | None:
-    """The golds of each question, or `None` if the column holds the answers themselves and not their labels.
+    """Turn answers that are labels into golds. Return `None` if the column holds the answers themselves.
 
     A gold is the text of the choice that is named. If the question shows the choices, the label is a gold too.
     """
@@ -336,7 +336,7 @@ def golds_of_labels(column: str, questions: Sequence[ChoiceQuestion]) -> list[li
 
 
 def _without_letter(choice: object, letter: str) -> object:
-    """`B. Paris` as the second choice is `Paris`."""
+    """Remove a choice's own letter, so that `B. Paris` as the second choice becomes `Paris`."""
     return re.sub(rf"^\(?{letter}[.):] +", "", choice) if isinstance(choice, str) else choice
 
 

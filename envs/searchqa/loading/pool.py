@@ -1,4 +1,4 @@
-"""The passages that a question file carries, pooled into a corpus."""
+"""Pooling the passages that stand in a question file into a corpus."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,7 +24,7 @@ _TEXT_KEYS = ("text", "paragraph_text", "sentences", "content")
 
 
 def pooled_corpus(path: Path, read_options: ReadOptions) -> Corpus:
-    """Every distinct passage in the data, whichever split its question is in."""
+    """Open a corpus of every distinct passage in the data, whichever split its question is in."""
     key = digest("searchqa pool", FORMAT, path_digest(path), read_options.columns, read_options.encoding)
     report = Report()
     corpus = Corpus.cached(key, lambda: _pool(path, read_options, report), report)
@@ -68,7 +68,7 @@ def _passages_in_row(row: Fields, columns: Columns, of_corpus: bool) -> Iterator
 
 
 def _unpacked(cell: Any) -> Any:
-    """Unlike an answer, a passage may well start with a bracket and a quote."""
+    """Unpack a cell, or keep it as text if that fails. Unlike an answer, a passage may start with `["`."""
     try:
         return unpack(cell)
     except ValueError:
@@ -76,7 +76,7 @@ def _unpacked(cell: Any) -> Any:
 
 
 def _passages(item: Any) -> list[tuple[str, str]]:
-    """The titles and texts in one entry."""
+    """Return the (title, text) pairs in one entry, in any of the shapes that published data sets use."""
     match item:
         case None:
             return []

@@ -1,4 +1,7 @@
-"""A file, folder or archive of questions, as splits of tasks with unique ids."""
+"""Reading a file, folder or archive of questions into splits of tasks with unique ids.
+
+The functions that read a single row raise `ValueError` if it makes no sense, and `_read_file` adds the row's place.
+"""
 
 import itertools
 import re
@@ -30,7 +33,7 @@ _SUFFIXES = re.compile(
 
 
 class ReadOptions(NamedTuple):
-    """What the user has said about a file of questions."""
+    """The user's options for reading a file of questions."""
 
     columns: Columns
     encoding: str
@@ -39,7 +42,7 @@ class ReadOptions(NamedTuple):
 
 class _Entry(NamedTuple):
     file: str
-    """The name of its file without suffixes, or "" where the data is a single file."""
+    """The name of the question's file without suffixes, or "" if the data is a single file."""
     position: int
     source: str
     label: str
@@ -47,7 +50,7 @@ class _Entry(NamedTuple):
 
 
 def read_splits(path: Path, read_options: ReadOptions) -> tuple[dict[str, Split], Summary]:
-    """The tasks in `path` by split. Ids are given over the whole data, so they do not depend on the split chosen."""
+    """Read the tasks in `path` by split. Ids are assigned over the whole data, so they do not depend on the split."""
     entries: list[_Entry] = []
     report = Report()
     size = sum(file.stat().st_size for file in list_files(path) if file.exists())
@@ -68,7 +71,7 @@ def read_splits(path: Path, read_options: ReadOptions) -> tuple[dict[str, Split]
 
 
 def _read_file(rows: Iterable[Row], name: str, read_options: ReadOptions, report: Report) -> list[_Entry]:
-    """The questions of one file, whose `name` is "" if it is the only one."""
+    """Read the questions of one file, whose `name` is "" if it is the only file."""
     file, columns = _SUFFIXES.sub("", name), read_options.columns
     entries: list[_Entry] = []
     named = field_names(columns, "gold")
@@ -124,7 +127,7 @@ def _split_names(entries: Sequence[_Entry]) -> list[str]:
 
 
 def _ids(entries: Sequence[_Entry]) -> Iterator[str]:
-    """A row's id or position, after its source. Its file's name is added where needed, and at last a count."""
+    """Make unique ids from each row's source and its id or position. Clashes add the file's name, then a count."""
     files = list(dict.fromkeys(entry.file for entry in entries))
     # The folder that an archive wraps everything in must not tell it from the same files unpacked.
     folders = zip(*(file.split("/")[:-1] for file in files), strict=False)
@@ -146,7 +149,7 @@ def _ids(entries: Sequence[_Entry]) -> Iterator[str]:
 
 
 _KEYS = ("question", "questions", "query", "problem", "prompt", "paragraphs")
-"""A row has at least one of these, unless the user names the question's column."""
+"""A question's row has at least one of these columns, unless the user names the question's column."""
 
 _QUESTIONS = ("question", "questions", "query", "extra_info.question", "env_kwargs.question")
 _IDS = ("id", "_id", "question_id", "questionid", "qid")
@@ -156,14 +159,14 @@ _TAGS = ("<search>", "<answer>")
 
 
 def question_schema(columns: Columns) -> Schema:
-    """What a file of questions looks like, given the columns that the user has named."""
+    """Describe a file of questions to the table reader, given the columns that the user has named."""
     named = () if by_position(columns) else [name.partition(".")[0] for name in field_names(columns, "question")]
     hint = "name its columns, as in columns=question=NAME,gold=NAME, or by position from 0 if there is no header"
     return Schema(named or _KEYS, _dpr_columns, by_position(columns), hint=hint, least_columns=2)
 
 
 def _dpr_columns(cells: Sequence[str]) -> Sequence[str] | None:
-    """DPR's files have no header, and a question and a printed list of answers on each line."""
+    """Name the columns of DPR's files, which have no header, and a question and a list of answers on each line."""
     return ("question", "answers") if len(cells) == 2 and cells[1].startswith(("['", '["')) else None
 
 
@@ -177,7 +180,7 @@ def require_columns(fields: Fields, columns: Columns, roles: Sequence[str]) -> N
 
 
 def questions_in(fields: Fields) -> Iterator[Fields]:
-    """The row itself, or each question of a SQuAD article with its paragraph as `context`."""
+    """Yield the row itself, or each question of a SQuAD article with its paragraph as `context`."""
     paragraphs = fields.get("paragraphs")
     if not (isinstance(paragraphs, list) and any(isinstance(one, dict) and "qas" in one for one in paragraphs)):
         yield fields
@@ -214,7 +217,7 @@ def source_label(fields: Fields) -> str:
 
 
 def read_task(fields: Fields, columns: Columns, report: Report) -> Task:
-    """The task of a row, still without golds. Its id is the row's own, or ""."""
+    """Read a row as a task that has no golds yet. Its id is the row's own, or ""."""
     named = field_names(columns, "question")
     messages = _messages(fields.get("prompt"))
     asked = next((text for role, text in reversed(messages) if role == "user"), "").strip()
@@ -239,7 +242,7 @@ def read_task(fields: Fields, columns: Columns, report: Report) -> Task:
 
 
 def _first_filled(fields: Fields, paths: tuple[str, ...]) -> tuple[str, str]:
-    """The first of the columns that is filled, and its text."""
+    """Return the name and text of the first of the columns that is filled."""
     for path in paths:
         if (value := lookup(fields, path)) is not None and (text := scalar_text(value)):
             return path, text
@@ -280,6 +283,6 @@ def _messages(prompt: Any) -> list[tuple[str, str]]:
 
 
 def _frame(messages: list[tuple[str, str]], question: str) -> tuple[str, ...]:
-    """The data's prompt, split where the question stands; nothing if it does not ask the question."""
+    """Split the data's prompt where the question stands. Return () if the prompt does not contain the question."""
     text = "\n\n".join(content for _, content in messages if content)
     return tuple(map(sys.intern, text.split(question))) if question.rstrip("?？") in text else ()

@@ -1,9 +1,9 @@
 """The built-in shop: a catalogue and its goals, generated from a seed.
 
 Products come in lines of near-duplicates, such as the suede loafers. The affordable members of a line differ in one
-feature of the description, which search can see, and one of the later bullets, which only a reader can. Its price
-traps have every feature and cost more than the line's goals allow. Every affordable member is as likely a target as
-the next, and a line belongs to one split.
+feature of the description, which search can see, and in one feature of the later bullets, which only a reader can see.
+A line's price traps have every feature, and cost more than its goals allow. Every affordable member is equally likely
+to be a target, and a line belongs to one split.
 """
 
 import functools
@@ -19,10 +19,10 @@ from agentbench.envs.webshop.product import KINDS, Goal, Product
 from agentbench.graders.shopping import count_upstream
 
 VERSION = "1"
-"""Names what a seed generates. Caches are keyed by it."""
+"""The version of the generator, which is part of its cache keys."""
 
 _LINE_SPLITS = ("train", "train", "train", "dev", "test")
-"""The splits of a kind of product's lines."""
+"""The split of each of the five lines that a kind of product has."""
 _GOALS_A_LINE = {"train": 15, "dev": 5, "test": 5}
 _SHAPES = ((2, 3), (2, 3), (2, 3), (1, 3), (2, 2))
 """How many description features and bullet features a line varies. Three members can be read through in 15 turns."""
@@ -51,12 +51,12 @@ class _Shop(NamedTuple):
 
 
 def products(world_seed: int) -> Iterable[Product]:
-    """The catalogue, in an order that tells nothing."""
+    """Generate the products, in a shuffled order that gives no target away."""
     return _shop(world_seed).products
 
 
 def goals(world_seed: int, kind: str) -> dict[str, tuple[Goal, ...]]:
-    """The goals of each split. Every run of 100 test or dev goals, or 300 train goals, asks once for each line."""
+    """Generate each split's goals. Every 100 test or dev goals, or 300 train goals, ask once for each line."""
     if kind not in KINDS:
         raise UsageError(f"no goals {brief(kind)}; {suggest(str(kind), KINDS)}")
     shop = _shop(world_seed)
@@ -80,7 +80,7 @@ def _shop(world_seed: int) -> _Shop:
     for aisle in AISLES:
         for kind, cost in aisle.kinds:
             rng = Rng("webshop", world_seed, "kind", kind)
-            # A feature keeps its page throughout a kind, so that searching for a hidden one favours no other line.
+            # A feature is hidden from search in all lines of a kind or in none, so searching for it favours no line.
             features = rng.shuffled(aisle.features)
             shown, hidden = features[::2], features[1::2]
             for split, style in zip(_LINE_SPLITS, rng.sample(aisle.styles, len(_LINE_SPLITS)), strict=True):
@@ -146,17 +146,17 @@ def _asins(rng: Rng) -> Iterator[str]:
 
 
 def _cents(rng: Rng, low: int, high: int) -> int:
-    """A price above `low` dollars and below `high` + 1."""
+    """Draw a price in cents, above `low` dollars and below `high` + 1."""
     return 100 * rng.between(low, high) + rng.choice((25, 49, 50, 75, 95, 99))
 
 
 def _some(rng: Rng, values: Sequence[str], count: int) -> tuple[str, ...]:
-    """`count` of the values, in their own order."""
+    """Draw `count` of the values, keeping their order."""
     return tuple(values[place] for place in sorted(rng.sample(range(len(values)), count)))
 
 
 def _draw_options(rng: Rng, options: _Groups) -> _Groups:
-    """Up to six values of each group, of which upstream's loose matching takes none for another."""
+    """Draw up to six values for each group, such that upstream's fuzzy matching confuses no two of them."""
     kept: list[tuple[str, str]] = []
     for group, values in options:
         room = len(kept) + rng.between(5, 6)
@@ -173,14 +173,14 @@ def _matches_upstream(chosen: tuple[str, str], wanted: tuple[str, str]) -> bool:
 
 
 def _with_sold_out(rng: Rng, groups: _Groups) -> _Groups:
-    """The line's options, now and then with a value sold out."""
+    """Return the line's options for one product, now and then without a value that is sold out."""
     return tuple((group, values if rng.below(4) else _some(rng, values, len(values) - 1)) for group, values in groups)
 
 
 def _line_goals(
     rng: Rng, line: _Line, kind: str, numbers: dict[str, int], having: dict[str, list[Product]]
 ) -> Iterator[Goal]:
-    """Different goals on the line's affordable members, each member in turn.
+    """Yield distinct goals whose targets are the line's affordable members, each in turn.
 
     The reward barely checks a product's type, so a goal that another line meets is drawn again, `_REDRAWS` times.
     """

@@ -10,7 +10,7 @@ Role = Literal["is", "with", "for"]
 
 
 class Feature(NamedTuple):
-    """An attribute, and how a sentence takes it: as an adjective, after `with`, or after `for`."""
+    """A product attribute, and its role in a sentence: as an adjective, after `with`, or after `for`."""
 
     text: str
     role: Role
@@ -22,9 +22,9 @@ class Aisle(NamedTuple):
     category: str
     path: str
     kinds: tuple[tuple[str, int], ...]
-    """Each kind's name, and about what it costs."""
+    """The name and the typical price of each kind of product."""
     styles: tuple[str, ...]
-    """What tells one product line of a kind from another. Titles show it."""
+    """The words in a title that tell the product lines of a kind apart."""
     features: tuple[Feature, ...]
     options: tuple[tuple[str, tuple[str, ...]], ...]
 

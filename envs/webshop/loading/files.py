@@ -27,12 +27,12 @@ class File(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its name, without any folder."""
+        """The file's name, without any folder."""
         return PurePosixPath(self.member).name if self.member else self.path.name
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Member]:
-        """Its unpacked content, with a progress bar."""
+        """Open the file's unpacked content, with a progress bar."""
         with progress(f"Reading {self.name}", total=self.path.stat().st_size, unit="B") as bar:
             members = read_members(self.path, on_read=bar.update)
             found = next((member for member in members if self.member in (None, member.name)), None)
@@ -54,7 +54,7 @@ class Files(NamedTuple):
 
 
 def locate(data: str | os.PathLike[str]) -> Files | Path:
-    """The files of a known name, a folder or a products file; or the path of an archive, which is not yet read."""
+    """Find the files of a known name, a folder or a products file. For an archive, return its path unread."""
     if isinstance(data, str) and data in sources.NAMES:
         # The small files come first, so that a mirror's failure shows at once.
         return Files(*reversed([File(fetch(sources.catalogue_file(file))) for file in reversed(sources.FILES[data])]))
@@ -76,7 +76,7 @@ def locate(data: str | os.PathLike[str]) -> Files | Path:
 
 
 def in_archive(path: Path) -> Files:
-    """The files of the one catalogue in an archive."""
+    """Find the files of the one catalogue in an archive."""
     members = []
     for member in read_members(path):
         if member.label == str(path):
@@ -86,14 +86,14 @@ def in_archive(path: Path) -> Files:
 
 
 def content_key(found: Files | Path) -> object:
-    """Stands for the bytes that a catalogue is read from."""
+    """Return a cache key for the bytes that a catalogue is read from."""
     if isinstance(found, Path):
         return path_digest(found)
     return [file and (file.name, path_digest(file.path)) for file in found]
 
 
 def name_ending(name: str) -> str:
-    """The ending that tells which set one of the three files is of: "_1000", or "" for the full one."""
+    """Return the ending of a file's name that says which set it belongs to: "_1000", or "" for the full set."""
     named = _NAME.fullmatch(name)
     return named[2].lower() if named else ""
 
@@ -103,7 +103,7 @@ def _folder(file: File) -> str:
 
 
 def _role(file: File) -> tuple[str, str]:
-    """Which of the three a file is, and its name's ending."""
+    """Return which of the three files this is, and the ending of its name."""
     named = _NAME.fullmatch(file.name)
     return (named[1].lower() if named else "", name_ending(file.name))
 
@@ -124,7 +124,7 @@ def _choose(files: Sequence[File], where: Path, hint: str) -> Files:
 
 
 def _with_other_files(products: File, files: Sequence[File]) -> Files:
-    """The full set's attributes and instructions cover every smaller set, so they serve one that has none."""
+    """Find the two files that go with a products file. The full set's files also serve any smaller set."""
     ending = _role(products)[1]
     beside = {_role(file): file for file in reversed(files) if _folder(file) == _folder(products)}
     attributes, human = (beside.get((role, ending)) or beside.get((role, "")) for role in (ATTRIBUTES, HUMAN))

@@ -1,4 +1,8 @@
-"""Reading upstream's files into products and instructions, one product at a time."""
+"""Reading upstream's files into products and instructions, one product at a time.
+
+Files that have lost rows are refused. A goal's id is its position in a shuffle of all goals, so losing one goal changes
+what nearly every id means.
+"""
 
 import json
 import math
@@ -33,7 +37,7 @@ _NOT_NUMBER = re.compile("[^0-9.]+")
 
 
 class Listing(NamedTuple):
-    """A product, and what is asked for about it."""
+    """A product with the instructions that ask for it."""
 
     product: Product
     synthetic: list[Request]
@@ -41,11 +45,11 @@ class Listing(NamedTuple):
 
 
 class _FieldError(Exception):
-    """What is wrong with a row. The reader adds the file and the place."""
+    """A field of a row is wrong. The reader adds the file and the row's place."""
 
 
 def read_listings(files: Files) -> Iterator[Listing]:
-    """The listings in file order, without those that upstream drops: a repeated, overlong or `nan` asin."""
+    """Yield the listings in file order. Like upstream, drop those with a repeated, overlong or `nan` asin."""
     human = _read_entries(files.human, _human_requests) if files.human else {}
     entries = _read_entries(files.attributes, _attributes_and_requests)
     seen: set[str] = set()
@@ -76,7 +80,7 @@ def read_listings(files: Files) -> Iterator[Listing]:
 
 
 def _read_entries(file: File, keep: Callable[[Any], object]) -> dict[str, str]:
-    """What is kept of each asin's entry, as JSON: a million of those take a fraction of the memory of their lists."""
+    """Map each asin to the JSON of `keep(entry)`. A million such strings take far less memory than the lists would."""
     entries = {}
     with file.open() as member:
         if member.head.startswith(b"version https://git-lfs"):

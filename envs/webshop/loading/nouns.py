@@ -1,4 +1,4 @@
-"""The `nouns` table: which words of each title a tagger took for nouns."""
+"""Reading the `nouns` table, which lists the words of each title that a tagger took for nouns."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,7 +22,7 @@ class Nouns:
     def __init__(self, folder: Path) -> None:
         self._records = Records(folder / "nouns.bin")
         self.digest = (folder / "digest").read_text("ascii")
-        """It depends only on the nouns of the catalogue's products, not on the form that they came in."""
+        """A hash of the nouns of the catalogue's products, whatever form the table came in."""
 
     def __getitem__(self, number: int) -> list[str]:
         words: list[str] = json.loads(self._records[number])
@@ -30,7 +30,7 @@ class Nouns:
 
 
 def load_nouns(source: str | Mapping[str, object], catalogue: Iterable[Product], catalogue_digest: str) -> Nouns:
-    """The table in a file or a mapping. It may hold more products than the catalogue, but not fewer."""
+    """Load the table from a file or a mapping. It may cover more products than the catalogue has, but not fewer."""
     if isinstance(source, str):
         if Path(source).is_dir():
             raise DataError(f"{source}: is a folder; set nouns to the table's file")
@@ -49,7 +49,7 @@ def load_nouns(source: str | Mapping[str, object], catalogue: Iterable[Product],
 
 
 def _read(path: Path) -> Mapping[str, object]:
-    """The table is one JSON value, and for a million products beyond what the readers of rows take."""
+    """Read the table as one JSON value. For a million products it exceeds the size limit of the row readers."""
     texts = ["".join(read_text(member)) for member in read_members(path)]
     if len(texts) != 1:
         raise DataError(f"{path}: holds {len(texts)} files; set nouns to the table's own")
