@@ -55,7 +55,7 @@ def test_steps(versus, report):
     import metaworld
 
     tasks = {name: task for name, task in package_tasks(metaworld.ML10(seed=0)).items() if int(name[-2:]) < 10}
-    ours_env = gymnasium.make("agentbench/MetaWorldML10-v0", split="test")
+    our_env = gymnasium.make("agentbench/MetaWorldML10-v0", split="test")
     actions = np.random.default_rng(0).uniform(-1, 1, (100, 4)).astype(np.float32)
     seconds = Counter()
 
@@ -67,22 +67,22 @@ def test_steps(versus, report):
 
     def in_turns(snapshots):
         for action in actions:
-            snapshots, rewards = zip(*ours_env.advance(snapshots, [action] * len(snapshots)), strict=True)
+            snapshots, rewards = zip(*our_env.advance(snapshots, [action] * len(snapshots)), strict=True)
             for snapshot in snapshots:
-                ours_env.observe(snapshot)
+                our_env.observe(snapshot)
         return list(rewards)
 
     bares = []
-    for family in (task[:-3] for task in ours_env.task_ids[:5]):
+    for family in (task[:-3] for task in our_env.task_ids[:5]):
         names = [f"{family}/{goal:02}" for goal in range(10)]
         bares.append(bare := bare_env(tasks[names[0]]))
-        rewards, taken = timed(in_turns, [ours_env.begin(name) for name in names])
-        seconds[ours_env, "advance"] += taken
+        rewards, taken = timed(in_turns, [our_env.begin(name) for name in names])
+        seconds[our_env, "advance"] += taken
         for name, reward in zip(names, rewards, strict=True):
             assert one_by_one(bare, start, bare, tasks[name], visible=False) == reward
-            assert one_by_one(ours_env, ours_env.reset, options={"task": name}) == reward
+            assert one_by_one(our_env, our_env.reset, options={"task": name}) == reward
     step, reset = (sum(seconds[bare, kind] for bare in bares) / 50 for kind in ("step", "reset"))
-    versus("Meta-World: step", "metaworld", seconds[ours_env, "step"] / 5000, step / 100)
-    versus("Meta-World: step, 10 trials taking turns", "metaworld", seconds[ours_env, "advance"] / 5000, step / 100)
-    versus("Meta-World: reset, repeat visit", "metaworld", seconds[ours_env, "reset"] / 50, reset)
-    report("Meta-World: a pickled snapshot", f"{len(pickle.dumps(ours_env.snapshot())):,} bytes", "under 16,000")
+    versus("Meta-World: step", "metaworld", seconds[our_env, "step"] / 5000, step / 100)
+    versus("Meta-World: step, 10 trials taking turns", "metaworld", seconds[our_env, "advance"] / 5000, step / 100)
+    versus("Meta-World: reset, repeat visit", "metaworld", seconds[our_env, "reset"] / 50, reset)
+    report("Meta-World: a pickled snapshot", f"{len(pickle.dumps(our_env.snapshot())):,} bytes", "under 16,000")

@@ -20,7 +20,7 @@ def timed(call, *arguments, **keywords):
 @pytest.mark.parametrize("agent", ["oracle", "heuristic", "random"])
 def test_steps(benchmark, versus, agent):
     records = list(agentbench.evaluate("textcraft", agent).episodes())
-    ours_env, upstream, ours, theirs = make(split="test"), package(), [], []
+    our_env, upstream, ours, theirs = make(split="test"), package(), [], []
     count = sum(len(record.actions) for record in records)
 
     def steps(env, actions):
@@ -29,9 +29,9 @@ def test_steps(benchmark, versus, agent):
     def one_round():
         pairs = []
         for record in records:
-            ours_env.reset(options={"task": record.task})
+            our_env.reset(options={"task": record.task})
             aim(upstream, record.task)
-            (mine, found), (other, expected) = (timed(steps, env, record.actions) for env in (ours_env, upstream))
+            (mine, found), (other, expected) = (timed(steps, env, record.actions) for env in (our_env, upstream))
             assert found == expected
             pairs.append((mine, other))
         ours.append(sum(mine for mine, _ in pairs) / count)
@@ -44,13 +44,13 @@ def test_steps(benchmark, versus, agent):
 
 @pytest.mark.parametrize("action", ["get 2 sand", "inventory", "look around"])
 def test_cheapest_steps(benchmark, versus, action):
-    ours_env, upstream, ours, theirs = make(max_turns=10**9), package(), [], []
-    ours_env.reset(options={"task": "stick"})
+    our_env, upstream, ours, theirs = make(max_turns=10**9), package(), [], []
+    our_env.reset(options={"task": "stick"})
 
     def one_round():
-        for env, times in ((ours_env, ours), (upstream, theirs)):
+        for env, times in ((our_env, ours), (upstream, theirs)):
             times.append(timed(lambda env: [env.step(action)[0] for _ in range(2000)], env)[0] / 2000)
-        assert ours_env.step(action)[0] == upstream.step(action)[0]
+        assert our_env.step(action)[0] == upstream.step(action)[0]
 
     benchmark.pedantic(one_round, rounds=ROUNDS)
     versus(f"TextCraft: step, only `{action}`", PEER, statistics.median(ours), statistics.median(theirs))
