@@ -242,17 +242,17 @@ def pack_episode(record: Record) -> PackedEpisode:
 def unpack_episode(episode: PackedEpisode, panel: str) -> Record:
     """The record that a packed episode claims, without rewards. Raises `RejectedError` if an action was changed."""
     _verify_checksums(episode)
-    actions: list[object]
     if isinstance(episode.actions, str):
-        actions = list(np.frombuffer(base64.b64decode(episode.actions), _FLOAT32).reshape(len(episode.valid), -1))
+        vectors = np.frombuffer(base64.b64decode(episode.actions), _FLOAT32).reshape(len(episode.valid), -1)
+        actions = vectors.tolist() if np.isfinite(vectors).all() else action_to_json(vectors)
     else:
-        actions = [math.nan if action is None else action for action in episode.actions]
+        actions = [action_to_json(math.nan) if action is None else action for action in episode.actions]
     return Record(
         env=panel,
         task=episode.task,
         task_type=episode.task_type,
         repeat=episode.repeat,
-        actions=[action_to_json(action) for action in actions],
+        actions=actions,
         rewards=[],
         valid=[flag == "1" for flag in episode.valid],
         score=episode.score,

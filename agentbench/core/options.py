@@ -57,10 +57,12 @@ class Options:
                 prepared[name] = cls.prepare(name, value)
             except ValueError as error:
                 raise UsageError(f"{owner} cannot take {name}={brief(value)}: {error}") from None
+        kind: type = cls
         try:
-            return _adapter(cls).validate_python(prepared) if prepared else cls()
+            options: Self = _adapter(kind).validate_python(prepared) if prepared else cls()
         except ValueError as error:
             raise UsageError(_refusal(owner, values, error)) from None
+        return options
 
     @classmethod
     def prepare(cls, name: str, value: Any) -> Any:
@@ -75,7 +77,7 @@ class Options:
     @classmethod
     def help(cls, name: str) -> str:
         """An option's help text: its own, or that of the field which it overrides."""
-        texts = (_docstrings(base).get(name) for base in cls.__mro__ if issubclass(base, Options))
+        texts = (_docstrings(base).get(name) for base in cls.__mro__ if Options in base.__mro__)
         return " ".join(next(filter(None, texts), "").split())
 
     def changed(self) -> dict[str, Any]:
@@ -143,14 +145,14 @@ def parse_pairs(owner: str, pairs: Sequence[str] | None) -> dict[str, Any]:
 
 
 @functools.cache
-def _adapter(kind: type[T]) -> "TypeAdapter[T]":
+def _adapter(kind: type) -> "TypeAdapter[Any]":
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
 
 
 @functools.cache
-def _docstrings(kind: type[Options]) -> dict[str, str]:
+def _docstrings(kind: type) -> dict[str, str]:
     """The docstrings that a class itself, and not a base of it, has under its fields."""
     from pydantic import TypeAdapter
     from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -176,8 +178,7 @@ def _refusal(owner: str, values: Mapping[str, Any], error: ValueError) -> str:
     if not isinstance(error, ValidationError):
         return f"{owner}: {error}"
     cause = explain_invalid(error, name=lambda at: ", ".join(f"item {key}" for key in at if isinstance(key, int)))
-    location = error.errors()[0]["loc"]
-    if not location:
+    name = str(next(iter(error.errors()[0]["loc"]), ""))
+    if name not in values:
         return f"{owner}: {cause}"
-    name = str(location[0])
     return f"{owner} cannot take {name}={brief(values[name])}: {cause}"

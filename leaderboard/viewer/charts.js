@@ -18,7 +18,7 @@ function itemsAt({ columns, since, until }, turn) {
   return items;
 }
 
-// Fills a <figure> with what picture.py stored, and gives the function that draws it at a turn.
+// Fills a <figure> with a picture from drawings.py, and returns the function that draws it at a turn.
 function showPicture(box, { size, caption, layers }) {
   const shapes = layers.map((layer) => svg(layer.shape === "numbers" ? "g" : "path", { class: `${layer.shape} ${layer.tone}` }));
   const viewBox = [-MARGIN, -MARGIN, size[0] + 2 * MARGIN, size[1] + 2 * MARGIN].join(" ");

@@ -1,4 +1,4 @@
-// Reading what blocks.py and contents.py wrote.
+// Reading the blocks and the episodes that page.py and episodes.py wrote.
 
 const KEPT_BLOCKS = 4;
 const blockElements = document.querySelectorAll("script.block");
@@ -38,7 +38,7 @@ function searchPattern(words) {
   return words ? new RegExp(words.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), "iu") : null;
 }
 
-// For each episode of a section, the first turn that matches, or -1. It gives null once it is no longer `wanted`.
+// For each episode of a section, the first turn that matches, or -1. It returns null once it is no longer `wanted`.
 async function searchSection(section, pattern, wanted) {
   const turns = Int32Array.from(section.columns.task ?? [], (task) => (pattern.test(task) ? 0 : -1));
   const [from, to] = [section.first, section.first + section.count];

@@ -1,4 +1,4 @@
-// One episode. The page holds one window of its turns, and the start of each long text.
+// The view of one episode. The page holds one window of its turns, and the start of each long text.
 
 const WINDOW_TURNS = 120;
 const FIRST_CHARACTERS = 3000;
@@ -66,7 +66,7 @@ function factsOf(episode, row) {
   ].filter(Boolean).map((fact) => html("span", "", fact));
 }
 
-// Shows an episode, and gives the function that moves it to a turn. `choose` asks for a turn.
+// Shows an episode, and returns the function that moves it to a turn. `choose` asks for a turn.
 function showEpisode(episode, row, pattern, choose) {
   const box = byId("turns");
   const invalid = Object.keys(episode.reasons).map(Number);

@@ -73,7 +73,7 @@ function rowElement(row, open) {
   );
 }
 
-// Shows the list, and gives the function that turns to a position in it and marks that row.
+// Shows the list, and returns the function that turns to a position in it and marks that row.
 function showList(section, places, open) {
   const box = byId("rows");
   let first = -1;

@@ -1,4 +1,4 @@
-// What is chosen, the address that names it, and the controls and keys that change it.
+// The current selection, the URL fragment that names it, and the controls and keys that change it.
 
 const FILTERS = ["type", "outcome", "update", "search", "sort"];
 const now = { section: null, places: [], position: 0, turn: 0, episode: null, row: null, search: null };

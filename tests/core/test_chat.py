@@ -5,9 +5,9 @@ from tests.toy import Count
 
 
 def prompt(skill=False, **changes):
-    game = Count()
-    game.chat = game.chat.replace(**changes)
-    episode = Episode(game, "t3")
+    env = Count()
+    env.chat = env.chat.replace(**changes)
+    episode = Episode(env, "t3")
     episode.step(Reply("up", text="Hm. <do>up</do> at 9 of 9"))
     episode.step("wait")
     episode.step("up")

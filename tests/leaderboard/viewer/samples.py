@@ -13,22 +13,22 @@ NASTY = '</script><img src=x onerror=alert(1)><!--<script> "&amp; {{ 7*7 }} \0\r
 SHOWN = '</script><img src=x onerror=alert(1)><!--<script> "&amp; {{ 7*7 }} \\x00\\r\\u202e\\ud800 é😀'
 
 
-def played(game, task, moves, repeat=0):
+def played(env, task, moves, repeat=0):
     """The record of an episode with these actions or replies."""
-    episode = Episode(game, task, repeat)
+    episode = Episode(env, task, repeat)
     for move in moves:
         episode.step(move)
     return Record.of("toy", episode)
 
 
-def mixed(game):
+def mixed(env):
     """In `Count`: a success, a failure, a success with two invalid turns, an error, and a second try at `t1`."""
     return [
-        played(game, "t0", [Reply("up", text="One is enough."), Reply("stop", text="Done.")]),
-        played(game, "t1", ["stop"]),
-        played(game, "t2", ["up", "jump", "up", Reply("fly", text="A needle (here)."), "up", "stop"]),
-        played(game, "t3", ["up", Reply(error=RuntimeError("out of memory"))]),
-        played(game, "t1", ["up", "up", "stop"], repeat=1),
+        played(env, "t0", [Reply("up", text="One is enough."), Reply("stop", text="Done.")]),
+        played(env, "t1", ["stop"]),
+        played(env, "t2", ["up", "jump", "up", Reply("fly", text="A needle (here)."), "up", "stop"]),
+        played(env, "t3", ["up", Reply(error=RuntimeError("out of memory"))]),
+        played(env, "t1", ["up", "up", "stop"], repeat=1),
     ]
 
 

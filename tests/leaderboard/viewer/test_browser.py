@@ -39,13 +39,13 @@ def elements(page):
 @pytest.fixture(scope="module")
 def page_file(tmp_path_factory):
     """Several environments, in blocks so small that each section spans some and shares one."""
-    game, path = Count(), tmp_path_factory.mktemp("viewer") / "a.html"
-    records = mixed(game)
-    sections = {"count": Section(game, records), "stored": Section(None, records, "Gone."), "empty": Section(game, [])}
-    sections["trained"] = Section(game, [credited(records[0], 5), credited(records[1], 5), credited(records[0], 10)])
-    for env in ("pctsp", "knapsack", "metapointmaze"):
-        game = registry.make(env, {"split": "test"})
-        sections[env] = Section(game, list(agentbench.evaluate(game, "heuristic", limit=3).episodes()))
+    env, path = Count(), tmp_path_factory.mktemp("viewer") / "a.html"
+    records = mixed(env)
+    sections = {"count": Section(env, records), "stored": Section(None, records, "Gone."), "empty": Section(env, [])}
+    sections["trained"] = Section(env, [credited(records[0], 5), credited(records[1], 5), credited(records[0], 10)])
+    for name in ("pctsp", "knapsack", "metapointmaze"):
+        env = registry.make(name, {"split": "test"})
+        sections[name] = Section(env, list(agentbench.evaluate(env, "heuristic", limit=3).episodes()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("agentbench.leaderboard.viewer.page.BLOCK_CHARACTERS", 300)
         write_viewer(path, "A run", sections, back=Link("Board", "index.html"))
@@ -179,12 +179,12 @@ def test_names_and_model_output_stay_text(browser, tmp_path):
         def _task_type(self, task):
             return NASTY * task
 
-    game, long = Odd(), "x" * (1 << 20) + "the end"
-    game.task_ids = ["plain", NASTY, "third"]
+    env, long = Odd(), "x" * (1 << 20) + "the end"
+    env.task_ids = ["plain", NASTY, "third"]
     moves = [Reply(NASTY, text=f"said {NASTY}"), Reply("up", text=long), Reply(error=ValueError(NASTY))]
-    record = played(game, NASTY, moves)
+    record = played(env, NASTY, moves)
     row = credited(record, 1, success=False, notes={NASTY: [1, None]})
-    section = Section(game, [played(game, "third", ["stop"]), record, row], NASTY)
+    section = Section(env, [played(env, "third", ["stop"]), record, row], NASTY)
     write_viewer(tmp_path / "a.html", NASTY, {"b": section, NASTY: section}, subtitle=NASTY, back=Link(NASTY, "b.html"))
     page = opened(browser, tmp_path / "a.html", fragment(env=NASTY, task_type=NASTY, task=NASTY), phone=True)
     for selector in ("title", "h1", "#top p", "#back bdi", "#section-note", "#task", ".action", ".seen", ".name bdi"):
@@ -218,10 +218,10 @@ def test_a_damaged_page_says_so(browser, page_file, tmp_path):
 
 def test_ten_thousand_episodes_and_a_long_one_need_few_elements_and_one_block(browser, tmp_path, monkeypatch):
     monkeypatch.setattr("agentbench.leaderboard.viewer.page.BLOCK_CHARACTERS", 1 << 16)
-    game = Count(size=10_000, max_turns=3000)
-    records = [played(game, task, [Reply("stop", text=f"reply {task}.")]) for task in game.task_ids[:-1]]
-    records.append(played(game, "t9999", ["up"] * 3000))
-    write_viewer(tmp_path / "a.html", "Many", {"count": Section(game, records)})
+    env = Count(size=10_000, max_turns=3000)
+    records = [played(env, task, [Reply("stop", text=f"reply {task}.")]) for task in env.task_ids[:-1]]
+    records.append(played(env, "t9999", ["up"] * 3000))
+    write_viewer(tmp_path / "a.html", "Many", {"count": Section(env, records)})
     page = opened(browser, tmp_path / "a.html")
     assert page.locator(".block").count() > 10
     assert elements(page) < 1200

@@ -17,8 +17,8 @@ from tests.toy import Count
 
 @pytest.fixture
 def show(tmp_path):
-    def write(game, records):
-        written = write_viewer(tmp_path / "a.html", "A", {"toy": Section(game, records)})
+    def write(env, records):
+        written = write_viewer(tmp_path / "a.html", "A", {"toy": Section(env, records)})
         (section,), episodes = unpacked(tmp_path / "a.html")
         assert written == (len(episodes), sum("seen" not in episode for episode in episodes))
         return section["columns"], episodes
@@ -26,10 +26,10 @@ def show(tmp_path):
     return write
 
 
-def first_episode(env, agent, **arguments):
-    game = registry.make(env, {"split": "test", **arguments})
-    (record,) = agentbench.evaluate(game, agent, limit=1).episodes()
-    return game, record, replay(game, record)
+def first_episode(name, agent, **arguments):
+    env = registry.make(name, {"split": "test", **arguments})
+    (record,) = agentbench.evaluate(env, agent, limit=1).episodes()
+    return env, record, replay(env, record)
 
 
 @pytest.mark.parametrize("characters", [1, 300, BLOCK_CHARACTERS])
@@ -47,10 +47,10 @@ def test_a_page_holds_every_turn_however_it_is_cut_into_blocks(characters, show,
 
 def test_a_line_that_recurs_is_stored_once(tmp_path):
     noise = np.random.default_rng(0).bytes(50_000).hex()  # Too long for deflate to find it again.
-    game, sizes = Count(), []
+    env, sizes = Count(), []
     for count in (1, 40):
-        records = [played(game, "t0", [agentbench.Reply("stop", text=f"{noise}\n{n}")], n) for n in range(count)]
-        write_viewer(tmp_path / "a.html", "A", {"toy": Section(game, records)})
+        records = [played(env, "t0", [agentbench.Reply("stop", text=f"{noise}\n{n}")], n) for n in range(count)]
+        write_viewer(tmp_path / "a.html", "A", {"toy": Section(env, records)})
         sizes.append((tmp_path / "a.html").stat().st_size)
     assert sizes[1] < sizes[0] + 2000
 
@@ -72,10 +72,10 @@ def test_a_server_that_fails_is_asked_once(show):
             self.asked += 1
             raise ServerError("the retriever does not answer")
 
-    game = Remote()
+    env = Remote()
     with pytest.warns(UserWarning, match="replay stops at task 't0': the retriever does not answer"):
-        _, episodes = show(game, mixed(Count()))
-    assert (game.asked, [episode["note"][:12] for episode in episodes]) == (1, ["Not replayed"] * 5)
+        _, episodes = show(env, mixed(Count()))
+    assert (env.asked, [episode["note"][:12] for episode in episodes]) == (1, ["Not replayed"] * 5)
 
 
 def test_credit_stands_beside_the_rewards_that_training_saw(show):
@@ -95,19 +95,19 @@ def test_credit_stands_beside_the_rewards_that_training_saw(show):
     assert ["seen" in episode for episode in episodes] == [True, True, False, False, False]
 
 
-@pytest.mark.parametrize("env", ["orienteering", "pctsp", "stochasticpctsp", "knapsack"])
-def test_a_solution_is_drawn_as_it_stood_at_each_turn(env, show):
-    game, record, episode = first_episode(env, "random")
-    _, (shown,) = show(game, [record])
+@pytest.mark.parametrize("name", ["orienteering", "pctsp", "stochasticpctsp", "knapsack"])
+def test_a_solution_is_drawn_as_it_stood_at_each_turn(name, show):
+    env, record, episode = first_episode(name, "random")
+    _, (shown,) = show(env, [record])
     nodes = drawn(shown["picture"], 0, "dots", "faint")
     for turn, now in enumerate(episode.snapshots):
-        legal = [] if now.done else np.flatnonzero(game.observe(now)[0]["action_mask"])
-        assert drawn(shown["picture"], turn, "dots", "taken") == [nodes[each] for each in game.solution(now)]
+        legal = [] if now.done else np.flatnonzero(env.observe(now)[0]["action_mask"])
+        assert drawn(shown["picture"], turn, "dots", "taken") == [nodes[each] for each in env.solution(now)]
         assert drawn(shown["picture"], turn, "dots", "open") == [nodes[each] for each in legal]
-        if env != "knapsack":
-            stops = [0, *game.solution(now), *[0] * now.done]
+        if name != "knapsack":
+            stops = [0, *env.solution(now), *[0] * now.done]
             assert drawn(shown["picture"], turn, "line", "taken") == [nodes[each][:2] for each in stops]
-    if env == "knapsack":
+    if name == "knapsack":
         load = 1 - episode.observation["remaining"][0] / episode.observation["capacity"][0]
         assert drawn(shown["picture"], len(record.actions), "boxes", "taken")[-1][2] == round(1000 * load)
     else:
@@ -117,17 +117,17 @@ def test_a_solution_is_drawn_as_it_stood_at_each_turn(env, show):
 
 
 def test_what_the_turn_limit_adds_is_drawn_at_the_last_turn(show):
-    game = registry.make("pctsp", {"split": "test", "max_turns": 2})
-    record = played(game, game.task_ids[0], [3, 3])
-    _, (shown,) = show(game, [record])
-    solution = game.solution(replay(game, record).snapshots[-1])
+    env = registry.make("pctsp", {"split": "test", "max_turns": 2})
+    record = played(env, env.task_ids[0], [3, 3])
+    _, (shown,) = show(env, [record])
+    solution = env.solution(replay(env, record).snapshots[-1])
     assert [len(drawn(shown["picture"], turn, "dots", "taken")) for turn in range(3)] == [0, 1, len(solution)]
     assert len(solution) > 2
 
 
 def test_a_mapping_shows_only_the_entries_that_changed(show):
-    game, record, episode = first_episode("orienteering", "heuristic")
-    _, (shown,) = show(game, [record])
+    env, record, episode = first_episode("orienteering", "heuristic")
+    _, (shown,) = show(env, [record])
     assert ", …] (21×2)\n" in shown["seen"][0]
     after = episode.steps[1].observation
     assert shown["seen"][1].split("\n") == [
@@ -139,13 +139,13 @@ def test_a_mapping_shows_only_the_entries_that_changed(show):
 
 
 def test_each_attempt_in_a_maze_is_a_path_from_the_start(show):
-    game, record, episode = first_episode("metapointmaze", "heuristic")
-    columns, (shown,) = show(game, [record])
+    env, record, episode = first_episode("metapointmaze", "heuristic")
+    columns, (shown,) = show(env, [record])
     picture, successes = shown["picture"], episode.info["successes"]
     assert columns["attempts"] == ["".join(str(int(each)) for each in successes)]
-    assert len(shown["attemptEnds"]) == game.episodes
-    scale, layout = 1000 / max(game.maze.walls.shape), game.layout(record.task)
-    assert len(drawn(picture, 0, "boxes", "faint")) == game.maze.walls.sum()
+    assert len(shown["attemptEnds"]) == env.episodes
+    scale, layout = 1000 / max(env.maze.walls.shape), env.layout(record.task)
+    assert len(drawn(picture, 0, "boxes", "faint")) == env.maze.walls.sum()
     for before, end, success in zip([0, *shown["attemptEnds"]], shown["attemptEnds"], successes, strict=False):
         path = np.array(drawn(picture, end, "line", "taken")) / scale
         assert (len(path), tuple(path[0])) == (end - before + 1, pytest.approx(layout.start, abs=0.01))
@@ -156,8 +156,8 @@ def test_each_attempt_in_a_maze_is_a_path_from_the_start(show):
 
 
 def test_numbers_that_json_cannot_hold_are_spelled(show):
-    game = registry.make("metapointmaze", {"max_turns": 1})
-    _, (shown,) = show(game, [played(game, game.task_ids[0], [[np.nan, np.inf]])])
+    env = registry.make("metapointmaze", {"max_turns": 1})
+    _, (shown,) = show(env, [played(env, env.task_ids[0], [[np.nan, np.inf]])])
     assert (shown["actions"], "NaN" in shown["reasons"][1]) == (["[nan, inf]"], True)
     json.dumps(shown, allow_nan=False)
 

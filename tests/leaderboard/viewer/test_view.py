@@ -21,9 +21,9 @@ def run(tmp_path):
 @pytest.fixture
 def training(tmp_path):
     """A training's folder whose environment has an argument of the user's and one of a preset's."""
-    game = registry.make("textcraft", {"split": "train", "depth": 2, "max_turns": 9})
-    rows = [credited(record, 5) for record in agentbench.evaluate(game, "oracle", limit=2).episodes()]
-    head = {"format": 1, "method": "grpo", "env": game.id, "fingerprints": {"train": game.fingerprint}}
+    env = registry.make("textcraft", {"split": "train", "depth": 2, "max_turns": 9})
+    rows = [credited(record, 5) for record in agentbench.evaluate(env, "oracle", limit=2).episodes()]
+    head = {"format": 1, "method": "grpo", "env": env.id, "fingerprints": {"train": env.fingerprint}}
     arguments = {"env_options": {"depth": 2}, "settings": {"env.max_turns": 9}}
     (tmp_path / "train.json").write_text(json.dumps(head | arguments))
     (tmp_path / "credit.jsonl").write_text("".join(row.model_dump_json() + "\n" for row in rows))
