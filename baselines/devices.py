@@ -9,7 +9,7 @@ except ImportError as error:
 
 
 def choose_device(name: str) -> torch.device:
-    """The device of a name, checked by using it. `auto` takes CUDA where there is one."""
+    """The named device, once a tensor could be made on it. `auto` takes CUDA where there is one."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -21,5 +21,5 @@ def choose_device(name: str) -> torch.device:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the device is a card that computes in bfloat16 natively."""
+    """Whether the device is a GPU that computes in bfloat16 natively."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8

@@ -1,4 +1,4 @@
-"""`policy.json`, which says what a folder of weights is, and the agent of `eval --agent DIR`."""
+"""A trained policy's folder: its `policy.json`, and the agent that `eval --agent DIR` builds from it."""
 
 import json
 from collections.abc import Mapping
@@ -19,23 +19,26 @@ POLICY_FILE = "policy.json"
 TRAIN_FILE = "train.json"
 RESUME_FILE = "resume.safetensors"
 
-# Each is called as `build(game, folder, policy, options)`. A file only chooses among these: it never names code.
-_BUILDERS = {
+PolicyJson = Mapping[str, Any]
+"""The content of `policy.json`: `format`, `kind`, `method`, `env` and the family's own fields."""
+
+BUILDERS = {
     "language": "agentbench.baselines.language.agent:build",
     "metta": "agentbench.baselines.metta.agent:build",
     "rwpo": "agentbench.baselines.rwpo.agent:build",
 }
+"""Each kind's `build(env, folder, policy, options) -> Agent`. A file only chooses among these, and never names code."""
 
 
-def write_policy(folder: Path, kind: str, **fields: Any) -> None:
+def write_policy(folder: Path, kind: str, **fields: object) -> None:
     """Write `policy.json`. The fields are `method`, `env` and the family's own, as plain values."""
     text = json.dumps({"format": FORMAT, "kind": kind, **fields}, indent=2, allow_nan=False)
     with atomic_write(folder / POLICY_FILE) as file:
         file.write(text.encode() + b"\n")
 
 
-def read_policy(folder: Path) -> dict[str, Any]:
-    """The `policy.json` of a folder."""
+def read_policy(folder: Path) -> PolicyJson:
+    """Read a folder's `policy.json`, or explain why the folder holds no policy."""
     path = folder / POLICY_FILE
     if not path.exists():
         raise UsageError(f"{folder}: {_why_no_policy(folder)}")
@@ -45,12 +48,12 @@ def read_policy(folder: Path) -> dict[str, Any]:
     return policy
 
 
-def build(game: AnyEnv, folder: Path, options: Mapping[str, Any]) -> Agent:
-    """The agent of a training folder, or of its `start` or `last`."""
+def build(env: AnyEnv, folder: Path, options: Mapping[str, object]) -> Agent:
+    """Build the agent of a training folder, or of its `start` or `last`."""
     policy = read_policy(folder)
-    if policy["kind"] not in _BUILDERS:
+    if policy["kind"] not in BUILDERS:
         raise DataError(f"{folder}: holds a policy of the kind {brief(policy['kind'])}, which needs a newer agentbench")
-    agent: Agent = load_object(_BUILDERS[policy["kind"]])(game, folder, policy, options)
+    agent: Agent = load_object(BUILDERS[policy["kind"]])(env, folder, policy, options)
     return agent
 
 

@@ -1,6 +1,6 @@
 """Train METTA, its ablations and its baselines on the easy maze, and print held-out success as a Markdown table.
 
-All get the same trials and updates. The same command resumes.
+Every method gets the same trials and updates. The same command resumes a table that was stopped.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def run(name: str, seed: int, flags: argparse.Namespace) -> dict[str, Any]:
 
 
 def row(name: str, runs: list[dict[str, Any]]) -> str:
-    """Means over the seeds, and each seed's last attempt."""
+    """A row of the table: the means over the seeds, and each seed's success in the last attempt."""
     success = 100 * np.array([each["success"] for each in runs])
     seeds = ", ".join(f"{last:.1f}" for last in success[:, -1]) if len(runs) > 1 else ""
     cpu = f"{max(each['cpu'] for each in runs):.0f}" if "cpu" in runs[0] else ""
@@ -53,12 +53,12 @@ def row(name: str, runs: list[dict[str, Any]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS, help="which")
-    parser.add_argument("--seeds", type=int, default=3, help="how many")
-    parser.add_argument("--updates", type=int, default=150, help="of each training")
-    parser.add_argument("--device", default="cpu", help="or cuda")
+    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS, help="the rows to train")
+    parser.add_argument("--seeds", type=int, default=3, help="how many seeds each row gets")
+    parser.add_argument("--updates", type=int, default=150, help="the updates of each training")
+    parser.add_argument("--device", default="cpu", help="cpu or cuda")
     parser.add_argument("--jobs", type=int, default=2, help="trainings side by side, each on one thread")
-    parser.add_argument("--out", type=Path, default=Path("runs/metta-table"), help="a folder")
+    parser.add_argument("--out", type=Path, default=Path("runs/metta-table"), help="the folder of the trainings")
     flags = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", AGENTBENCH_PROGRESS="0")
 

@@ -20,6 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 import agentbench
 
 METHODS = ("rwpo", "po", "pomo")
@@ -33,7 +35,7 @@ STAGES = ("base", "fine-tuned", "tilted", "control")
 
 @dataclass(frozen=True)
 class Study:
-    """Where the measurements go, and how large they are."""
+    """The folder of the measurements, and their sizes."""
 
     out: Path
     device: str
@@ -51,7 +53,7 @@ class Study:
     timed_batch: int = 64
 
     def once(self, name: str, measure: Callable[[], dict[str, Any]]) -> None:
-        """Store a measurement, unless it is there."""
+        """Make and store a measurement, unless it is stored already."""
         path = self.out / "results" / f"{name}.json"
         if not path.exists():
             text = json.dumps(measure())
@@ -63,23 +65,21 @@ class Study:
         paths = sorted((self.out / "results").glob(f"{pattern}.json"))
         return {path.stem: json.loads(path.read_text()) for path in paths}
 
-    def train(self, name: str, method: str, env: str, options: dict[str, Any], **arguments: Any) -> Any:
+    def train(self, name: str, method: str, env: str, options: dict[str, Any], **arguments: Any) -> agentbench.Training:
         options = {"validate_every": 10**6, "dev_tasks": min(self.tasks, 64), **options}
         return agentbench.train(method, env, options=options, device=self.device, out=self.out / name, **arguments)
 
     def score(self, name: str, env: str, size: int, tasks: int) -> dict[str, Any]:
-        """The last policy on test instances. This is the solver behind `eval`, without the turn-by-turn replay."""
-        import gymnasium
-
+        """Score the last policy on test instances, by the solver behind `eval` but without the turn-by-turn replay."""
         from agentbench.baselines.devices import choose_device
-        from agentbench.baselines.rwpo.solver import solve
-        from agentbench.baselines.rwpo.stored import load_network
+        from agentbench.baselines.rwpo.network import load_network
+        from agentbench.baselines.rwpo.rollouts import solve
 
         full_id = next(entry.id for entry in agentbench.list_envs() if entry.name == env)
-        game: Any = gymnasium.make(full_id, size=size, split="test").unwrapped
-        network = load_network(self.out / name / "last", game.problem).to(choose_device(self.device))
-        found = solve(network, game.instances(game.task_ids[:tasks]))
-        return {"score": math.fsum(each.score for each in found) / len(found), "tasks": len(found)}
+        test_env: Any = gymnasium.make(full_id, size=size, split="test").unwrapped
+        network = load_network(self.out / name / "last", test_env.problem).to(choose_device(self.device))
+        solutions = solve(network, test_env.instances(test_env.task_ids[:tasks]))
+        return {"score": math.fsum(each.score for each in solutions) / len(solutions), "tasks": len(solutions)}
 
 
 TINY = {
@@ -92,7 +92,7 @@ TINY = {
 
 
 def compare(study: Study, column: str, method: str, seed: int) -> None:
-    """One seed of one method. Under one seed, all methods start from the same weights and see the same instances."""
+    """Train and score one method. Under one seed, all methods share their first weights and their instances."""
     name, (env, options) = f"{column}.{method}.{seed}", COLUMNS[column]
 
     def measure() -> dict[str, Any]:
@@ -119,7 +119,7 @@ def adapt(study: Study, seed: int) -> None:
 
 
 def train(study: Study, workers: int) -> None:
-    """The longest jobs go first."""
+    """Run all trainings, the longest first."""
     seeds = range(study.seeds)
     cells = [(column, method, seed) for column in COLUMNS for seed in seeds for method in METHODS]
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
@@ -130,14 +130,14 @@ def train(study: Study, workers: int) -> None:
 
 
 def inference(study: Study) -> None:
-    """`eval` itself at the largest size, from all starts."""
+    """Time `eval` at the largest size, from all starts."""
     import torch
 
     for env, name in (("orienteering", "OP20.rwpo.0"), ("orienteering", "adapt.tilted.0"), ("pctsp", "PCTSP20.rwpo.0")):
 
         def measure(env: str = env, name: str = name) -> dict[str, Any]:
-            card = torch.cuda.is_available() and study.device != "cpu"
-            if card:
+            on_gpu = torch.cuda.is_available() and study.device != "cpu"
+            if on_gpu:
                 torch.cuda.reset_peak_memory_stats()
             started = time.monotonic()
             summary = agentbench.evaluate(
@@ -152,7 +152,7 @@ def inference(study: Study) -> None:
                 "success": str(summary.success),
                 "tasks": summary.tasks,
                 "seconds_each": round((time.monotonic() - started) / summary.tasks, 2),
-                "card_megabytes": round(torch.cuda.max_memory_allocated() / 1e6) if card else None,
+                "card_megabytes": round(torch.cuda.max_memory_allocated() / 1e6) if on_gpu else None,
             }
 
         if (study.out / name / "last").exists():
@@ -160,7 +160,7 @@ def inference(study: Study) -> None:
 
 
 def throughput(study: Study) -> None:
-    """The median update of the paper's preset. The first, which starts the device up, is left out."""
+    """Time the median update of the paper's preset, without the first update, which starts the device up."""
     for env in ("orienteering", "pctsp", "knapsack"):
 
         def measure(env: str = env) -> dict[str, Any]:
@@ -178,7 +178,7 @@ def throughput(study: Study) -> None:
 
 
 def report(study: Study) -> None:
-    """Means over seeds, with their standard deviation and each seed's score."""
+    """Print the means over seeds, with their standard deviation and each seed's score."""
     rows = [f"{column}.{method}" for column in COLUMNS for method in METHODS] + [f"adapt.{stage}" for stage in STAGES]
     for row in rows:
         if scores := [result["score"] for result in study.results(f"{row}.*").values()]:

@@ -20,7 +20,7 @@ import typer
 import agentbench
 from agentbench import cli, list_envs
 from agentbench.baselines.credit.estimators import option_names
-from agentbench.baselines.training.methods import METHODS
+from agentbench.baselines.training.train import METHODS
 from agentbench.core import registry
 from agentbench.core.imports import is_import_string
 from agentbench.evaluation.suites.builtin import find_builtin

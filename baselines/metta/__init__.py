@@ -1,1 +1,1 @@
-"""METTA and the memories that it is compared with. They share tokens, heads and PPO."""
+"""METTA and the memories that it is compared with. All share their tokens, their actor and critic, and PPO."""

@@ -1,32 +1,34 @@
-"""Algorithm 1 of the METTA paper: play whole trials, then PPO. The baselines differ only in their memory."""
+"""The learner of METTA (Algorithm 1 of its paper): play whole trials, then PPO. Baselines differ only in memory."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from agentbench.baselines.metta import plots, ppo
-from agentbench.baselines.metta.moments import Moments
-from agentbench.baselines.metta.plan import Plan
-from agentbench.baselines.metta.policy import Policy
-from agentbench.baselines.metta.results import Results, results_of
+from agentbench.baselines.metta.config import make_envs, recorded_settings, resolve_options
+from agentbench.baselines.metta.loss import METRICS, Targets, make_targets, ppo_loss
+from agentbench.baselines.metta.network import Policy, RunningMoments, load_policy, save_policy
+from agentbench.baselines.metta.results import Results, draw_results, trial_results
 from agentbench.baselines.metta.rollouts import Rollouts, play
-from agentbench.baselines.metta.stored import save_policy
-from agentbench.baselines.training.checkpoint import add_prefix, load_optimizer_state, optimizer_state, strip_prefix
+from agentbench.baselines.policies import fingerprint
+from agentbench.baselines.training.checkpoint import add_prefix, strip_prefix
 from agentbench.baselines.training.learner import Metrics, Setup, Tensors
-from agentbench.baselines.training.optimizers import checked_step, small_optimizer
-from agentbench.core.rng import Rng, keyed
+from agentbench.baselines.training.networks import NetworkOptimizer, model_folder
+from agentbench.core.errors import UsageError
+from agentbench.core.rng import Rng, keyed, permuted
 from agentbench.envs.meta.trials import Array
 
 _INHERITED_STATES = 10_000
-"""A given model's statistics weigh no more than so many states, so that they can follow another environment."""
+"""A given model's statistics count as at most this many states, so that they can follow another environment."""
 
 
 class MettaLearner:
-    """Each process plays its share of the trials. All chance is keyed by the update, so no generator is saved."""
+    """The `Learner` of `metta`, `rl2`, `transformer` and `memoryless`. Each process plays its share of the trials.
+
+    Every random draw is keyed by the update's number, so a checkpoint holds no generator.
+    """
 
     unit = "steps"
     higher_is_better = True
@@ -34,21 +36,28 @@ class MettaLearner:
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._distributed = setup, setup.distributed
-        self._plan = plan = Plan(setup)
-        self.schedule = self._options = options = plan.options
-        self.settings: Mapping[str, Any] = plan.settings
-        self.env_options = plan.arguments
-        self.fingerprints: Mapping[str, str] = {"train": plan.train.fingerprint, "dev": plan.dev.fingerprint}
-        game = plan.train
+        self.train_env, self.dev_env, self.env_options = make_envs(setup)
+        self.fingerprints = {"train": self.train_env.fingerprint, "dev": self.dev_env.fingerprint}
+        env = self.train_env
+        self._family_names, self._task_families = np.unique(env.task_types, return_inverse=True)
+
+        folder = model_folder(setup)
+        model = load_policy(folder, env) if folder else None
+        if model and model.method != setup.method:
+            raise UsageError(f"{setup.model}: holds a policy of {model.method}; train that method")
+        self._model_digest = fingerprint(folder) if folder else None
+        self.schedule = self._options = options = resolve_options(setup, env, model.architecture if model else None)
+        self.settings = recorded_settings(options, setup.method) | ({"weights": self._model_digest} if folder else {})
+
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(keyed("weights", setup.seed))
-            sizes = (game.state_size, game.action_size, game.top_reward)
-            policy = plan.source or Policy(setup.method, options.architecture(), *sizes)
-        self.policy: Policy = policy.to(setup.distributed.device)
+            sizes = (env.state_size, env.action_size, env.top_reward)
+            policy = model or Policy(setup.method, options.architecture(), *sizes)
+        self.policy = policy.to(setup.distributed.device)
         self.policy.states.count.clamp_(max=_INHERITED_STATES)
-        self._returns = Moments(1)
-        self._optimizer = small_optimizer(options.optimizer, policy, options.learning_rate)
-        self._undrawn: Results | None = None
+        self._returns = RunningMoments(1)
+        self._optimizer = NetworkOptimizer(options.optimizer, policy, policy.hidden_matrices())
+        self._results_to_draw: Results | None = None
 
     def begin(self) -> Iterator[Metrics]:
         return iter(())
@@ -56,77 +65,83 @@ class MettaLearner:
     def resume(self, start: Path, tensors: Tensors) -> None:
         self.policy.load_state_dict(strip_prefix(tensors, "policy"))
         self._returns.load_state_dict(strip_prefix(tensors, "returns"))
-        load_optimizer_state(self._optimizer, tensors, "optimizer")
+        self._optimizer.load_state_dict(tensors)
 
     def update(self, number: int, progress: float) -> Metrics:
-        options, distributed, game = self._options, self._distributed, self._plan.train
-        key = (self._setup.seed, self._plan.weights, number, distributed.rank)
-        tasks = self._plan.tasks(number)[distributed.rank :: distributed.world_size]
-        played = play(self.policy, game, tasks, torch.Generator(distributed.device).manual_seed(keyed("actions", *key)))
-        rate = options.learning_rate * min(1.0, (1 - progress) / options.cool_down if options.cool_down else 1.0)
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
-        figures = self._improve(played, self._targets(played, tasks), Rng("minibatches", *key))
-        # Only now, so that acting and learning saw the same tokens.
-        self.policy.states.add(played.raw[played.places.present][:, : game.state_size], distributed.sum)
-        results = Results.joined(distributed.gather(results_of(game, tasks, played, paths=False)))
-        std = float(self.policy.log_std.detach().exp().mean())
+        options, distributed, env = self._options, self._distributed, self.train_env
+        key = (self._setup.seed, self._model_digest, number, distributed.rank)
+        tasks = self.train_tasks(number)[distributed.rank :: distributed.world_size]
+        generator = torch.Generator(distributed.device).manual_seed(keyed("actions", *key))
+        rollouts = play(self.policy, env, tasks, generator)
+        families, family_count = self._task_families[tasks], len(self._family_names)
+        targets = make_targets(rollouts, families, family_count, self._returns, options, distributed.sum)
+        falling = (1 - progress) / options.cool_down if options.cool_down else 1.0
+        learning_rate = options.learning_rate * min(1.0, falling)
+        ppo_metrics = self._ppo_epochs(rollouts, targets, learning_rate, Rng("minibatches", *key))
+        # The statistics change only now, so that acting and learning saw the same normalised tokens.
+        self.policy.states.add(rollouts.raw[rollouts.layout.present][:, : env.state_size], distributed.sum)
+        results = Results.concatenate(distributed.gather(trial_results(env, tasks, rollouts, paths=False)))
         return {
-            **results.headline(game),
-            **figures,
-            "std": std,
-            "learning_rate": rate,
+            **results.metrics(env),
+            **ppo_metrics,
+            "std": float(self.policy.log_std.detach().exp().mean()),
+            "learning_rate": learning_rate,
             "spent": int(results.steps.sum()),
         }
 
     def validate(self) -> Metrics:
-        game, distributed = self._plan.dev, self._distributed
-        tasks = np.arange(min(self._options.dev_tasks, len(game.task_ids)))[distributed.rank :: distributed.world_size]
-        own = [results_of(game, tasks, play(self.policy, game, tasks))] if len(tasks) else []
-        self._undrawn = results = Results.joined([part for parts in distributed.gather(own) for part in parts])
-        return {**results.headline(game), **results.details(game)}
+        env, distributed = self.dev_env, self._distributed
+        tasks = np.arange(distributed.rank, min(self._options.dev_tasks, len(env.task_ids)), distributed.world_size)
+        own = [trial_results(env, tasks, play(self.policy, env, tasks))] if len(tasks) else []
+        results = Results.concatenate([part for parts in distributed.gather(own) for part in parts])
+        self._results_to_draw = results
+        return {**results.metrics(env), **results.dev_metrics(env)}
 
     def state_dict(self) -> Tensors:
         tensors = add_prefix(self.policy.state_dict(), "policy") | add_prefix(self._returns.state_dict(), "returns")
-        return tensors | optimizer_state(self._optimizer, "optimizer")
+        return tensors | self._optimizer.state_dict()
 
     def export(self, folder: Path) -> None:
-        save_policy(self.policy, folder, self._plan.train)
+        save_policy(self.policy, folder, self.train_env)
 
     def report(self, folder: Path) -> None:
-        """Draw the latest dev trials."""
-        if self._undrawn is not None:
-            plots.draw(folder, self._plan.dev, self._undrawn, self._setup.method)
-            self._undrawn = None
+        """Draw the trials of the latest validation."""
+        if self._results_to_draw is not None:
+            draw_results(folder, self.dev_env, self._results_to_draw, self._setup.method)
+            self._results_to_draw = None
 
-    def _targets(self, played: Rollouts, tasks: Array) -> ppo.Targets:
-        options, plan, total, acting = self._options, self._plan, self._distributed.sum, played.places.acting
-        self._returns.add(ppo.running_returns(played.rewards, acting, options.gamma)[:, None], total)
-        values, rewards = played.values.cpu().numpy(), played.rewards / float(self._returns.std)
-        advantages = ppo.gae(rewards, values, acting, options.gamma, options.gae_lambda)
-        groups = plan.families[tasks] * (options.normalise == "family")
-        standard = ppo.standardised(advantages, acting, groups, len(plan.names), total)
-        return ppo.Targets(played.values.new_tensor(standard), played.values.new_tensor(advantages + values))
+    def train_tasks(self, number: int) -> Array:
+        """The tasks of an update. The task families take turns, and each goes through shuffles of its own tasks."""
+        members = [np.flatnonzero(self._task_families == family) for family in range(len(self._family_names))]
+        tasks = []
+        for draw in range((number - 1) * self._options.trials, number * self._options.trials):
+            turn, family = divmod(draw, len(members))
+            epoch, position = divmod(turn, count := len(members[family]))
+            index = permuted(position, count, "trials", self._setup.seed, self._model_digest, family, epoch)
+            tasks.append(members[family][index])
+        return np.array(tasks)
 
-    def _improve(self, played: Rollouts, targets: ppo.Targets, rng: Rng) -> dict[str, float]:
-        options, distributed, attempts = self._options, self._distributed, self._plan.train.episodes
-        segments = [range(e, e + 1) for e in range(attempts)] if options.segment == "attempt" else [range(attempts)]
-        parts = min(math.ceil(options.trials / options.minibatch), options.trials // distributed.world_size)
+    def _ppo_epochs(self, rollouts: Rollouts, targets: Targets, learning_rate: float, rng: Rng) -> dict[str, float]:
+        options, distributed, attempts = self._options, self._distributed, self.train_env.episodes
+        segments = [range(n, n + 1) for n in range(attempts)] if options.segment == "attempt" else [range(attempts)]
+        # Every process makes the same number of steps, with at least one trial in each.
+        minibatches = min(math.ceil(options.trials / options.minibatch), options.trials // distributed.world_size)
         sums, norms = [], []
         for _ in range(options.epochs):
-            order = np.array(rng.shuffled(range(len(played.rewards))))
-            for rows in np.array_split(order, parts):
+            order = np.array(rng.shuffled(range(len(rollouts.rewards))))
+            for rows in np.array_split(order, minibatches):
                 for segment in segments:
-                    loss, figures = ppo.loss(self.policy, played, targets, rows, segment, options)
-                    sums.append(distributed.sum(figures))
-                    (loss := loss / sums[-1][-1]).backward()
-                    norms.append(checked_step(self._optimizer, loss.item(), options.max_grad_norm, distributed))
-                    self.policy.bound_std()
+                    loss, metrics = ppo_loss(self.policy, rollouts, targets, rows, segment, options)
+                    sums.append(metrics := distributed.sum(metrics))
+                    loss = loss / metrics[-1]
+                    loss.backward()
+                    norms.append(self._optimizer.step(loss.item(), learning_rate, options.max_grad_norm, distributed))
+                    self.policy.clamp_std()
         *totals, steps = torch.stack(sums).sum(0).tolist()
-        means = {name: value / steps for name, value in zip(ppo.FIGURES, totals, strict=True)}
+        means = {name: total / steps for name, total in zip(METRICS, totals, strict=True)}
         return means | {"gradient_norm": sum(norms) / len(norms)}
 
 
 def build(setup: Setup) -> MettaLearner:
-    """The learner of `metta`, `rl2`, `transformer` and `memoryless`."""
+    """Build the learner of `metta`, `rl2`, `transformer` or `memoryless`."""
     return MettaLearner(setup)

@@ -1,76 +1,104 @@
-"""Playing whole trials side by side."""
+"""Playing whole trials side by side, as sequences of tokens.
 
-from typing import Any, NamedTuple
+A token is (state, previous action, previous reward, previous done). An attempt's first token has zeros for the three
+previous parts.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from agentbench.baselines.metta import tokens as token
-from agentbench.baselines.metta.memory import keep
-from agentbench.baselines.metta.policy import Policy
-from agentbench.baselines.metta.tokens import Places
-from agentbench.baselines.training.failures import NotFiniteError
-from agentbench.envs.meta.trials import Array, TrialEnv, clip_actions
-from agentbench.envs.meta.vector import make_batch
+from agentbench.baselines.metta.memories import TokenLayout
+from agentbench.baselines.metta.network import Policy
+from agentbench.baselines.training.learner import NotFiniteError
+from agentbench.envs.meta.trials import Array, Observation, TrialEnv, clip_actions
+from agentbench.envs.meta.vector import MazeBatch, SnapshotBatch, make_batch
 
 
 class Rollouts(NamedTuple):
-    """Trials as [trials, length, ...], by token. Actions, values and rewards count only where `places.acting`."""
+    """Trials as arrays [trials, length, ...], by token. Actions, values and rewards count where `layout.acting`."""
 
-    places: Places
+    layout: TokenLayout
     raw: Array
     """The tokens as the environment gave them."""
-    tokens: Any
-    """As the policy took them."""
-    actions: Any
-    """As drawn, before they were clipped."""
-    log_chances: Any
-    values: Any
+    tokens: Tensor
+    """The normalised tokens that the policy read."""
+    actions: Tensor
+    """The actions as they were drawn, before they were clipped."""
+    logprobs: Tensor
+    values: Tensor
     rewards: Array
     successes: Array
-    """bool [trials, attempts]."""
+    """bool [trials, attempts]"""
 
 
-def play(policy: Policy, game: TrialEnv[Any], tasks: Array, generator: Any = None) -> Rollouts:
-    """One trial of each task. Without a generator it takes the mean action.
+def first_token(observation: Observation, action_size: int) -> Array:
+    """The token that starts an attempt. Observations may be stacked."""
+    state = observation["state"]
+    return np.concatenate((state, np.zeros((*state.shape[:-1], action_size + 2))), -1)
 
-    At each tick every unfinished trial takes in one token, so its environment rests while that is an attempt's last.
+
+def next_token(observation: Observation, action: Array) -> Array:
+    """The token that follows a clipped action. If the attempt has ended, it holds the attempt's final state."""
+    done = np.asarray(observation["done"])[..., None]
+    state = np.where(done, observation["final_state"], observation["state"])
+    return np.concatenate((state, action, observation["reward"], done), -1)
+
+
+@torch.no_grad()
+def play(
+    policy: Policy,
+    env: TrialEnv,
+    tasks: Array,
+    generator: torch.Generator | None = None,
+    batch_factory: Callable[[TrialEnv, Array], MazeBatch | SnapshotBatch] = make_batch,
+) -> Rollouts:
+    """Play one trial of each task. Actions are sampled with a generator, and are the policy's mean without one.
+
+    At each tick every unfinished trial reads one token. Its environment rests while that token is an attempt's last.
     """
-    batch, rows = make_batch(game, tasks), np.arange(len(tasks))
-    state, left = policy.memory.start(len(rows)), np.full(len(rows), game.episodes)
-    raw, ticks = token.opening(batch.observe(rows), game.action_size), []
-    with torch.no_grad():
-        while len(rows):
-            last, tokens = raw[:, -1] == 1, policy.normalised(raw)
-            features = policy.step(state, tokens, last)
-            actions = mean = policy.actor(features)
-            if generator is not None:
-                actions = mean + policy.log_std.exp() * torch.empty_like(mean).normal_(generator=generator)
-            forces = clip_actions(actions.cpu().numpy())
-            if np.isnan(forces).any():
-                raise NotFiniteError("an action is nan")
-            batch.step(rows[~last], forces[~last])
-            seen = batch.observe(rows)
-            rewards = np.where(last, 0.0, seen["reward"][:, 0])
-            ticks.append((rows, last, raw, tokens, actions, mean, policy.critic(features)[:, 0], rewards))
-            raw = np.where(last[:, None], token.opening(seen, game.action_size), token.following(seen, forces))
-            if not (left := left - last).all():
-                going = left.nonzero()[0]
-                rows, raw, left, state = rows[going], raw[going], left[going], keep(state, going)
-        trials, *fields = zip(*ticks, strict=True)
-        where = (np.concatenate(trials), np.repeat(np.arange(len(ticks)), list(map(len, trials))))
-        last, raw, tokens, actions, means, values, rewards = (_laid(f, where, len(tasks), len(ticks)) for f in fields)
-        present = np.zeros_like(last)
-        present[where] = True
-        chances = policy.log_chance(means, actions)
-    return Rollouts(Places(present, last), raw, tokens, actions, chances, values, rewards, batch.successes)
+    batch, rows = batch_factory(env, tasks), np.arange(len(tasks))
+    state, attempts_left = policy.memory.initial_state(len(rows)), np.full(len(rows), env.episodes)
+    raw, ticks = first_token(batch.observe(rows), env.action_size), []
+    while len(rows):
+        last, tokens = raw[:, -1] == 1, policy.normalize(raw)
+        features = policy.step(state, tokens, last)
+        actions = mean = policy.actor(features)
+        if generator is not None:
+            actions = mean + policy.log_std.exp() * torch.empty_like(mean).normal_(generator=generator)
+        clipped = clip_actions(actions.cpu().numpy())
+        if np.isnan(clipped).any():
+            raise NotFiniteError("an action is nan")
+        batch.step(rows[~last], clipped[~last])
+        observation = batch.observe(rows)
+        rewards = np.where(last, 0.0, observation["reward"][:, 0])
+        ticks.append((rows, (last, raw, rewards), (tokens, actions, mean, policy.critic(features)[:, 0])))
+        raw = np.where(last[:, None], first_token(observation, env.action_size), next_token(observation, clipped))
+        if not (attempts_left := attempts_left - last).all():
+            going = attempts_left.nonzero()[0]
+            rows, raw, attempts_left, state = rows[going], raw[going], attempts_left[going], state.select(going)
+
+    rows_by_tick, arrays, tensors = zip(*ticks, strict=True)
+    present = np.zeros((len(tasks), len(ticks)), bool)
+    for tick, rows in enumerate(rows_by_tick):
+        present[rows, tick] = True
+    last, raw, rewards = (_pad_arrays(field, present) for field in zip(*arrays, strict=True))
+    tokens, actions, means, values = (_pad_tensors(field, present) for field in zip(*tensors, strict=True))
+    logprobs = policy.logprob(means, actions)
+    return Rollouts(TokenLayout(present, last), raw, tokens, actions, logprobs, values, rewards, batch.successes)
 
 
-def _laid(parts: Any, where: tuple[Array, Array], *shape: int) -> Any:
-    first = parts[0]
-    if isinstance(first, np.ndarray):
-        laid, joined = np.zeros((*shape, *first.shape[1:]), first.dtype), np.concatenate(parts)
-    else:
-        laid, joined = first.new_zeros(*shape, *first.shape[1:]), torch.cat(parts)
-    laid[where] = joined
-    return laid
+def _pad_arrays(by_tick: Sequence[Array], present: Array) -> Array:
+    """Lay each tick's values [unfinished trials, ...] out as [trials, length, ...], with zeros for padding."""
+    padded = np.zeros((*present.shape, *by_tick[0].shape[1:]), by_tick[0].dtype)
+    padded.swapaxes(0, 1)[present.T] = np.concatenate(by_tick)
+    return padded
+
+
+def _pad_tensors(by_tick: Sequence[Tensor], present: Array) -> Tensor:
+    padded = by_tick[0].new_zeros((*present.shape, *by_tick[0].shape[1:]))
+    padded.swapaxes(0, 1)[present.T.nonzero()] = torch.cat(list(by_tick))
+    return padded

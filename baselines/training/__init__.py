@@ -1,1 +1,1 @@
-"""What the trainers share: distributed, the loop, checkpoints and logs."""
+"""What all trainers share. `train` builds a method's `Learner`, and `loop` updates, validates and saves it."""

@@ -1,21 +1,32 @@
-"""What a family of methods gives the shared training loop."""
+"""The interface between a family of methods and the shared training loop. Importing it needs no torch."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from agentbench.core.errors import AgentBenchError
 from agentbench.core.options import Options, option
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from agentbench.baselines.training.distributed import Distributed
 
 Metrics = Mapping[str, float]
-Tensors = dict[str, Any]
+Tensors = dict[str, "Tensor"]
+
+
+class TrainingError(AgentBenchError, RuntimeError):
+    """A training cannot go on."""
+
+
+class NotFiniteError(TrainingError):
+    """A loss, a gradient or an action is NaN or infinite. The message says which, and `train` adds what to do."""
 
 
 class Schedule(Options):
-    """The options of the loop. A family's options extend these, with defaults of its own."""
+    """The options of the training loop. A family's options extend these, with defaults of its own."""
 
     updates: int = option(100, ge=1)
     """How many updates to make, unless minutes or tokens are given."""
@@ -27,12 +38,12 @@ class Schedule(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """What the user asked for."""
+    """The arguments of `train` that a learner is built from."""
 
     method: Any
-    """A built-in name in lower case, `module:object`, or a user's object."""
+    """A built-in method's name in lower case, `module:object`, or a user's credit estimator."""
     env: str
-    """The full id."""
+    """The environment's full id."""
     env_options: Mapping[str, Any]
     options: Mapping[str, Any]
     model: str | None
@@ -42,41 +53,54 @@ class Setup:
 
 
 class Learner(Protocol):
-    """A policy in training, made by `build(setup)`. Building checks all options, but does nothing long.
+    """A policy in training, made by a family's `build(setup)`. Building checks all options, but does no long work.
 
-    Under `accelerate launch` every process has one and calls the same methods, except `export` and `report`.
+    Under `accelerate launch` every process has a learner. The loop calls `export` and `report` on the main process,
+    and the other methods on all processes.
     """
 
-    schedule: Schedule
-    settings: Mapping[str, Any]
-    """Plain values that decide the weights. A run stores them, and resumes only on equal ones."""
-    fingerprints: Mapping[str, str]
-    """Those of the environments that it trains and validates on, by split."""
-    env_options: Mapping[str, Any]
-    """The environment's arguments, as `train.json` records them."""
-    memory_hint: str
-    """Which options to change when memory runs out."""
+    @property
+    def schedule(self) -> Schedule:
+        """The options of the loop."""
+
+    @property
+    def settings(self) -> Mapping[str, object]:
+        """The plain values that decide the weights. A training stores them, and resumes only on equal ones."""
+
+    @property
+    def env_options(self) -> Mapping[str, object]:
+        """The environment's arguments, as `train.json` records them."""
+
+    @property
+    def fingerprints(self) -> Mapping[str, str]:
+        """The fingerprints of the train and dev environments, by split."""
+
     unit: str
-    """What `spent` counts: `tokens`, `instances` or `steps`."""
+    """What the metric `spent` counts: `tokens`, `instances` or `steps`."""
     higher_is_better: bool
+    memory_hint: str
+    """Advice on which options to change when memory runs out."""
 
     def begin(self) -> Iterator[Metrics]:
-        """Make the starting policy of a new run, yielding what is to be logged on the way."""
+        """Make the starting policy of a new training, and yield the metrics of any warm start."""
 
     def resume(self, start: Path, tensors: Tensors) -> None:
-        """In place of `begin`: go on from the exported starting policy and a `state`."""
+        """Restore a training from the folder of its starting policy and a `state_dict`. It replaces `begin`."""
 
     def update(self, number: int, progress: float) -> Metrics:
-        """Make update `number` (from 1), with `progress` of the budget used. `spent` is its cost over all processes."""
+        """Make one update. `number` counts from 1, and `progress` is the share of the budget that is used.
+
+        The metric `spent` is the update's cost, summed over all processes.
+        """
 
     def validate(self) -> Metrics:
-        """Play the dev split. `score` chooses the checkpoint."""
+        """Play the dev split. The metric `score` chooses the best policy."""
 
     def state_dict(self) -> Tensors:
-        """All that `resume` needs, as named tensors. Those named `local.*` may differ between processes."""
+        """The tensors that `resume` needs. Only those named `local.*` may differ between processes."""
 
     def export(self, folder: Path) -> None:
         """Write the policy into an empty folder: `policy.json`, one safetensors file, and files that never change."""
 
     def report(self, folder: Path) -> None:
-        """Write the family's own records or pictures into the run's folder. Called with each checkpoint."""
+        """Write the family's own records or pictures into the training folder, at each checkpoint."""

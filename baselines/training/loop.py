@@ -1,52 +1,61 @@
-"""The training loop: update, validate and save, until the budget is used.
+"""The training loop: update, validate and save until the budget is used.
 
-The checkpoint is the truth, and all else is made from it. A new best policy is always checkpointed before it is
-exported, so whatever a kill leaves undone concerns the checkpoint's own weights, and resuming does it again.
+The checkpoint is the source of truth, and the other files are made from it. A new best policy is always checkpointed
+before it is exported. So any export that a kill cuts short is of the checkpoint's own weights, and resuming repeats it.
 """
 
 import contextlib
+import json
 import logging
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn
 
 from agentbench.baselines.policies import RESUME_FILE, TRAIN_FILE
-from agentbench.baselines.training import budgets, checkpoint
-from agentbench.baselines.training.curve import draw_curve
+from agentbench.baselines.training import checkpoint
 from agentbench.baselines.training.distributed import Distributed
-from agentbench.baselines.training.failures import TrainingError
-from agentbench.baselines.training.learner import Learner, Metrics
-from agentbench.baselines.training.logging import Log, plain
-from agentbench.baselines.training.schema import Dev, LoopState, TrainFile
+from agentbench.baselines.training.learner import Learner, TrainingError
+from agentbench.baselines.training.logging import Log, draw_curve, json_metrics
+from agentbench.baselines.training.schema import DevResult, LoopState, Status, TrainFile
 from agentbench.core.progress import progress
 from agentbench.data.folders import atomic_write
 
-_log = logging.getLogger("agentbench")
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
-_REMEMBERED = 8
-"""How many durations of each kind of work predict the next."""
+_logger = logging.getLogger("agentbench")
+
+_DURATIONS_KEPT = 8
+"""How many durations of each kind of work predict the next one."""
+_TIME_MARGIN = 1.25
+"""Work may take this much longer than it lately did, and still end within a budget of minutes."""
 _REDRAW_SECONDS = 60
 
 
 class Loop:
-    """One sitting of a training, in a folder that the main process holds. All run it; only that one writes."""
+    """The training loop over one folder. Every process runs it, and only the main process writes.
+
+    `started` is the `time.monotonic()` at which `train` was called, so that loading counts towards the minutes.
+    """
 
     def __init__(
         self, learner: Learner, distributed: Distributed, folder: Path, file: TrainFile, started: float
     ) -> None:
         self._learner, self._distributed, self._folder, self._file = learner, distributed, folder, file
-        self._origin = started - file.seconds
+        self._clock_origin = started - file.seconds
         self._state = LoopState()
-        self._records: Log | None = None
-        self._saved = False
-        self._drawn = -float("inf")
+        self._log: Log | None = None
+        self._is_saved = False
+        self._last_drawn = -math.inf
 
     def run(self) -> None:
-        """Begin or resume, and go on to the end of the budget."""
-        self._distributed.on_main(lambda: self._write("running"))
+        """Begin or resume the training, and go on to the end of its budget."""
+        on_main = self._distributed.on_main
+        on_main(lambda: self._write_train_file("running"))
         try:
-            if self._distributed.on_main((self._folder / RESUME_FILE).exists):
+            if on_main((self._folder / RESUME_FILE).exists):
                 self._resume()
             else:
                 self._begin()
@@ -56,44 +65,45 @@ class Loop:
             self._train()
             if self._state.last is None or self._state.last.update != self._state.update:
                 self._validate()
-            if not self._saved:
+            if not self._is_saved:
                 self._save(draw=False)
-            self._distributed.on_main(self._finish)
+            on_main(self._draw)
+            on_main(lambda: self._write_progress("complete"))
         except BaseException as error:
             if self._distributed.is_main:
                 with contextlib.suppress(OSError):
-                    self._write("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+                    self._write_train_file("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
             raise
         finally:
-            if self._records:
-                self._records.close()
+            if self._log:
+                self._log.close()
 
     def _begin(self) -> None:
-        self._distributed.on_main(self._open)
-        with self._bar("starting policy", unit="step") as bar:
+        self._distributed.on_main(self._open_log)
+        with self._progress_bar("starting policy", unit="step") as bar:
             for metrics in self._learner.begin():
-                self._record("start", metrics)
+                self._log_row("start", metrics)
                 bar.update()
         start = self._folder / "start"
-        self._distributed.on_main(lambda: checkpoint.withdraw(self._folder, start))
-        self._distributed.on_main(lambda: checkpoint.publish(self._folder, self._learner.export, [start]))
+        self._distributed.on_main(lambda: checkpoint.remove_policy(self._folder, start))
+        self._distributed.on_main(lambda: checkpoint.export_policy(self._folder, self._learner.export, [start]))
         self._save(draw=False)
 
     def _resume(self) -> None:
         tensors, self._state = checkpoint.read_checkpoint(self._folder, self._distributed.rank)
-        self._origin -= max(self._state.seconds - self._file.seconds, 0.0)
+        self._clock_origin -= max(self._state.seconds - self._file.seconds, 0.0)
         if self._distributed.is_main:
-            _log.info(f"Resuming {self._folder} after update {self._state.update:,}.")
+            _logger.info(f"Resuming {self._folder} after update {self._state.update:,}.")
         self._learner.resume(self._folder / "start", tensors)
-        self._distributed.on_main(self._open)
-        self._distributed.on_main(self._publish)
-        self._saved = True
+        self._distributed.on_main(self._open_log)
+        self._distributed.on_main(self._export)
+        self._is_saved = True
 
     def _train(self) -> None:
-        schedule, budget = self._learner.schedule, self._file.budget
-        share = budgets.share_used(budget, self._state)
-        with self._bar(self._file.method, total=100, initial=int(100 * share), unit="%") as bar:
-            while (used := self._distributed.on_main(self._share_if_room)) is not None:
+        schedule = self._learner.schedule
+        with self._progress_bar(self._file.method, unit="%", total=100, initial=int(100 * self._share_used())) as bar:
+            # The processes' clocks differ, so the main one decides for all.
+            while (used := self._distributed.on_main(self._next_progress)) is not None:
                 best = self._state.best.score if self._state.best else None
                 bar.set_postfix({"update": str(self._state.update), "best dev": best}, refresh=False)
                 bar.update(int(100 * used) - bar.n)
@@ -101,112 +111,134 @@ class Loop:
                 self._update(number, used)
                 if number % schedule.validate_every == 0:
                     self._validate()
-                if self._is_best() or number % schedule.save_every == 0:
+                if self._latest_is_best() or number % schedule.save_every == 0:
                     self._save()
             bar.update(100 - bar.n)
 
-    def _share_if_room(self) -> float | None:
-        self._change()
-        budget = self._file.budget
-        return budgets.share_used(budget, self._state) if budgets.has_room(budget, self._state) else None
-
     def _update(self, number: int, used: float) -> None:
         with self._timed("update"):
-            metrics = self._distributed.broadcast(plain(self._learner.update(number, used)))
+            metrics = self._distributed.broadcast(json_metrics(self._learner.update(number, used)))
         cost = metrics.get("spent") or 0
         if cost <= 0 and self._file.budget.kind == "tokens":
             raise TrainingError(f"update {number} spent no tokens, so the budget would never end; give minutes instead")
-        self._saved = False
-        self._change(update=number, spent=self._state.spent + (int(cost) if cost == int(cost) else cost))
-        self._record("train", metrics)
+        self._is_saved = False
+        self._set_state(update=number, spent=self._state.spent + (int(cost) if cost == int(cost) else cost))
+        self._log_row("train", metrics)
 
     def _validate(self) -> None:
         with self._timed("validate"):
-            metrics = self._distributed.broadcast(plain(self._learner.validate()))
-        dev, best = Dev(update=self._state.update, spent=self._state.spent, metrics=metrics), self._state.best
-        self._saved = False
-        self._change(last=dev, best=dev if best is None or self._merit(dev) >= self._merit(best) else best)
+            metrics = self._distributed.broadcast(json_metrics(self._learner.validate()))
+        result, best = DevResult(update=self._state.update, spent=self._state.spent, metrics=metrics), self._state.best
+        if best is None or self._signed_score(result) >= self._signed_score(best):
+            best = result
+        self._is_saved = False
+        self._set_state(last=result, best=best)
         if self._state.start is None:
-            self._change(start=dev, began=self._state.seconds)
-        self._record("dev", metrics)
+            self._set_state(start=result, began=self._state.seconds)
+        self._log_row("dev", metrics)
 
-    def _merit(self, dev: Dev) -> float:
-        if dev.score is None:
-            return -float("inf")
-        return dev.score if self._learner.higher_is_better else -dev.score
+    def _signed_score(self, result: DevResult) -> float:
+        """A dev score with the sign that makes higher better. An undefined score ranks last."""
+        if result.score is None:
+            return -math.inf
+        return result.score if self._learner.higher_is_better else -result.score
 
-    def _is_best(self) -> bool:
+    def _latest_is_best(self) -> bool:
         return self._state.best is None or self._state.best.update == self._state.update
+
+    def _share_used(self) -> float:
+        """The share of the budget that is used. Of minutes, only those after the starting policy's dev score count."""
+        budget, state = self._file.budget, self._state
+        if budget.kind == "minutes":
+            used, whole = state.seconds - state.began, 60 * budget.amount - state.began
+        else:
+            used, whole = state.update if budget.kind == "updates" else state.spent, budget.amount
+        return max(used / whole, 0.0) if used < whole else 1.0
+
+    def _next_progress(self) -> float | None:
+        """The share of the budget that is used, or `None` if no further update fits.
+
+        A budget of minutes must also hold the validation and the checkpoints that may follow the update.
+        """
+        self._set_state()
+        used, budget = self._share_used(), self._file.budget
+        if budget.kind != "minutes":
+            return used if used < 1 else None
+        slowest = {work: max(seconds) for work, seconds in self._state.durations.items()}
+        validate, save, draw = (slowest.get(work, 0.0) for work in ("validate", "save", "draw"))
+        # Before the first update, the time of a validation is the only guess at that of an update.
+        needed = slowest.get("update", validate) + validate + 2 * save + draw
+        return used if self._state.seconds + _TIME_MARGIN * needed < 60 * budget.amount else None
 
     def _save(self, *, draw: bool = True) -> None:
         def write() -> None:
-            assert self._records
+            assert self._log
             self._learner.report(self._folder)
-            self._records.sync()
-            self._change(rows=len(self._records.rows))
+            self._log.sync()
+            self._set_state(rows=len(self._log.rows))
             checkpoint.write_checkpoint(self._folder, tensors, self._state)
-            self._publish()
+            self._export()
+
+        def redraw() -> None:
+            if time.monotonic() - self._last_drawn > _REDRAW_SECONDS:
+                self._draw()
 
         with self._timed("save"):
-            tensors = checkpoint.collect(self._learner.state_dict(), self._distributed)
+            tensors = checkpoint.gather_state(self._learner.state_dict(), self._distributed)
             self._distributed.on_main(write)
-        self._saved = True
+        self._is_saved = True
         if draw:
-            self._distributed.on_main(
-                lambda: self._draw() if time.monotonic() - self._drawn > _REDRAW_SECONDS else None
-            )
+            self._distributed.on_main(redraw)
 
-    def _publish(self) -> None:
-        targets = [self._folder / "last", *([self._folder] if self._is_best() else [])]
-        checkpoint.publish(self._folder, self._learner.export, targets)
-        self._announce("running")
+    def _export(self) -> None:
+        """Export the checkpoint's policy to `last/`, and to the top of the folder if it is the best."""
+        targets = [self._folder / "last", *([self._folder] if self._latest_is_best() else [])]
+        checkpoint.export_policy(self._folder, self._learner.export, targets)
+        self._write_progress("running")
 
-    def _finish(self) -> None:
-        self._draw()
-        self._announce("complete")
-
-    def _announce(self, status: str) -> None:
+    def _write_progress(self, status: Status) -> None:
         """Bring `train.json` up to the checkpoint, once the policies are in place."""
-        self._change()
-        self._file = self._file.at(self._state)
-        self._write(status)
+        self._set_state()
+        self._file = self._file.with_progress(self._state)
+        self._write_train_file(status)
+
+    def _write_train_file(self, status: Status) -> None:
+        with atomic_write(self._folder / TRAIN_FILE) as target:
+            target.write(json.dumps(self._file.model_dump() | {"status": status}, indent=2).encode() + b"\n")
 
     def _draw(self) -> None:
-        assert self._records
+        assert self._log
         with self._timed("draw"):
-            draw_curve(self._folder / "curve.png", self._file, self._records.rows)
-        self._drawn = time.monotonic()
+            draw_curve(self._folder / "curve.png", self._file, self._log.rows)
+        self._last_drawn = time.monotonic()
 
-    def _open(self) -> None:
-        checkpoint.sweep(self._folder)
-        self._records = Log(self._folder, self._state.rows)
+    def _open_log(self) -> None:
+        checkpoint.remove_drafts(self._folder)
+        self._log = Log(self._folder, self._state.rows)
 
-    def _record(self, phase: str, metrics: Metrics | dict[str, Any]) -> None:
-        if self._records:
-            self._change()
+    def _log_row(self, phase: str, metrics: Mapping[str, float | None]) -> None:
+        if self._log:
+            self._set_state()
             state = self._state
-            where = {"phase": phase, "update": state.update, "spent": state.spent, "seconds": state.seconds}
-            self._records.append(where | plain({name: metrics[name] for name in metrics if name not in where}))
+            totals = {"phase": phase, "update": state.update, "spent": state.spent, "seconds": state.seconds}
+            self._log.append(totals | json_metrics({name: metrics[name] for name in metrics if name not in totals}))
 
-    def _write(self, status: str) -> None:
-        with atomic_write(self._folder / TRAIN_FILE) as target:
-            target.write(self._file.model_copy(update={"status": status}).text().encode())
-
-    def _change(self, **changes: Any) -> None:
-        """Change the loop's state, and bring its clock up to date."""
-        self._state = self._state.model_copy(update={"seconds": round(time.monotonic() - self._origin, 3), **changes})
+    def _set_state(self, **changes: object) -> None:
+        """Change fields of the loop's state, and bring its clock up to date."""
+        seconds = round(time.monotonic() - self._clock_origin, 3)
+        self._state = self._state.model_copy(update={"seconds": seconds, **changes})
 
     @contextlib.contextmanager
     def _timed(self, work: str) -> Iterator[None]:
         started = time.monotonic()
         yield
-        latest = [*self._state.durations.get(work, ()), time.monotonic() - started][-_REMEMBERED:]
-        self._change(durations={**self._state.durations, work: latest})
+        latest = [*self._state.durations.get(work, ()), time.monotonic() - started][-_DURATIONS_KEPT:]
+        self._set_state(durations={**self._state.durations, work: latest})
 
-    def _bar(self, label: str, **options: Any) -> Any:
-        bar = progress(label, **options)
+    def _progress_bar(self, label: str, *, unit: str, total: int | None = None, initial: int = 0) -> "tqdm[NoReturn]":
+        bar = progress(label, total=total, unit=unit, initial=initial)
         if not self._distributed.is_main:
             bar.close()
-        elif "total" in options:
+        elif total:
             bar.bar_format, bar.miniters = "{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]", 0
         return bar

@@ -1,4 +1,4 @@
-"""The stored form of a training: `train.json`, and the loop's part of a checkpoint."""
+"""The files of a training folder, and `Training`, which reads them. Importing this module needs no torch."""
 
 import json
 import os
@@ -12,21 +12,26 @@ from agentbench.data.folders import first_difference
 from agentbench.data.stored import Stored, read_stored
 
 FORMAT = 1
+"""The format of `train.json`."""
+CHECKPOINT_FORMAT = 2
+"""The format of `resume.safetensors`. Format 1 held Muon's and Adam's state as that of one optimiser."""
 LOG_FILE = "log.jsonl"
+MAY_CHANGE_ON_RESUME = ("updates", "save_every")
 
-_FREE = ("updates", "save_every")
-"""The settings that may change between two sittings of one training."""
+Row = dict[str, Any]
+"""A line of `log.jsonl`: `phase`, `update`, `spent`, `seconds` and the metrics."""
+Status = Literal["running", "interrupted", "failed", "complete"]
 
 
 class Budget(Stored):
-    """When a training ends."""
+    """The limit at which a training ends."""
 
     kind: Literal["updates", "minutes", "tokens"]
     amount: int | float
 
 
-class Dev(Stored):
-    """The policy after some update, on the dev split. A metric that was not finite is `None`."""
+class DevResult(Stored):
+    """The metrics of the policy on the dev split after some update. A metric that was not finite is `None`."""
 
     update: int
     spent: int | float
@@ -38,30 +43,32 @@ class Dev(Stored):
         return self.metrics.get("score")
 
 
-class Standing(Stored):
-    """How far a training has come."""
+class Progress(Stored):
+    """How far a training has come, and the dev results of its starting, best and latest policy."""
 
     update: int = 0
     spent: int | float = 0
     seconds: float = 0.0
-    start: Dev | None = None
-    best: Dev | None = None
-    last: Dev | None = None
+    start: DevResult | None = None
+    best: DevResult | None = None
+    last: DevResult | None = None
 
 
-class LoopState(Standing):
-    """What the loop needs to go on."""
+class LoopState(Progress):
+    """The state of the training loop, which a checkpoint holds as metadata."""
 
-    format: int = FORMAT
+    format: int = CHECKPOINT_FORMAT
     rows: int = 0
     """How many rows of the log belong to this checkpoint."""
     began: float = 0.0
     """The seconds that had passed when the starting policy was made and scored."""
     durations: dict[str, list[float]] = {}
-    """The latest seconds that each kind of work took."""
+    """The latest durations in seconds of each kind of work: `update`, `validate`, `save` and `draw`."""
 
 
 class Machine(Stored):
+    """The hardware that a training ran on."""
+
     name: str
     device: str
     threads: int
@@ -69,8 +76,10 @@ class Machine(Stored):
 
 
 class _Header(Stored):
+    """The fields of `train.json` that come before the progress."""
+
     format: int = FORMAT
-    status: Literal["running", "interrupted", "failed", "complete"]
+    status: Status
     method: str
     env: str
     env_options: dict[str, Any]
@@ -86,41 +95,38 @@ class _Header(Stored):
     higher_is_better: bool
 
 
-class TrainFile(Standing, _Header):
-    """`train.json`."""
+class TrainFile(Progress, _Header):
+    """The content of `train.json`: a training's settings and its progress."""
 
-    def text(self) -> str:
-        """The file's content."""
-        return json.dumps(self.model_dump(), indent=2) + "\n"
+    def with_progress(self, progress: Progress) -> Self:
+        """A copy that has the given progress."""
+        return self.model_copy(update={name: getattr(progress, name) for name in Progress.model_fields})
 
-    def at(self, standing: Standing) -> "TrainFile":
-        """This training, as far as `standing` has come."""
-        return self.model_copy(update={name: getattr(standing, name) for name in Standing.model_fields})
+    def identity(self) -> dict[str, object]:
+        """The values that must stay the same for a training to resume. Data may move, as fingerprints identify it."""
+        arguments = {"method": self.method, "environment": self.env, "model": self.model, "preset": self.preset}
+        settings = {
+            name: value
+            for name, value in _flatten(self.settings)
+            if name.rpartition(".")[2] not in MAY_CHANGE_ON_RESUME
+        }
+        return {**arguments, "seed": self.seed, "process count": self.hardware.processes, **settings}
 
-    def identity(self) -> dict[str, Any]:
-        """What must stay the same for it to be resumed. Data may move, since its fingerprint speaks for it."""
-        asked = {"method": self.method, "environment": self.env, "model": self.model, "preset": self.preset}
-        settings = {name: value for name, value in _flat(self.settings) if name.rpartition(".")[2] not in _FREE}
-        return {**asked, "seed": self.seed, "process count": self.hardware.processes, **settings}
-
-    def difference(self, fresh: "TrainFile") -> str | None:
-        """What keeps `fresh` from resuming this training."""
-        if difference := first_difference(self.identity(), fresh.identity()):
+    def difference(self, requested: Self) -> str | None:
+        """The first difference that keeps a requested training from resuming this one, in words."""
+        if difference := first_difference(self.identity(), requested.identity()):
             return difference
-        if self.fingerprints == fresh.fingerprints:
+        if self.fingerprints == requested.fingerprints:
             return None
-        return first_difference(self.env_options, fresh.env_options) or "other data under the same path"
+        return first_difference(self.env_options, requested.env_options) or "other data under the same path"
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for name, value in values.items():
         if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
-
-
-Row = dict[str, Any]
 
 
 def read_rows(path: Path) -> Iterator[Row]:
@@ -141,23 +147,23 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 
 class Training:
-    """The result of `train`. `Training.open(folder)` reads a stored one, finished or not, and needs no torch."""
+    """The result of `train`. `Training.open(folder)` reads a stored training, finished or not, without torch."""
 
     def __init__(self, path: Path, summary: TrainFile) -> None:
         self.path = path
-        """Its folder, which `evaluate` takes as an agent."""
+        """The training folder, which `evaluate` takes as an agent."""
         self.summary = summary
         """What `train.json` holds, such as `settings`, `spent`, and the dev results `start`, `best` and `last`."""
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Self:
-        """The training in a folder."""
+        """Read the training in a folder."""
         folder = Path(folder).expanduser()
         return cls(folder, read_stored(folder / TRAIN_FILE, TrainFile, FORMAT, "training"))
 
     @property
     def complete(self) -> bool:
-        """Whether it has used its budget."""
+        """Whether the training has used its budget."""
         return self.summary.status == "complete"
 
     def rows(self, phase: str | None = None) -> list[Row]:
@@ -165,7 +171,7 @@ class Training:
         return [row for row in read_rows(self.path / LOG_FILE) if phase in (None, row["phase"])]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `train.json` holds, as plain values."""
+        """The content of `train.json`, as plain values."""
         return self.summary.model_dump()
 
     def __repr__(self) -> str:

@@ -1,36 +1,60 @@
-"""`train`: check what is asked, claim a folder, and run the loop in it."""
+"""`train`: check the arguments, build the method's learner, lock a folder and run the loop in it.
+
+Importing this module needs no torch, so that mistakes in the arguments are reported at once.
+"""
 
 import contextlib
 import logging
+import math
 import os
+import re
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
+from agentbench.baselines.credit import estimators
 from agentbench.baselines.policies import RESUME_FILE, TRAIN_FILE
-from agentbench.baselines.training import methods
-from agentbench.baselines.training.budgets import given_budget
-from agentbench.baselines.training.failures import explained
-from agentbench.baselines.training.learner import Learner, Setup
+from agentbench.baselines.training.learner import Learner, NotFiniteError, Setup, TrainingError
 from agentbench.baselines.training.schema import Budget, Machine, TrainFile, Training
 from agentbench.core import registry
-from agentbench.core.errors import DataError, UsageError, missing_extra, require_count
+from agentbench.core.errors import (
+    AgentBenchError,
+    DataError,
+    UsageError,
+    brief,
+    describe,
+    missing_extra,
+    require_count,
+    suggest,
+)
+from agentbench.core.imports import is_import_string, load_object, qualified_name
 from agentbench.core.jsonable import to_jsonable
 from agentbench.data.folders import first_difference, folder_name, lock_folder
 from agentbench.data.stored import versions
+from agentbench.rollout.llm_agent import ContextOverflowError
 
-_log = logging.getLogger("agentbench")
+_logger = logging.getLogger("agentbench")
+
+_LANGUAGE = "agentbench.baselines.language.learner:build"
+METHODS = {
+    **dict.fromkeys(estimators.METHODS, _LANGUAGE),
+    **dict.fromkeys(("rwpo", "po", "pomo"), "agentbench.baselines.rwpo.learner:build"),
+    **dict.fromkeys(("metta", "rl2", "transformer", "memoryless"), "agentbench.baselines.metta.learner:build"),
+}
+"""Each built-in method's `build(setup) -> Learner`. Any other method is a user's credit estimator."""
+
+_TRAIN_EXTRA = ("accelerate", "peft", "safetensors", "tensorboard", "tokenizers", "torch", "transformers")
+_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|_ALLOC_FAILED", re.IGNORECASE)
 
 
 def train(
-    method: Any,
+    method: object,
     env: str,
     *,
-    env_options: Mapping[str, Any] | None = None,
-    options: Mapping[str, Any] | None = None,
+    env_options: Mapping[str, object] | None = None,
+    options: Mapping[str, object] | None = None,
     model: str | os.PathLike[str] | None = None,
     preset: str | None = None,
     minutes: float | None = None,
@@ -55,7 +79,7 @@ def train(
         out: The folder, by default under `runs/`. The same call resumes it, and a larger budget extends it.
     """
     started = time.monotonic()
-    name, budget = methods.method_name(method), given_budget(minutes, tokens)
+    name, budget = _method_name(method), _given_budget(minutes, tokens)
     require_count("seed", seed, 0)
     if not isinstance(env, str):
         raise UsageError("train makes its own train and dev splits; give the environment's name, and env_options")
@@ -75,23 +99,23 @@ def train(
         seed=seed,
         distributed=distributed,
     )
-    with explained():
-        learner = methods.build(setup)
+    with _explain_failures():
+        learner = _build_learner(name, setup)
     if tokens is not None and learner.unit != "tokens":
         raise UsageError(f"{name} counts {learner.unit}, not tokens; give minutes, or the option updates")
-    fresh = _opening(name, setup, learner, budget or Budget(kind="updates", amount=learner.schedule.updates))
-    folder = distributed.broadcast(_default_folder(fresh) if out is None else Path(out).expanduser())
+    requested = _new_train_file(name, setup, learner, budget or Budget(kind="updates", amount=learner.schedule.updates))
+    folder = distributed.broadcast(_default_folder(requested) if out is None else Path(out).expanduser())
     with contextlib.ExitStack() as stack:
         distributed.on_main(lambda: stack.enter_context(lock_folder(folder, TRAIN_FILE)))
-        if file := distributed.on_main(lambda: _continuation(folder, fresh)):
+        if file := distributed.on_main(lambda: _file_to_run(folder, requested)):
             from agentbench.baselines.training.loop import Loop
 
             try:
-                with explained(folder, learner.memory_hint):
+                with _explain_failures(folder, learner.memory_hint):
                     Loop(learner, distributed, folder, file, started).run()
             except KeyboardInterrupt:
                 if distributed.is_main:
-                    _log.warning(f"Stopped. The same command resumes {folder} from its last checkpoint.")
+                    _logger.warning(f"Stopped. The same command resumes {folder} from its last checkpoint.")
                 raise
         training = distributed.on_main(lambda: Training.open(folder))
     if distributed.is_main and not training.summary.update:
@@ -99,14 +123,42 @@ def train(
     return training
 
 
-def _opening(name: str, setup: Setup, learner: Learner, budget: Budget) -> TrainFile:
+def _method_name(method: object) -> str:
+    """The name under which a method is stored."""
+    if not isinstance(method, str):
+        return qualified_name(getattr(method, "func", method))
+    if method.lower() in METHODS:
+        return method.lower()
+    if is_import_string(method):
+        return method
+    raise UsageError(f"no method {brief(method)}; {suggest(method.lower(), (*METHODS, 'package.module:object'))}")
+
+
+def _given_budget(minutes: float | None, tokens: int | None) -> Budget | None:
+    if minutes is not None and tokens is not None:
+        raise UsageError("a training has one budget; give minutes or tokens, not both")
+    if tokens is not None:
+        require_count("tokens", tokens)
+        return Budget(kind="tokens", amount=tokens)
+    if minutes is None:
+        return None
+    if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not 0 < minutes < math.inf:
+        raise UsageError(f"minutes must be a number above 0, not {brief(minutes)}")
+    return Budget(kind="minutes", amount=minutes)
+
+
+def _build_learner(name: str, setup: Setup) -> Learner:
+    try:
+        build: Callable[[Setup], Learner] = load_object(METHODS.get(name, _LANGUAGE))
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _TRAIN_EXTRA:
+            raise
+        raise missing_extra("training", "train") from error
+    return build(setup)
+
+
+def _new_train_file(name: str, setup: Setup, learner: Learner, budget: Budget) -> TrainFile:
     distributed = setup.distributed
-    machine = Machine(
-        name=distributed.name,
-        device=distributed.device.type,
-        threads=distributed.threads,
-        processes=distributed.world_size,
-    )
     return TrainFile(
         status="running",
         method=name,
@@ -118,38 +170,66 @@ def _opening(name: str, setup: Setup, learner: Learner, budget: Budget) -> Train
         settings=to_jsonable({**learner.settings, "validate_every": learner.schedule.validate_every}),
         fingerprints=dict(learner.fingerprints),
         versions=versions("accelerate", "peft"),
-        hardware=machine,
+        hardware=Machine(
+            name=distributed.device_name,
+            device=distributed.device.type,
+            threads=distributed.threads,
+            processes=distributed.world_size,
+        ),
         budget=budget,
         unit=learner.unit,
         higher_is_better=learner.higher_is_better,
     )
 
 
-def _default_folder(fresh: TrainFile) -> Path:
-    """The budget is not in the name, so that a larger one extends the training."""
-    return Path(
-        "runs", folder_name((fresh.method, fresh.env.rpartition("-v")[0]), fresh.identity(), fresh.fingerprints)
-    )
+def _default_folder(file: TrainFile) -> Path:
+    """A folder named after the settings. The name ignores the budget, so that a larger one extends the training."""
+    return Path("runs", folder_name((file.method, file.env.rpartition("-v")[0]), file.identity(), file.fingerprints))
 
 
-def _continuation(folder: Path, fresh: TrainFile) -> TrainFile | None:
-    """The `train.json` to go on with, or `None` if the folder has used this budget already."""
+def _file_to_run(folder: Path, requested: TrainFile) -> TrainFile | None:
+    """The requested training with the progress that the folder holds, or `None` if it has used the budget already."""
     if not (folder / TRAIN_FILE).exists():
-        return fresh
-    earlier, resumable = Training.open(folder).summary, (folder / RESUME_FILE).exists()
-    if not resumable and earlier.start is None:
-        # It ended before its first checkpoint, perhaps of the very settings that have now changed.
-        return fresh
-    if difference := earlier.difference(fresh):
+        return requested
+    stored, has_checkpoint = Training.open(folder).summary, (folder / RESUME_FILE).exists()
+    if not has_checkpoint and stored.start is None:
+        # The stored training failed before its first checkpoint, perhaps because of the settings that have now changed.
+        return requested
+    if difference := stored.difference(requested):
         raise UsageError(f"{folder}: holds a training with {difference}; choose another folder, or delete this one")
-    old, new = earlier.budget, fresh.budget
-    used = {"updates": earlier.update, "tokens": earlier.spent, "minutes": earlier.seconds / 60}[new.kind]
-    if earlier.status == "complete" and (new.amount <= used or (new.kind == old.kind and new.amount <= old.amount)):
-        _log.info(f"{folder} has used this budget already; a larger one extends it.")
+    old, new = stored.budget, requested.budget
+    used = {"updates": stored.update, "tokens": stored.spent, "minutes": stored.seconds / 60}[new.kind]
+    if stored.status == "complete" and (new.amount <= used or (new.kind == old.kind and new.amount <= old.amount)):
+        _logger.info(f"{folder} has used this budget already; a larger one extends it.")
         return None
-    if not resumable:
+    if not has_checkpoint:
         raise DataError(f"{folder}: has lost its {RESUME_FILE}, so it cannot go on; choose another folder")
-    before, now = ({**file.hardware.model_dump(), "torch": file.versions.get("torch")} for file in (earlier, fresh))
+    before, now = ({**file.hardware.model_dump(), "torch": file.versions.get("torch")} for file in (stored, requested))
     if change := first_difference(before, now):
-        _log.info(f"{folder} ran with {change}, so its weights may differ from those of an unbroken training.")
-    return fresh.at(earlier)
+        _logger.info(f"{folder} ran with {change}, so its weights may differ from those of an unbroken training.")
+    return requested.with_progress(stored)
+
+
+@contextlib.contextmanager
+def _explain_failures(
+    folder: Path | None = None, memory_hint: str = "use smaller batches, a smaller model or a larger device"
+) -> Iterator[None]:
+    """Turn a lack of memory or context, or a number that is not finite, into one line that says what to do."""
+
+    def failure(message: str) -> TrainingError:
+        if folder and (folder / RESUME_FILE).exists():
+            return TrainingError(f"{message}. The last checkpoint in {folder} is whole.")
+        return TrainingError(f"{message}. There is no checkpoint yet.")
+
+    try:
+        yield
+    except FloatingPointError as error:
+        raise failure(f"{error} or a lower learning rate, in a new folder") from error
+    except NotFiniteError as error:
+        raise failure(f"{error}; lower the learning rate, in a new folder") from error
+    except ContextOverflowError as error:
+        raise failure(str(error)) from error
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, AgentBenchError) or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        raise failure(f"out of memory ({describe(error, 100)}); {memory_hint}") from error

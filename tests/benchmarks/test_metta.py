@@ -13,9 +13,8 @@ HORIZON, TRIALS, HISTORIES, TIMED = 500, 10, (1_000, 10_000), 64
 
 def test_time_and_state_against_history(report, device):
     torch = pytest.importorskip("torch")
-    from agentbench.baselines.metta.memory import state_bytes
-    from agentbench.baselines.metta.options import Architecture
-    from agentbench.baselines.metta.policy import Policy
+    from agentbench.baselines.metta.config import Architecture
+    from agentbench.baselines.metta.network import Policy
 
     def act(policy, state, first, count):
         began = time.perf_counter()
@@ -27,7 +26,7 @@ def test_time_and_state_against_history(report, device):
     tokens = torch.tensor(np.random.default_rng(0).normal(size=(97, TRIALS, 8)), dtype=torch.float32, device=device)
     for method in ("metta", "transformer"):
         policy = Policy(method, Architecture(layers=2, width=64, heads=4, chunk=128), 4, 2, 1.0).to(device)
-        state, states, seen = policy.memory.start(TRIALS), {}, 0
+        state, states, seen = policy.memory.initial_state(TRIALS), {}, 0
         with torch.inference_mode():
             for history in HISTORIES:
                 act(policy, state, seen, history - seen)
@@ -35,7 +34,7 @@ def test_time_and_state_against_history(report, device):
             # In turn, so that a change of load falls on both.
             rounds = [[act(policy, copy.deepcopy(states[n]), n, TIMED) for n in HISTORIES] for _ in range(9)]
         short, long = (1e3 * statistics.median(each) for each in zip(*rounds, strict=True))
-        small, large = (state_bytes(states[history]) / TRIALS / 1e3 for history in HISTORIES)
+        small, large = (states[history].nbytes / TRIALS / 1e3 for history in HISTORIES)
         what, target = f"{method} on {device}, 1,000 to 10,000 steps", "within 1.2x" if method == "metta" else ""
         report(f"{what}: time a step", f"{long / short:.2f}x ({short:.2f} to {long:.2f} ms)", target)
         report(f"{what}: state a trial", f"{large / small:.2f}x ({small:,.0f} to {large:,.0f} kB)", target)
@@ -43,19 +42,19 @@ def test_time_and_state_against_history(report, device):
 
 @pytest.mark.parametrize("maze", ["easy", "paper"])
 def test_maze_steps(report, maze):
-    game, vector = (
+    env, vector = (
         gymnasium.make("agentbench/MetaPointMaze-v0", maze=maze),
         gymnasium.make_vec("agentbench/MetaPointMaze-v0", 1024, maze=maze),
     )
     actions = np.random.default_rng(0).uniform(-1, 1, (200, 1024, 2)).astype(np.float32)
-    game.reset(seed=0)
+    env.reset(seed=0)
     vector.reset(seed=0)
     began = time.perf_counter()
     for action in actions[:20].reshape(-1, 2):
-        if game.step(action)[2]:
-            game.reset()
+        if env.step(action)[2]:
+            env.reset()
     middle = time.perf_counter()
     turns = [vector.step(each)[4]["turn"].max() for each in actions]
     single, batched = 20 * 1024 / (middle - began), 200 * 1024 / (time.perf_counter() - middle)
-    assert max(turns) == min(200, game.max_turns)
+    assert max(turns) == min(200, env.max_turns)
     report(f"MetaPointMaze, {maze}: steps a second", f"{single:,.0f} singly, {batched:,.0f} at 1,024")

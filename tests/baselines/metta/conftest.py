@@ -18,7 +18,7 @@ def train(torch, tmp_path, monkeypatch):
 
     def run(method="metta", env="metapointmaze", out="a", options=None, draw=False, **arguments):
         with monkeypatch.context() as patch:
-            for name in () if draw else ("training.loop.draw_curve", "metta.plots.draw"):
+            for name in () if draw else ("training.loop.draw_curve", "metta.learner.draw_results"):
                 patch.setattr(f"agentbench.baselines.{name}", lambda *_: None)
             arguments = {"device": "cpu", "env_options": SHORT, **arguments}
             return agentbench.train(method, env, options={**QUICK, **(options or {})}, out=tmp_path / out, **arguments)
@@ -42,8 +42,8 @@ def learner(torch):
 @pytest.fixture
 def policy(torch):
     """Makes a small maze policy whose every weight matters."""
-    from agentbench.baselines.metta.options import Architecture
-    from agentbench.baselines.metta.policy import Policy
+    from agentbench.baselines.metta.config import Architecture
+    from agentbench.baselines.metta.network import Policy
 
     def make(method="metta", **shape):
         with torch.random.fork_rng(devices=[]):

@@ -1,5 +1,6 @@
 import json
 import sys
+from collections import Counter
 
 import gymnasium
 import numpy as np
@@ -8,7 +9,6 @@ from matplotlib.image import imread
 
 import agentbench
 from agentbench import DataError, Episode, Training, Turn, UsageError
-from agentbench.baselines.metta.results import exploration
 from agentbench.cli import main
 from agentbench.envs.meta.tasks import MAZES
 from agentbench.rollout.driver import rollout
@@ -34,16 +34,16 @@ def test_later_attempts_beat_the_first_and_without_memory_they_cannot(learner, d
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_agent_acts_as_in_training_and_its_slow_weights_stay(torch, policy, tmp_path, method):
+    from agentbench.baselines.metta.network import save_policy
     from agentbench.baselines.metta.rollouts import play
-    from agentbench.baselines.metta.stored import save_policy
 
-    made, game = policy(method), gymnasium.make(MAZE, episodes=3, horizon=5)
+    made, env = policy(method), gymnasium.make(MAZE, episodes=3, horizon=5)
     made.states.add(np.random.default_rng(0).normal(2, 3, (9, 4)), lambda tensor: tensor)
-    save_policy(made, tmp_path, game)
-    player, episodes = resolve_agent(tmp_path, game, {}), [Episode(game, task) for task in game.task_ids[:2]]
+    save_policy(made, tmp_path, env)
+    player, episodes = resolve_agent(tmp_path, env, {}), [Episode(env, task) for task in env.task_ids[:2]]
     rollout(player, episodes)
-    played, actions = play(made, game, np.arange(2)), np.array([step.reply.action for step in episodes[1].steps])
-    assert np.allclose(actions, played.actions[1, played.places.acting[1]].clamp(-1, 1), atol=1e-3)
+    played, actions = play(made, env, np.arange(2)), np.array([step.reply.action for step in episodes[1].steps])
+    assert np.allclose(actions, played.actions[1, played.layout.acting[1]].clamp(-1, 1), atol=1e-3)
     assert np.allclose(actions[:5], actions[5:10]) == (method == "memoryless")
     assert all(each.equal(made.state_dict()[name]) for name, each in player.agent.policy.state_dict().items())
     assert (player.act([Turn(episodes[1].branch(7), 0)])[0] == actions[7]).all()
@@ -92,8 +92,8 @@ def test_an_update_plays_its_own_tasks_and_feeds_the_statistics(learner, monkeyp
     made = learner(options={"trials": 7, "minibatch": 3, "epochs": 2})
     rows = [made.update(number, progress) for number, progress in ((1, 0.0), (2, 0.75))]
     assert [row["learning_rate"] for row in rows] == pytest.approx([8e-3, 4e-3])
-    assert [tasks.tolist() for tasks, _ in seen] == [made._plan.tasks(number).tolist() for number in (1, 2)]
-    state, states = made.state_dict(), np.concatenate([played.raw[played.places.present] for _, played in seen])[:, :4]
+    assert [tasks.tolist() for tasks, _ in seen] == [made.train_tasks(number).tolist() for number in (1, 2)]
+    state, states = made.state_dict(), np.concatenate([played.raw[played.layout.present] for _, played in seen])[:, :4]
     assert np.allclose(state["policy.states.mean"], states.mean(0))
     assert state["returns.count"] == sum(row["spent"] for row in rows)
     assert {int(each) for name, each in state.items() if name.endswith(".step")} == {2 * 2 * 3}
@@ -104,18 +104,20 @@ def test_an_update_plays_its_own_tasks_and_feeds_the_statistics(learner, monkeyp
 
 
 def test_targets_ignore_the_scale_of_rewards_and_can_be_standardised_by_family(learner):
+    from agentbench.baselines.metta.config import MettaOptions
+    from agentbench.baselines.metta.loss import make_targets
+    from agentbench.baselines.metta.network import RunningMoments
     from agentbench.baselines.metta.rollouts import play
 
     def targets(scale, **options):
-        made = learner(options=options)
-        made._plan.names, made._plan.families = ["a", "b"], np.arange(400) % 2
-        return made._targets(played._replace(rewards=scale * played.rewards), tasks)
+        scaled = played._replace(rewards=scale * played.rewards)
+        return make_targets(scaled, tasks % 2, 2, RunningMoments(1), MettaOptions(**options), lambda tensor: tensor)
 
     tasks, first = np.arange(8), learner()
-    played = play(first.policy, first._plan.train, tasks)
-    played = played._replace(rewards=played.places.acting * (1.0 + tasks[:, None] % 2))
+    played = play(first.policy, first.train_env, tasks)
+    played = played._replace(rewards=played.layout.acting * (1.0 + tasks[:, None] % 2))
     assert np.allclose(targets(1).returns, targets(1000).returns, atol=1e-4)
-    odd = played.places.acting & (tasks[:, None] % 2 == 1)
+    odd = played.layout.acting & (tasks[:, None] % 2 == 1)
     assert targets(1).advantages[odd].mean() > 0.3
     assert targets(1, normalise="family").advantages[odd].mean() == pytest.approx(0, abs=1e-5)
 
@@ -155,13 +157,13 @@ def test_the_papers_preset_has_its_settings(learner):
     ):
         made = learner(env=f"agentbench/Meta{name}-v0", preset="paper")
         assert (shared | {"trials": trials, "epochs": epochs}).items() <= made.settings.items()
-        plan = made._plan
-        paid = np.zeros(plan.train.state_size + plan.train.action_size + 2)
+        env = made.train_env
+        paid = np.zeros(env.state_size + env.action_size + 2)
         paid[-2] = 1 if name == "PointMaze" else 10
-        assert made.policy.normalised(paid)[-2] == 1
-        assert (plan.train.episodes, plan.train.horizon) == (episodes, 500)
-        assert len(set(np.bincount(plan.families[plan.tasks(3)]))) == 1
-        assert len({*plan.tasks(1), *plan.tasks(2)}) == 2 * trials
+        assert made.policy.normalize(paid)[-2] == 1
+        assert (env.episodes, env.horizon) == (episodes, 500)
+        assert len(set(Counter(env.task_types[task] for task in made.train_tasks(3)).values())) == 1
+        assert len({*made.train_tasks(1), *made.train_tasks(2)}) == 2 * trials
 
 
 @pytest.mark.parametrize("env", ["metaworldml10", "metaworldml45"])
@@ -206,7 +208,7 @@ def test_a_rate_that_blows_the_weights_up_ends_in_one_line(train):
 
 
 def test_a_damaged_policy_is_named(policy, tmp_path):
-    from agentbench.baselines.metta.stored import save_policy
+    from agentbench.baselines.metta.network import save_policy
 
     save_policy(policy(), tmp_path, gymnasium.make(MAZE))
     stored = json.loads((tmp_path / "policy.json").read_text())
@@ -219,7 +221,9 @@ def test_a_damaged_policy_is_named(policy, tmp_path):
         agentbench.evaluate("knapsack", tmp_path)
 
 
-def test_exploration_counts_cells_and_leaves_the_start_out():
+def test_exploration_counts_cells_and_leaves_the_start_out(torch):
+    from agentbench.baselines.metta.results import exploration
+
     maze = MAZES["paper"]
     paths = [np.array(path) + 0.5 for path in ([(1, 1), (2, 1), (3, 1)], [(1, 1), (2, 1), (1, 1), (1, 2)], [(1, 1)])]
     assert exploration(maze, paths) == pytest.approx((4 / len(maze.cells("o")), (1 / 3 + 0) / 2))

@@ -1,4 +1,4 @@
-"""One of two processes that train together: unbroken, and in two sittings. Each keeps its own final weights."""
+"""One of two processes that train together: unbroken, and with a resume. Each keeps its own final weights."""
 
 import os
 import sys
@@ -7,12 +7,12 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 import agentbench
-from agentbench.baselines.metta import learner, plots
+from agentbench.baselines.metta import learner
 from agentbench.baselines.training import loop
 from tests.baselines.metta.conftest import QUICK, SHORT
 
 folder, built = Path(sys.argv[1]), []
-loop.draw_curve = plots.draw = lambda *_: None
+loop.draw_curve = learner.draw_results = lambda *_: None
 learner.build = lambda setup: built.append(learner.MettaLearner(setup)) or built[-1]
 for out, updates in (("unbroken", 3), ("broken", 2), ("broken", 3)):
     options = {**QUICK, "trials": 7, "segment": "attempt", "cool_down": 0, "updates": updates}

@@ -36,8 +36,8 @@ def train(torch, tmp_path, monkeypatch):
 @pytest.fixture
 def network(torch):
     """Makes a tiny network whose every weight matters."""
+    from agentbench.baselines.rwpo.config import Architecture
     from agentbench.baselines.rwpo.network import Network
-    from agentbench.baselines.rwpo.options import Architecture
 
     def make(problem, hints=True):
         with torch.random.fork_rng(devices=[]):

@@ -9,7 +9,7 @@ from agentbench.core import registry
 from agentbench.core.episode import Episode
 from agentbench.core.history import Reply
 from agentbench.rollout.agent import Turn
-from tests.baselines.rwpo.conftest import SMALL
+from tests.baselines.rwpo.conftest import SMALL, TINY
 from tests.envs.combinatorial.playing import write_oplib
 
 pytestmark = pytest.mark.slow
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def saved(network, tmp_path):
-    from agentbench.baselines.rwpo.stored import save_network
+    from agentbench.baselines.rwpo.network import save_network
 
     def save(problem):
         (folder := tmp_path / problem).mkdir()
@@ -37,10 +37,10 @@ def played(env, agent, **arguments):
 
 @pytest.mark.parametrize("problem", ["orienteering", "knapsack"])
 def test_a_plan_that_the_environment_refuses_is_left(saved, problem, monkeypatch):
-    from agentbench.baselines.rwpo import agent, solver
+    from agentbench.baselines.rwpo import agent, rollouts
 
     def stuck(*arguments):
-        return [solver.Solution(each.actions[:1] * 30, 0.0) for each in solver.solve(*arguments)]
+        return [rollouts.Solution(each.actions[:1] * 30, 0.0) for each in rollouts.solve(*arguments)]
 
     folder, arguments = saved(problem), {"env_options": SMALL, "limit": 10, "agent_options": {"starts": 1}}
     expected = played(problem, folder, **arguments)
@@ -49,17 +49,17 @@ def test_a_plan_that_the_environment_refuses_is_left(saved, problem, monkeypatch
 
 
 def test_episodes_that_others_began_are_played_from_where_they_stand(network):
-    from agentbench.baselines.rwpo.agent import Solver
+    from agentbench.baselines.rwpo.agent import RwpoAgent
 
-    game = registry.make("pctsp", {"split": "test", **SMALL})
-    episodes = [Episode(game, game.task_ids[0]) for _ in range(8)]
-    solver = Solver(network("pctsp"), 8)
-    solver.act([Turn(episodes[0], 0)])
+    env = registry.make("pctsp", {"split": "test", **SMALL})
+    episodes = [Episode(env, env.task_ids[0]) for _ in range(8)]
+    agent = RwpoAgent(network("pctsp"), 8)
+    agent.act([Turn(episodes[0], 0)])
     for node, episode in enumerate(episodes, 1):
         episode.step(Reply(node))
     turns = [Turn(episode, 0) for episode in episodes]
-    alone = [Solver(network("pctsp"), 8).act([turn])[0] for turn in turns]
-    assert solver.act(turns) == alone
+    alone = [RwpoAgent(network("pctsp"), 8).act([turn])[0] for turn in turns]
+    assert agent.act(turns) == alone
     assert len(set(alone)) > 1
 
 
@@ -79,7 +79,7 @@ def test_a_files_units_and_position_do_not_matter(saved, tmp_path, device):
 
 
 def test_a_matrix_is_laid_out_at_its_own_distances(torch):
-    from agentbench.baselines.rwpo.geometry import unit_square
+    from agentbench.baselines.rwpo.features import unit_square
     from agentbench.envs.combinatorial.distances import Metric
 
     points = np.random.RandomState(0).rand(300, 2) * 1e6
@@ -94,21 +94,19 @@ def test_real_files_of_every_kind_are_solved_by_legal_moves(saved, real_data):
     tours = ["gen2/gr48-gen2-50", "gen3/att48-gen3-50", "gen1/gr96-gen1-50", "gen2/eil51-gen2-50"]
     sacks = ["pisinger/f8_l-d_kp_23_10000", "jooken/n_600_c_100000000_g_6_f_0.1_eps_0.001_s_100"]
     for problem, folder, tasks in (("orienteering", "oplib", tours), ("knapsack", "knapsack", sacks)):
-        game = registry.make(problem, {"data": real_data / "co" / folder})
-        tasks = [next(task for task in game.task_ids if task.startswith(name)) for name in tasks]
-        assert list(played(game, saved(problem), tasks=tasks, agent_options={"starts": 4})) == tasks
+        env = registry.make(problem, {"data": real_data / "co" / folder})
+        tasks = [next(task for task in env.task_ids if task.startswith(name)) for name in tasks]
+        assert list(played(env, saved(problem), tasks=tasks, agent_options={"starts": 4})) == tasks
 
 
 def test_2000_nodes_are_solved_in_parts_of_bounded_size(saved, monkeypatch, torch):
-    from agentbench.baselines.rwpo import network, solver
-
     sizes, softmax = [], torch.Tensor.softmax
     monkeypatch.setattr(torch.Tensor, "softmax", lambda self, axis: sizes.append(self.numel()) or softmax(self, axis))
-    monkeypatch.setattr(solver, "_CPU_CELLS", 1 << 16)
-    monkeypatch.setattr(network, "_ENCODER_CELLS", 1 << 17)
     arguments = {"env_options": {"size": 2000, "scale": 0.3}, "agent_options": {"device": "cpu"}, "limit": 1}
     assert len(next(iter(played("orienteering", saved("orienteering"), **arguments).values())).actions) > 8
-    assert max(sizes) <= 1 << 17
+    encoder, *decoder = sizes
+    assert encoder <= 1 << 24
+    assert max(decoder) <= TINY["heads"] << 18
 
 
 def test_a_policy_plays_only_its_own_kind_of_problem(saved):

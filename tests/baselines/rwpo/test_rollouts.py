@@ -21,18 +21,16 @@ def drawn(problem, count=5, scale=1.3):
 @pytest.fixture
 def sample(torch, network):
     from agentbench.baselines.rwpo import rollouts
-    from agentbench.baselines.rwpo.solver import on_device
-    from agentbench.baselines.rwpo.views import view_of
+    from agentbench.baselines.rwpo.features import to_tensors
 
-    def run(problem, instances, starts, hints=True, device="cpu"):
-        policy, tensors = network(problem, hints).to(device), on_device(instances, device)
-        view, rules = view_of(problem, tensors, hints), rules_for(tensors)
-        seen = (policy, view, policy.encode(view))
+    def run(problem, instances, starts, hints=True, device="cpu", encoder_scores=1 << 24, decoder_scores=1 << 28):
+        policy, tensors = network(problem, hints).to(device), to_tensors(instances, device)
+        encoding, rules = policy.encode(tensors, encoder_scores), rules_for(tensors)
         with torch.no_grad():
-            first = rollouts.first_moves(*seen, rules, starts)
-            played = rollouts.play(*seen, rules, *first, torch.Generator(device).manual_seed(0))
-        likelihood = rollouts.log_likelihood(*seen, played)
-        return SimpleNamespace(policy=policy, seen=seen, rules=rules, played=played, likelihood=likelihood)
+            first = rollouts.top_first_moves(policy, encoding, rules, starts)
+            played = rollouts.decode(policy, encoding, rules, *first, torch.Generator(device).manual_seed(0))
+        likelihood = rollouts.log_likelihood(policy, encoding, played, max_scores=decoder_scores)
+        return SimpleNamespace(policy=policy, encoding=encoding, rules=rules, played=played, likelihood=likelihood)
 
     return run
 
@@ -40,16 +38,16 @@ def sample(torch, network):
 @both_inputs
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_one_pass_scores_what_a_replay_step_by_step_does(torch, sample, problem, hints, device):
-    from agentbench.baselines.rwpo.views import Situation
+    from agentbench.baselines.rwpo.features import DecoderState
 
     run = sample(problem, drawn(problem), 8, hints, device)
-    (policy, view, encoded), played = run.seen, run.played
+    policy, encoding, played = run.policy, run.encoding, run.played
     state, expected, steps = run.rules.start(played.valid.shape[1]), 0, 0
     for actions in played.actions.unbind(-1):
-        chances = policy.logits(view, encoded, Situation(state.mask, state.current, state.remaining)).log_softmax(-1)
+        logprobs = policy.logits(encoding, DecoderState(state.mask, state.current, state.remaining)).log_softmax(-1)
         live, state = ~state.done, run.rules.step(state, actions)
         assert state.moved.equal(live)
-        expected, steps = expected + chances.gather(2, actions[..., None])[..., 0] * live * played.valid, steps + live
+        expected, steps = expected + logprobs.gather(2, actions[..., None])[..., 0] * live * played.valid, steps + live
     assert state.done.all()
     assert state.score.equal(played.score)
     assert steps.equal(played.steps)
@@ -59,26 +57,26 @@ def test_one_pass_scores_what_a_replay_step_by_step_does(torch, sample, problem,
     assert all(each.grad.isfinite().all() and each.grad.any() for each in policy.parameters())
 
 
-def test_scoring_and_encoding_in_parts_change_no_gradient(torch, sample, monkeypatch, device):
-    def gradient():
-        run = sample("pctsp", drawn("pctsp"), 4, device=device)
+def test_scoring_and_encoding_in_parts_bound_the_scores_and_change_no_gradient(torch, sample, monkeypatch, device):
+    def gradient(**limits):
+        run = sample("pctsp", drawn("pctsp"), 4, device=device, **limits)
         run.likelihood.sum().backward()
         return torch.cat([each.grad.flatten() for each in run.policy.parameters()])
 
-    whole = gradient()
-    monkeypatch.setattr("agentbench.baselines.rwpo.rollouts._SCORED_CELLS", 700)
-    monkeypatch.setattr("agentbench.baselines.rwpo.network._ENCODER_CELLS", 300)
-    torch.testing.assert_close(gradient(), whole, atol=1e-3, rtol=1e-3)
+    whole, sizes, softmax = gradient(), [], torch.Tensor.softmax
+    monkeypatch.setattr(torch.Tensor, "softmax", lambda self, axis: sizes.append(self.numel()) or softmax(self, axis))
+    torch.testing.assert_close(gradient(encoder_scores=300, decoder_scores=700), whole, atol=1e-3, rtol=1e-3)
+    assert max(sizes) <= 700
 
 
 @both_inputs
 def test_starts_are_the_most_probable_legal_nodes_and_spare_ones_are_dropped(sample, hints):
-    from agentbench.baselines.rwpo.views import Situation
+    from agentbench.baselines.rwpo.features import DecoderState
 
     instances = drawn("orienteering", 30, scale=0.9)
     run = sample("orienteering", instances, 4, hints)
     start = run.rules.start()
-    logits = run.policy.logits(*run.seen[1:], Situation(start.mask, start.current, start.remaining))[:, 0]
+    logits = run.policy.logits(run.encoding, DecoderState(start.mask, start.current, start.remaining))[:, 0]
     counts = set()
     for row, points in enumerate(instances.coords):
         reachable = [node for node in range(1, 10) if 2 * np.linalg.norm(points[node] - points[0]) <= 0.9]
@@ -90,16 +88,18 @@ def test_starts_are_the_most_probable_legal_nodes_and_spare_ones_are_dropped(sam
 
 
 def test_moves_are_drawn_with_the_policys_probabilities(torch, sample):
-    from agentbench.baselines.rwpo.rollouts import sampled_first_moves
-    from agentbench.baselines.rwpo.views import Situation
+    from agentbench.baselines.rwpo.features import DecoderState
+    from agentbench.baselines.rwpo.rollouts import sample_first_moves
 
     run = sample("pctsp", drawn("pctsp", 1), 2)
     start = run.rules.start()
     with torch.no_grad():
-        chances = run.policy.logits(*run.seen[1:], Situation(start.mask, start.current, start.remaining)).softmax(-1)
-        first, _ = sampled_first_moves(*run.seen, run.rules, 20_000, torch.Generator().manual_seed(0))
-    assert chances.max() < 0.9
-    assert (first[0].bincount(minlength=10) / 20_000).tolist() == pytest.approx(chances[0, 0].tolist(), abs=0.012)
+        probabilities = run.policy.logits(
+            run.encoding, DecoderState(start.mask, start.current, start.remaining)
+        ).softmax(-1)
+        first, _ = sample_first_moves(run.policy, run.encoding, run.rules, 20_000, torch.Generator().manual_seed(0))
+    assert probabilities.max() < 0.9
+    assert (first[0].bincount(minlength=10) / 20_000).tolist() == pytest.approx(probabilities[0, 0].tolist(), abs=0.012)
 
 
 ONES, SAME = np.array([[0.0, 1, 1]]), np.full((1, 3, 2), 0.5)
@@ -119,7 +119,7 @@ EDGES = {
 @both_inputs
 @pytest.mark.parametrize("edge", EDGES)
 def test_edge_cases_are_solved_and_give_finite_gradients(sample, edge, hints):
-    from agentbench.baselines.rwpo.solver import solve
+    from agentbench.baselines.rwpo.rollouts import solve
 
     problem, instances, score = EDGES[edge]
     run = sample(problem, instances, 3, hints)
@@ -131,22 +131,18 @@ def test_edge_cases_are_solved_and_give_finite_gradients(sample, edge, hints):
 
 
 @pytest.mark.parametrize("problem", ["orienteering", "pctsp", "knapsack"])
-def test_more_starts_do_better_and_parts_change_nothing(network, problem, monkeypatch):
-    from agentbench.baselines.rwpo import solver
+def test_more_starts_do_better_and_parts_change_nothing(network, problem):
+    from agentbench.baselines.rwpo.rollouts import solve
 
     policy, instances, sign = network(problem), drawn(problem, 12, scale=2), -1 if problem == "pctsp" else 1
-    whole = solver.solve(policy, instances)
-    gains = [
-        sign * (best.score - one.score) for best, one in zip(whole, solver.solve(policy, instances, 1), strict=True)
-    ]
+    whole = solve(policy, instances)
+    gains = [sign * (best.score - one.score) for best, one in zip(whole, solve(policy, instances, 1), strict=True)]
     assert min(gains) >= 0 < max(gains)
-    monkeypatch.setattr(solver, "_CPU_CELLS", 30)
-    monkeypatch.setattr(solver, "_TABLE_NODES", 0)
-    assert solver.solve(policy, instances) == whole
+    assert solve(policy, instances, max_logits=30, max_table_nodes=0) == whole
 
 
 def test_a_real_prize_changes_nothing_before_its_node_is_visited(network):
-    from agentbench.baselines.rwpo.solver import solve
+    from agentbench.baselines.rwpo.rollouts import solve
 
     policy, instances = network("stochasticpctsp"), drawn("stochasticpctsp", 40)
     before = solve(policy, instances)

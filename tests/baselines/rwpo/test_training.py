@@ -110,7 +110,7 @@ def test_tilting_improves_the_policy_and_never_its_reference(train, learner, dev
     for number in range(1, 16):
         tilting.update(number, 0.0)
     assert tilting.validate()["score"] > 1.1 * before
-    assert all(each.equal(frozen[name]) for name, each in tilting.reference.state_dict().items())
+    assert all(each.equal(frozen[name]) for name, each in tilting.ref_network.state_dict().items())
 
 
 def test_the_papers_preset_has_its_settings_in_every_phase(learner, tmp_path):

@@ -1,4 +1,4 @@
-"""One of two processes that train together: unbroken, and in two sittings. Each keeps its own final weights."""
+"""One of two processes that train together: unbroken, and with a resume. Each keeps its own final weights."""
 
 import os
 import sys

@@ -1,7 +1,7 @@
 import pytest
 
 import agentbench
-from agentbench.baselines.training import methods
+from agentbench.baselines.training.train import METHODS
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def faults(monkeypatch):
     pytest.importorskip("torch")
     from tests.baselines.training import toy
 
-    monkeypatch.setitem(methods.METHODS, "toy", "tests.baselines.training.toy:Toy")
+    monkeypatch.setitem(METHODS, "toy", "tests.baselines.training.toy:Toy")
     monkeypatch.setattr(toy, "FAULTS", {})
     return toy.FAULTS
 

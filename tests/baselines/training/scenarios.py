@@ -12,7 +12,8 @@ import torch
 
 import agentbench
 from agentbench import AgentBenchError
-from agentbench.baselines.training import distributed, logging, loop, methods
+from agentbench.baselines.training import distributed, logging, loop
+from agentbench.baselines.training.train import METHODS
 from tests.baselines.training import toy
 
 UPS_AND_DOWNS = {"updates": 5, "scores": [1, 0, 3, 0, 2, 2]}
@@ -45,15 +46,14 @@ def dying(function, moment):
 def together(root):
     """One of two processes. It writes down what it sees."""
     atexit.register(fail_if_gloo_still_runs)
-    distributed._BUCKET_ELEMENTS = 3
     here = distributed.Distributed("cpu")
-    both, second, neither = parameters = [torch.ones(size, requires_grad=True) for size in (2, 3, 1)]
+    both, second, neither = parameters = [torch.ones(size, requires_grad=True) for size in (2, 1 << 20, 1)]
     both.sum().backward()
     for _ in range(2 * here.rank):
         (both.sum() + 5 * second.sum()).backward()
     here.sum_gradients(parameters)
     seen = {
-        "gradients": [both.grad.tolist(), second.grad.tolist(), neither.grad],
+        "gradients": [both.grad.tolist(), second.grad.unique().tolist(), neither.grad],
         "gathered": here.gather(f"from {here.rank}"),
         "broadcast": here.broadcast(here.rank + 7),
     }
@@ -76,6 +76,6 @@ def fail_if_gloo_still_runs():
 
 
 if __name__ == "__main__":
-    methods.METHODS["toy"] = "tests.baselines.training.toy:Toy"
+    METHODS["toy"] = "tests.baselines.training.toy:Toy"
     loop.draw_curve = lambda *_: None
     {"killed": killed, "together": together}[sys.argv[1]](Path(sys.argv[2]))

@@ -102,7 +102,7 @@ def test_a_kill_at_any_moment_leaves_whole_policies_and_resumes_to_the_same_byte
         (raising(RuntimeError("CUDA out of memory.\nTried to allocate 2 GiB")), "out of memory .*toy's batch"),
     ],
 )
-def test_a_breakdown_names_its_cure_and_leaves_the_checkpoint_whole(train, faults, tmp_path, fault, message):
+def test_a_breakdown_names_its_remedy_and_leaves_the_checkpoint_whole(train, faults, tmp_path, fault, message):
     faults[6] = fault
     with pytest.raises(AgentBenchError, match=f"^{message}.* The last checkpoint in .* is whole.$"):
         train()
@@ -167,7 +167,7 @@ def clock(faults, monkeypatch):
     return now
 
 
-def test_minutes_hold_the_whole_training_over_all_sittings(train, clock):
+def test_minutes_hold_the_whole_training_over_all_resumes(train, clock):
     options = {"validate_every": 100}
     first = train(minutes=1, options=options)
     assert 54 <= clock[0] == first.summary.seconds <= 60
@@ -224,13 +224,23 @@ def test_a_damaged_or_lost_checkpoint_costs_no_policy(train):
     assert outcome(folder)["weights"] == weights
 
 
+def test_a_checkpoint_of_a_later_format_is_refused(train):
+    from safetensors.torch import load_file, save_file
+
+    checkpoint = train().path / "resume.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(checkpoint).items()}
+    save_file(tensors, checkpoint, metadata={"loop": '{"format": 3}'})
+    with pytest.raises(DataError, match="format 3, which needs a newer agentbench"):
+        train(tokens=100)
+
+
 def test_two_processes_with_uneven_work_agree_fail_and_resume_together(train, tmp_path):
     from safetensors.torch import load_file
 
     in_two_processes([*SCENARIO, "together", tmp_path])
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01")
     assert first == second
-    assert first["gradients"] == [[4, 4], [10, 10, 10], None]
+    assert first["gradients"] == [[4, 4], [10], None]
     assert (first["gathered"], first["broadcast"], first["spent"]) == (["from 0", "from 1"], 7, 180)
     assert "the loss is nan" in first["nan"]
     assert "seed 0, not 1" in first["refused"]
@@ -246,7 +256,7 @@ def test_two_processes_with_uneven_work_agree_fail_and_resume_together(train, tm
 
 
 @pytest.mark.gpu
-def test_a_training_moves_from_the_cpu_to_a_card(train):
+def test_a_training_moves_from_the_cpu_to_a_gpu(train):
     import torch
 
     before = train().summary

@@ -37,8 +37,46 @@ def test_an_optimizer_comes_back_from_its_own_prefix_only(torch):
     (parameters[0] * parameters[2] * 3).sum().backward()
     optimizer.step()
     tensors = optimizer_state(optimizer, "adam") | {"adam2.1.step": torch.tensor(9.0)}
-    load_optimizer_state(restored, tensors, "adam.")
+    load_optimizer_state(restored, tensors, "adam")
     assert copies[1] not in restored.state
     torch.testing.assert_close(restored.state_dict()["state"], optimizer.state_dict()["state"], rtol=0, atol=0)
     with pytest.raises(DataError, match="fits no parameter"):
         load_optimizer_state(make(2)[1], tensors, "adam")
+
+
+def test_muon_moves_a_matrix_along_its_orthogonalised_gradient(torch, device):
+    from agentbench.baselines.training.optimizers import Muon
+
+    tall, unused = (torch.zeros(16, 4, device=device) for _ in range(2))
+    gradient = torch.randn(16, 4, generator=torch.Generator().manual_seed(0)) * torch.tensor([1, 3, 9, 27])
+    tall.grad = gradient.to(device)
+    left, _, right = torch.linalg.svd(tall.grad, full_matrices=False)
+    Muon([tall, unused], lr=0.1).step()
+    along = left.T @ tall @ right.T / (-0.1 * 0.2 * 4)
+    torch.testing.assert_close(along, torch.eye(4, device=device), atol=0.35, rtol=0)
+    assert not unused.any()
+
+
+def test_muon_and_adam_are_clipped_together_and_take_the_state_of_format_1(torch):
+    from agentbench.baselines.training.distributed import Distributed
+    from agentbench.baselines.training.networks import NetworkOptimizer
+
+    layer = torch.nn.Linear(2, 2)
+    stored = {
+        "optimizer.0.momentum": torch.full((2, 2), 1.0),
+        "optimizer.1.mean": torch.full((2,), 2.0),
+        "optimizer.1.square": torch.full((2,), 3.0),
+        "optimizer.1.step": torch.tensor(7),
+    }
+    optimizer = NetworkOptimizer("muon", layer, [layer.weight])
+    optimizer.load_state_dict(stored)
+    layer.weight.grad, layer.bias.grad = torch.full((2, 2), 2.0), torch.tensor([3.0, 0.0])
+    assert optimizer.step(0.0, 0.1, 1.0, Distributed("cpu")) == 5
+    assert {name: float(tensor.flatten()[0]) for name, tensor in optimizer.state_dict().items()} == pytest.approx(
+        {
+            "muon.0.momentum": 0.95 * 1 + 0.4,
+            "adam.0.exp_avg": 0.9 * 2 + 0.1 * 0.6,
+            "adam.0.exp_avg_sq": 0.99 * 3 + 0.01 * 0.6**2,
+            "adam.0.step": 8,
+        }
+    )

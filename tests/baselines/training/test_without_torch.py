@@ -7,14 +7,14 @@ import pytest
 import agentbench
 from agentbench import DataError, Training, UsageError
 from agentbench.baselines import policies
-from agentbench.baselines.training import methods
 from agentbench.baselines.training.schema import TrainFile
+from agentbench.baselines.training.train import METHODS
 from agentbench.cli import main
 
 BUILT = []
 
 
-def build(game, folder, policy, options):
+def build(env, folder, policy, options):
     BUILT.append((folder.name, policy, options))
     return lambda observation, info: policy["command"]
 
@@ -22,7 +22,7 @@ def build(game, folder, policy, options):
 @pytest.fixture
 def parrot(tmp_path, monkeypatch):
     """Writes the policy of an agent that repeats one command."""
-    monkeypatch.setitem(policies._BUILDERS, "parrot", f"{__name__}:build")
+    monkeypatch.setitem(policies.BUILDERS, "parrot", f"{__name__}:build")
     monkeypatch.chdir(tmp_path)
     BUILT.clear()
     return lambda name: policies.write_policy(tmp_path / name, "parrot", command="squawk")
@@ -103,7 +103,7 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, monkeypatch, 
 
 def test_the_help_names_every_method(capsys):
     assert main(["train", "--help"]) == 0
-    assert set(methods.METHODS) <= set(capsys.readouterr().out.replace(",", " ").split())
+    assert set(METHODS) <= set(capsys.readouterr().out.replace(",", " ").split())
 
 
 STORED = {

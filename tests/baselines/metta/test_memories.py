@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-from agentbench.baselines.metta.tokens import Places
-
 pytestmark = pytest.mark.slow
 
 VARIANTS = [
@@ -20,20 +18,16 @@ LENGTHS = ([4, 8, 2, 5], [7, 2, 3, 3], [2, 2, 2, 2])
 
 def trials(torch, lengths=LENGTHS):
     """Random tokens, padding included, for attempts of these lengths."""
+    from agentbench.baselines.metta.memories import TokenLayout
+
     columns = np.arange(max(map(sum, lengths)))
-    places = Places(
-        *(
-            np.array(rows)
-            for rows in zip(
-                *((columns < sum(each), np.isin(columns + 1, np.cumsum(each))) for each in lengths), strict=True
-            )
-        )
-    )
-    return torch.tensor(np.random.default_rng(0).normal(size=(*places.last.shape, 8))), places
+    present = np.array([columns < sum(each) for each in lengths])
+    layout = TokenLayout(present, last=np.array([np.isin(columns + 1, np.cumsum(each)) for each in lengths]))
+    return torch.tensor(np.random.default_rng(0).normal(size=(*layout.last.shape, 8))), layout
 
 
 def inner_problem(torch, sizes, steps, heads=2, sequences=2):
-    from agentbench.baselines.metta.ttt import Views
+    from agentbench.baselines.metta.ttt import Projections
 
     def draw(*shape):
         return torch.tensor(random.normal(size=shape))
@@ -41,7 +35,7 @@ def inner_problem(torch, sizes, steps, heads=2, sequences=2):
     random = np.random.default_rng(0)
     weights = [draw(heads, a, b) for a, b in zip(sizes, sizes[1:], strict=False)]  # noqa: RUF007
     views = (draw(heads, sequences, steps, sizes[0]) for _ in range(3))
-    return weights, Views(*views, draw(heads, sequences, steps, 1).sigmoid() / 4)
+    return weights, Projections(*views, draw(heads, sequences, steps, 1).sigmoid() / 4)
 
 
 def by_autograd(torch, weights, views, chunk):
@@ -68,16 +62,20 @@ def test_chunks_steps_and_autograd_agree(torch, sizes, steps, chunk):
     from agentbench.baselines.metta import ttt
 
     weights, views = inner_problem(torch, sizes, steps)
-    chunked, current, stepped = ttt.chunked(weights, views, chunk), [w[:, None].repeat(1, 2, 1, 1) for w in weights], []
+    chunked, current, stepped = (
+        ttt.ttt_chunked(weights, views, chunk),
+        [w[:, None].repeat(1, 2, 1, 1) for w in weights],
+        [],
+    )
     for t in range(steps):
         if t % chunk == 0:
             first = [each.clone() for each in current]
-        stepped.append(ttt.step(first, current, ttt.Views(*(view[:, :, t : t + 1] for view in views))))
+        stepped.append(ttt.ttt_step(first, current, ttt.Projections(*(view[:, :, t : t + 1] for view in views))))
     assert (torch.cat(stepped, 2) - chunked).abs().max() < 1e-11
     for head, sequence in np.ndindex(2, 2):
         literal = by_autograd(torch, [w[head] for w in weights], [view[head, sequence] for view in views], chunk)
         assert (literal - chunked[head, sequence]).abs().max() < 1e-11
-    assert steps == 1 or (ttt.chunked(weights, views, 2) - chunked).abs().max() > 1e-3
+    assert steps == 1 or (ttt.ttt_chunked(weights, views, 2) - chunked).abs().max() > 1e-3
 
 
 @pytest.mark.parametrize("sizes", [(3, 4, 3), (3, 3)])
@@ -86,35 +84,33 @@ def test_gradients_pass_through_the_inner_update(torch, sizes):
 
     weights, views = inner_problem(torch, sizes, 5, heads=1, sequences=1)
     inputs = [each.requires_grad_() for each in (*views, *weights)]
-    assert torch.autograd.gradcheck(lambda *all_: ttt.chunked(all_[4:], ttt.Views(*all_[:4]), 2), inputs)
-    assert all(each.any() for each in torch.autograd.grad(ttt.chunked(weights, views, 2)[0, 0, -1, 0], inputs))
+    assert torch.autograd.gradcheck(lambda *all_: ttt.ttt_chunked(all_[4:], ttt.Projections(*all_[:4]), 2), inputs)
+    assert all(each.any() for each in torch.autograd.grad(ttt.ttt_chunked(weights, views, 2)[0, 0, -1, 0], inputs))
 
 
 @pytest.mark.parametrize(("method", "shape"), VARIANTS)
 def test_acting_and_training_give_the_same_outputs(torch, policy, device, method, shape):
-    from agentbench.baselines.metta.memory import keep
-
-    made, (tokens, places) = policy(method, **shape).double().to(device), trials(torch)
+    made, (tokens, layout) = policy(method, **shape).double().to(device), trials(torch)
     tokens, rows = tokens.to(device), np.arange(3)
     with torch.no_grad():
-        whole, state = made(tokens, places), made.memory.start(3)
+        whole, state = made(tokens, layout), made.memory.initial_state(3)
         for column in range(tokens.shape[1]):
-            going = places.present[rows, column].nonzero()[0]
-            rows, state = rows[going], keep(state, going)
-            found = made.step(state, tokens[rows, column], places.last[rows, column])
+            going = layout.present[rows, column].nonzero()[0]
+            rows, state = rows[going], state.select(going)
+            found = made.step(state, tokens[rows, column], layout.last[rows, column])
             assert (found - whole[rows, column]).abs().max() < 1e-10
 
 
 @pytest.mark.parametrize(("method", "shape"), VARIANTS)
 def test_a_token_reaches_only_what_its_memory_should_carry_it_to(torch, policy, method, shape):
-    made, (tokens, places) = policy(method, **shape).double(), trials(torch)
+    made, (tokens, layout) = policy(method, **shape).double(), trials(torch)
 
     def reached(row, column):
         changed = tokens.clone()
         changed[row, column] += 1
-        moved = (made(changed, places) - made(tokens, places)).abs().amax(-1).detach().numpy() > 1e-12
-        assert not np.delete(moved & places.present, row, 0).any()
-        return np.flatnonzero(moved[row] & places.present[row]).tolist()
+        moved = (made(changed, layout) - made(tokens, layout)).abs().amax(-1).detach().numpy() > 1e-12
+        assert not np.delete(moved & layout.present, row, 0).any()
+        return np.flatnonzero(moved[row] & layout.present[row]).tolist()
 
     # The first trial's second attempt is the tokens 4 to 11.
     within = [*range(6, 12)] if method != "memoryless" and shape.get("online", True) else [6]
@@ -125,11 +121,11 @@ def test_a_token_reaches_only_what_its_memory_should_carry_it_to(torch, policy, 
 
 
 def test_the_order_of_summaries_matters_to_the_average_alone(torch, policy):
-    tokens, places = trials(torch, [[4, 4, 4, 4]])
+    tokens, layout = trials(torch, [[4, 4, 4, 4]])
     swapped = tokens[:, np.r_[8:12, 0:8, 12:16]]
     for summaries, matters in (("attention", False), ("average", True)):
         made = policy(summaries=summaries).double()
-        assert ((made(tokens, places) - made(swapped, places))[0, 12:].abs().max() > 1e-10) == matters
+        assert ((made(tokens, layout) - made(swapped, layout))[0, 12:].abs().max() > 1e-10) == matters
 
 
 def test_the_average_follows_the_papers_equations(torch, policy):
@@ -144,26 +140,22 @@ def test_the_average_follows_the_papers_equations(torch, policy):
 
 
 def test_fast_state_does_not_grow_with_steps_and_the_transformers_does(torch, policy):
-    from agentbench.baselines.metta.memory import state_bytes
-
     for method, grows in (("metta", False), ("rl2", False), ("transformer", True)):
         made, sizes = policy(method), []
-        state = made.memory.start(1)
+        state = made.memory.initial_state(1)
         with torch.no_grad():
             for _ in range(140):
                 made.step(state, torch.ones(1, 8), np.zeros(1, bool))
-                sizes.append(state_bytes(state))
+                sizes.append(state.nbytes)
         assert (sizes[-1] > 2 * sizes[0]) if grows else (len(set(sizes)) == 1)
 
 
 @pytest.mark.parametrize(("summaries", "numbers"), [("attention", 2 * 8), ("average", 0), ("none", 0)])
 def test_an_attempt_adds_one_key_and_value_at_most(torch, policy, summaries, numbers):
-    from agentbench.baselines.metta.memory import state_bytes
-
     made, sizes = policy(summaries=summaries), []
-    state = made.memory.start(1)
+    state = made.memory.initial_state(1)
     with torch.no_grad():
         for _ in range(4):
             made.step(state, torch.ones(1, 8), np.ones(1, bool))
-            sizes.append(state_bytes(state))
+            sizes.append(state.nbytes)
     assert np.diff(sizes).tolist() == [4 * numbers] * 3

@@ -12,9 +12,9 @@ TILT = {"reward_weight": 1.0, "reference_weight": 0.25, "temperature": 0.7}
 
 @pytest.fixture
 def losses(torch):
-    from agentbench.baselines.rwpo import losses
+    from agentbench.baselines.rwpo import loss
 
-    return losses
+    return loss
 
 
 @pytest.fixture
@@ -120,14 +120,18 @@ def test_tilt_weights_are_uniform_on_ties_and_else_ordered_like_rewards(torch, l
 
 @pytest.mark.parametrize("name", ["all", "ordered", "pomo", "tilt"])
 def test_the_shares_of_two_processes_add_up_to_the_loss_of_one(losses, batch, name):
-    def loss(rows, total):
+    def loss(rows, all_reduce):
         likelihood, reward, valid = (each[rows] for each in batch)
         if name == "pomo":
-            return losses.pomo_loss(likelihood, reward, valid, total=total)
+            return losses.pomo_loss(likelihood, reward, valid, all_reduce=all_reduce)
         if name == "tilt":
-            return losses.tilt_loss(likelihood, losses.tilt_weights(reward, likelihood, valid, **TILT), total=total)
+            return losses.tilt_loss(
+                likelihood, losses.tilt_weights(reward, likelihood, valid, **TILT), all_reduce=all_reduce
+            )
         ordered = name == "ordered"
-        return losses.preference_loss(likelihood, reward, valid, alpha=1, gap_weight=1, ordered=ordered, total=total)
+        return losses.preference_loss(
+            likelihood, reward, valid, alpha=1, gap_weight=1, ordered=ordered, all_reduce=all_reduce
+        )
 
     def share(own, other):
         sent = []

@@ -9,20 +9,20 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def ppo(torch):
-    from agentbench.baselines.metta import ppo
+    from agentbench.baselines.metta import loss
 
-    return ppo
+    return loss
 
 
 @pytest.fixture
-def game():
+def env():
     return gymnasium.make("agentbench/MetaPointMaze-v0", episodes=3)
 
 
-def rollouts(torch, made, game):
+def rollouts(torch, made, env, **arguments):
     from agentbench.baselines.metta.rollouts import play
 
-    played = play(made, game, np.arange(40), torch.Generator(made.log_std.device).manual_seed(0))
+    played = play(made, env, np.arange(40), torch.Generator(made.log_std.device).manual_seed(0), **arguments)
     assert 0 < played.successes.mean() < 1
     return played
 
@@ -42,81 +42,80 @@ def test_advantages_run_across_attempts_and_skip_their_last_tokens(ppo):
 def test_advantages_are_standardised_over_the_steps_of_each_group(ppo):
     random, groups = np.random.default_rng(0), np.array([2, 0, 2, 0])
     acting, advantages = random.random((4, 9)) < 0.7, random.normal(size=(4, 9)) * (1 + 9 * groups[:, None]) + 3
-    found = ppo.standardised(advantages, acting, groups, 3, lambda tensor: tensor)
+    found = ppo.standardize(advantages, acting, groups, 3, lambda tensor: tensor)
     for group in (0, 2):
         steps = found[acting & (groups == group)[:, None]]
         assert (steps.mean(), steps.std()) == pytest.approx((0, 1), abs=1e-6)
 
 
 def test_running_moments_equal_those_of_all_rows(torch):
-    from agentbench.baselines.metta.moments import Moments
+    from agentbench.baselines.metta.network import RunningMoments
 
-    rows, moments = np.random.default_rng(0).normal(5, [1, 0, 9], (50, 3)), Moments(3)
+    rows, moments = np.random.default_rng(0).normal(5, [1, 0, 9], (50, 3)), RunningMoments(3)
     for part in np.split(rows, [1, 20]):
         moments.add(part, lambda tensor: tensor)
     assert np.allclose(moments.mean, rows.mean(0))
     assert np.allclose(moments.variance, rows.var(0))
 
 
-def test_tokens_hold_what_the_environment_gave_on_either_kind_of_batch(torch, policy, game, monkeypatch):
+def test_tokens_hold_what_the_environment_gave_on_either_kind_of_batch(torch, policy, env):
     from agentbench.envs.meta.vector import SnapshotBatch
 
-    played = rollouts(torch, policy(), game)
+    played = rollouts(torch, policy(), env)
     for task in range(40):
-        seen, _ = game.reset(seed=task)
+        seen, _ = env.reset(seed=task)
         expected = [[*seen["state"], 0, 0, 0, 0]]
-        for action in played.actions[task, played.places.acting[task]].numpy():
-            seen, reward, over, _, info = game.step(action)
+        for action in played.actions[task, played.layout.acting[task]].numpy():
+            seen, reward, over, _, info = env.step(action)
             expected.append(
                 [*seen["final_state" if seen["done"] else "state"], *action.clip(-1, 1), reward, seen["done"]]
             )
             expected += [[*seen["state"], 0, 0, 0, 0]] if seen["done"] and not over else []
-        assert played.raw[task, played.places.present[task]].tolist() == np.array(expected, float).tolist()
+        assert played.raw[task, played.layout.present[task]].tolist() == np.array(expected, float).tolist()
         assert (info["successes"], sum(info["successes"])) == (
             tuple(played.successes[task]),
             played.rewards[task].sum(),
         )
-    monkeypatch.setattr("agentbench.baselines.metta.rollouts.make_batch", SnapshotBatch)
-    again = rollouts(torch, policy(), game)
+    again = rollouts(torch, policy(), env, batch_factory=SnapshotBatch)
     assert all((getattr(again, name) == getattr(played, name)).all() for name in ("raw", "rewards", "successes"))
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_before_the_first_step_every_ratio_is_1_and_attempts_add_up(torch, ppo, policy, game, device, method):
-    from agentbench.baselines.metta.options import MettaOptions
+def test_before_the_first_step_every_ratio_is_1_and_attempts_add_up(torch, ppo, policy, env, device, method):
+    from agentbench.baselines.metta.config import MettaOptions
 
     made = policy(method).double().to(device)
-    played, rows = rollouts(torch, made, game), np.arange(39, 0, -2)
+    played, rows = rollouts(torch, made, env), np.arange(39, 0, -2)
     targets = ppo.Targets(torch.ones_like(played.values), played.values + 2)
     # With so tight a clip, any ratio that is not 1 is counted.
-    options, steps = MettaOptions(clip=1e-9), played.places.acting[rows].sum()
-    loss, figures = ppo.loss(made, played, targets, rows, range(3), options)
+    options, steps = MettaOptions(clip=1e-9), played.layout.acting[rows].sum()
+    loss, figures = ppo.ppo_loss(made, played, targets, rows, range(3), options)
     assert figures.tolist() == pytest.approx([-steps, 4 * steps, 0, 0, steps], abs=1e-6)
-    parts = [ppo.loss(made, played, targets, rows, range(e, e + 1), options)[0] for e in range(3)]
+    parts = [ppo.ppo_loss(made, played, targets, rows, range(e, e + 1), options)[0] for e in range(3)]
     assert sum(parts).item() == pytest.approx(loss.item())
 
 
-def test_a_later_attempts_loss_has_gradients_through_earlier_summaries(torch, ppo, policy, game):
-    from agentbench.baselines.metta.options import MettaOptions
+def test_a_later_attempts_loss_has_gradients_through_earlier_summaries(torch, ppo, policy, env):
+    from agentbench.baselines.metta.config import MettaOptions
 
     made = policy()
-    played = rollouts(torch, made, game)
+    played = rollouts(torch, made, env)
     played.tokens.requires_grad_()
     targets = ppo.Targets(torch.ones_like(played.values), played.values + 1)
-    ppo.loss(made, played, targets, np.arange(4), range(2, 3), MettaOptions())[0].backward()
-    touched, attempt = played.tokens.grad.abs().amax(-1).numpy()[:4] > 0, played.places.attempt[:4]
+    ppo.ppo_loss(made, played, targets, np.arange(4), range(2, 3), MettaOptions())[0].backward()
+    touched, attempt = played.tokens.grad.abs().amax(-1).numpy()[:4] > 0, played.layout.attempt[:4]
     assert touched[attempt < 2].all()
     assert not touched[attempt > 2].any()
     assert all(each.grad.any() for each in made.memory.parameters())
 
 
-def test_the_clip_stops_the_gradient_only_on_the_side_that_gains(torch, ppo, policy, game):
-    from agentbench.baselines.metta.options import MettaOptions
+def test_the_clip_stops_the_gradient_only_on_the_side_that_gains(torch, ppo, policy, env):
+    from agentbench.baselines.metta.config import MettaOptions
 
     made = policy()
-    played = rollouts(torch, made, game)
-    likelier = played._replace(log_chances=played.log_chances - 1)
+    played = rollouts(torch, made, env)
+    likelier = played._replace(logprobs=played.logprobs - 1)
     for sign, moves in ((1, False), (-1, True)):
         targets = ppo.Targets(sign * torch.ones_like(played.values), played.values)
-        loss, _ = ppo.loss(made, likelier, targets, np.arange(4), range(3), MettaOptions())
+        loss, _ = ppo.ppo_loss(made, likelier, targets, np.arange(4), range(3), MettaOptions())
         assert bool(torch.autograd.grad(loss, made.actor[-1].bias)[0].any()) == moves
