@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import filelock
-
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief
 
@@ -17,6 +15,8 @@ from agentbench.core.errors import DataError, UsageError, brief
 @contextlib.contextmanager
 def lock_folder(folder: Path, marker: str) -> Iterator[None]:
     """Lock a folder that is new, empty, or written by agentbench, which the file `marker` shows."""
+    import filelock
+
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder}: is a file; a run needs a folder")
     if not (folder / marker).exists() and any(not path.name.startswith(".") for path in folder.glob("*")):
