@@ -1,1 +1,5 @@
-"""Agents that need no model: one module per environment family, and those that suit every family."""
+"""Agents that need no model.
+
+`general` has those that suit every environment, and `recorded` plays actions from a file. Every other module is named
+after a family, and holds its `Heuristic` and, if drawing among admissible actions will not do, its `Random`.
+"""

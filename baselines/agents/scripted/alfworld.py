@@ -1,6 +1,6 @@
 """A scripted ALFWorld agent that searches the room as a person would, from observations and admissible actions alone.
 
-It keeps nothing between calls: each turn it reads the episode again, so it can also take over from another player.
+The agent keeps no state. It reads the whole episode at each turn, so it can also take over from another agent.
 """
 
 import re
@@ -25,9 +25,9 @@ _APPLIANCES = {"clean": "sinkbasin", "heat": "microwave", "cool": "fridge"}
 _UNDOES = {"heat": "cool", "cool": "heat"}
 
 _TABLES = "coffeetable countertop desk diningtable dresser shelf sidetable"
-_DOORS = ("cabinet", "drawer", "fridge", "microwave", "safe")
-_HUNCHES = (
-    # Things; where one looks first; where one looks next. Any table comes third, and all else last.
+_WITH_DOORS = ("cabinet", "drawer", "fridge", "microwave", "safe")
+_LIKELY_PLACES = (
+    # Each row has object types, the receptacles to search first, and those to search next. Any table comes third.
     ("apple egg potato tomato", "countertop diningtable fridge", "garbagecan microwave sinkbasin"),
     ("bread lettuce", "countertop diningtable", "fridge sinkbasin"),
     ("butterknife fork knife spatula spoon", "countertop diningtable", "drawer sinkbasin"),
@@ -52,13 +52,15 @@ _HUNCHES = (
 )
 _ODDS = {
     thing: dict.fromkeys(_TABLES.split(), 3) | dict.fromkeys(then.split(), 10) | dict.fromkeys(first.split(), 25)
-    for things, first, then in _HUNCHES
+    for things, first, then in _LIKELY_PLACES
     for thing in things.split()
 }
-_LONG_SHOT = 0.1
+_DEFAULT_ODDS = 0.1
 
 
 class _Task(NamedTuple):
+    """The goal, as parsed from the first observation."""
+
     thing: str
     target: str
     treatment: str | None
@@ -67,20 +69,20 @@ class _Task(NamedTuple):
 
 
 class _View(NamedTuple):
-    """What a list of admissible actions gives away."""
+    """What the admissible actions show about the agent's surroundings."""
 
     here: tuple[str, ...]
-    """The receptacles within reach: several may share a spot."""
+    """The receptacles within reach. Several may share a location."""
     closed: tuple[str, ...]
     takeable: tuple[tuple[str, str], ...]
-    """(thing, receptacle)"""
+    """Each object that can be taken, with its receptacle."""
     lamps: tuple[str, ...]
-    placings: Mapping[str, str]
-    """For each receptacle that would accept what is held, the command, in whichever dialect."""
+    put_commands: Mapping[str, str]
+    """For each receptacle that accepts the held object, the `put` or `move` command."""
 
 
 class Heuristic:
-    """Looks first where the thing is likeliest per turn spent, remembers what it saw, and then does the chore."""
+    """An agent that searches where the object is likeliest per turn spent, and then carries out the task."""
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
         return [_act(turn) for turn in turns]
@@ -93,32 +95,32 @@ def _act(turn: Turn) -> str:
         return str(turn.rng.choice(turn.info["admissible_actions"]))
     treatment = found["verb"] or {"hot": "heat"}.get(found["state"], found["state"])
     task = _Task(found["thing"], found["target"], treatment, 2 if found["two"] else 1, bool(found["look"]))
-    mind = _Mind(task, _NAMES.findall(room))
+    planner = _Planner(task, _NAMES.findall(room))
     for observation, info in seen:
-        mind.notice(observation, _view(tuple(info["admissible_actions"])))
-    return mind.decide() or "look"
+        planner.observe(observation, _view(tuple(info["admissible_actions"])))
+    return planner.decide() or "look"
 
 
 @lru_cache(maxsize=4096)
 def _view(admissible: tuple[str, ...]) -> _View:
     names: dict[str, list[tuple[str, ...]]] = {verb: [] for verb in ("examine", "open", "take", "use")}
-    placings = {}
+    put_commands = {}
     for command in admissible:
         verb = command.partition(" ")[0]
         if verb in names:
             names[verb].append(tuple(_NAMES.findall(command)))
         elif verb in ("put", "move"):
-            placings[_NAMES.findall(command)[-1]] = command
+            put_commands[_NAMES.findall(command)[-1]] = command
     here, closed, lamps = (tuple(each[0] for each in names[verb]) for verb in ("examine", "open", "use"))
-    return _View(here, closed, tuple((thing, place) for thing, place in names["take"]), lamps, placings)
+    return _View(here, closed, tuple((thing, place) for thing, place in names["take"]), lamps, put_commands)
 
 
 def _type(name: str) -> str:
     return name.partition(" ")[0]
 
 
-class _Mind:
-    """What the episode has shown so far, and what to do about it."""
+class _Planner:
+    """What the episode has shown so far, and the choice of the next command."""
 
     def __init__(self, task: _Task, receptacles: Iterable[str]) -> None:
         self.task = task
@@ -126,16 +128,16 @@ class _Mind:
         self.view = _view(())
         self.held: str | None = None
         self.contents: dict[str, list[str]] = {}
-        """The things last seen in each receptacle that has been searched."""
+        """The objects last seen in each receptacle that has been searched."""
         self.visited: set[str] = set()
-        self.lamp_spot: str | None = None
+        self.lamp_location: str | None = None
         self.treated: set[tuple[str, str]] = set()
-        """(verb, thing)"""
+        """Each verb, such as `heat`, with an object that it was applied to."""
         self.refusals: set[tuple[str, str]] = set()
-        """(type of receptacle, type of thing)"""
+        """Each type of receptacle, with a type of object that it does not accept."""
 
-    def notice(self, observation: str, view: _View) -> None:
-        """Take in one turn."""
+    def observe(self, observation: str, view: _View) -> None:
+        """Update what is known with one observation."""
         if taken := _TAKEN.match(observation):
             self.held = taken[1]
             self.contents[taken[2]] = [thing for thing in self.contents.get(taken[2], ()) if thing != taken[1]]
@@ -150,35 +152,35 @@ class _Mind:
         self.view = view = view._replace(here=tuple(name for name in view.here if name != self.held))
         self.visited.update(view.here)
         if view.here and any(_type(lamp) == self.task.target for lamp in view.lamps):
-            self.lamp_spot = view.here[0]
+            self.lamp_location = view.here[0]
         for place in view.here:
             if place in view.closed:
                 continue
             if self.held is None:
                 # The text describes one receptacle, but the `take` commands list those beside it too.
                 self.contents[place] = [thing for thing, source in view.takeable if source == place]
-            elif place not in view.placings:
+            elif place not in view.put_commands:
                 self.refusals.add((_type(place), _type(self.held)))
 
     def decide(self) -> str | None:
-        """The next command, unless every idea is used up."""
+        """The next command, or `None` if nothing is left to try."""
         task, held = self.task, self.held
         if held is None:
             return self._fetch()
         if _type(held) != task.thing:
             return self._put(self._by_odds(_type(held), self.receptacles))
         if task.lamp:
-            return self._light()
+            return self._use_lamp()
         if task.treatment and (task.treatment, held) not in self.treated:
             for appliance in self._of_type(_APPLIANCES[task.treatment]):
                 return (
                     f"{task.treatment} {held} with {appliance}" if appliance in self.view.here else f"go to {appliance}"
                 )
-        return self._put([home] if (home := self._home()) else self._of_type(task.target))
+        return self._put([target] if (target := self._started_target()) else self._of_type(task.target))
 
     def _fetch(self) -> str | None:
-        home = self._home()
-        delivered = self.contents[home] if home else []
+        target = self._started_target()
+        delivered = self.contents[target] if target else []
         finds = [
             (thing, place)
             for place in self._nearest_first(self.contents)
@@ -191,20 +193,20 @@ class _Mind:
             return self._reach(place)
         return None
 
-    def _light(self) -> str | None:
+    def _use_lamp(self) -> str | None:
         for lamp in self.view.lamps:
             if _type(lamp) == self.task.target:
                 return f"use {lamp}"
         unvisited = [name for name in self.receptacles if name not in self.visited]
-        for place in [self.lamp_spot] if self.lamp_spot else self._by_odds(self.task.target, unvisited):
+        for place in [self.lamp_location] if self.lamp_location else self._by_odds(self.task.target, unvisited):
             return f"go to {place}"
         return None
 
     def _put(self, places: Iterable[str]) -> str | None:
-        """Set down what is held in the first of the places that has not refused its like."""
+        """Put the held object in the first of these receptacles that is not known to refuse its type."""
         for place in places:
             if (_type(place), _type(self.held or "")) not in self.refusals:
-                return self._reach(place) or self.view.placings[place]
+                return self._reach(place) or self.view.put_commands[place]
         return None
 
     def _reach(self, place: str) -> str | None:
@@ -213,8 +215,8 @@ class _Mind:
             return f"go to {place}"
         return f"open {place}" if place in self.view.closed else None
 
-    def _home(self) -> str | None:
-        """The target that already has one of two things, which the other must join."""
+    def _started_target(self) -> str | None:
+        """In a task with two objects, the target that already holds one of them."""
         if self.task.copies == 2:
             for place in self.receptacles:
                 if _type(place) == self.task.target and self.task.thing in map(_type, self.contents.get(place, ())):
@@ -231,11 +233,11 @@ class _Mind:
         """About how many turns it takes to see into a receptacle."""
         if place in self.view.here:
             return 1 if place in self.view.closed else 0.1
-        return 2 if _type(place) in _DOORS and place not in self.contents else 1
+        return 2 if _type(place) in _WITH_DOORS and place not in self.contents else 1
 
     def _by_odds(self, thing: str, places: Iterable[str]) -> list[str]:
-        """The places by chance per turn. Ten drawers share the odds of "in a drawer"."""
+        """Sort receptacles by the chance of a find per turn spent. Those of one type share that type's odds."""
         odds, counts = _ODDS.get(thing, {}), Counter(map(_type, self.receptacles))
         return sorted(
-            places, key=lambda place: self._cost(place) * counts[_type(place)] / odds.get(_type(place), _LONG_SHOT)
+            places, key=lambda place: self._cost(place) * counts[_type(place)] / odds.get(_type(place), _DEFAULT_ODDS)
         )

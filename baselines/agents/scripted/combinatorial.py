@@ -1,7 +1,7 @@
-"""The classical references for orienteering, PCTSP and knapsack, as agents that see only observations."""
+"""The classical solvers for orienteering, PCTSP and knapsack, as agents that see only observations."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.core.options import Options, option
 from agentbench.envs.combinatorial import solvers
+from agentbench.envs.combinatorial.env import Combinatorial
 from agentbench.envs.combinatorial.instances import OrienteeringInstances
 from agentbench.envs.combinatorial.observations import Observation, instance_of
 from agentbench.envs.combinatorial.solvers import densities, prize_per_distance
@@ -22,11 +23,11 @@ METHODS = {
 }
 """Each problem's methods, the default first. In orienteering, `greedy` is Tsiligirides' rule."""
 
-_REMEMBERED = 4096
+_MAX_SOLUTIONS = 4096
 
 
 class Random:
-    """Draws among the legal actions."""
+    """An agent that draws among the legal actions."""
 
     def act(self, turns: Sequence[Turn]) -> list[int]:
         legal = (np.flatnonzero(turn.observation["action_mask"]) for turn in turns)
@@ -37,37 +38,37 @@ class HeuristicOptions(Options):
     """The options of the `heuristic` agent."""
 
     method: str | None = None
-    """`search`, `tsiligirides`, `greedy` or `exact`."""
+    """The solver: `search`, `tsiligirides`, `greedy` or `exact`."""
     rounds: int | None = option(None, ge=0, le=100_000)
-    """How long `search` goes on. Left out, it is half the number of nodes, up to 30."""
+    """The number of rounds of `search`. By default it is half the number of nodes, up to 30."""
 
 
-class _Plan(NamedTuple):
-    """The actions still to take, and the state in which they hold."""
+class _Solution(NamedTuple):
+    """The actions that are still to be taken, and the state for which they were planned."""
 
     actions: list[int]
     unvisited: bytes
     turn: int
     remaining: float
-    """In PCTSP, the prize that should be left to collect. A stochastic prize upsets it."""
+    """In PCTSP, the prize that should be left to collect. A stochastic prize makes the real one differ."""
 
 
 class Heuristic:
-    """Plans a whole solution and follows it. It plans again where the state is not the one that it expected."""
+    """An agent that plans a whole solution and follows it. It plans again if the state is not what it expected."""
 
     def __init__(self, method: str, rounds: int | None = None) -> None:
         self._method, self._rounds = method, rounds
         self.settings = {"method": method} if rounds is None else {"method": method, "rounds": rounds}
-        self._plans: dict[object, _Plan] = {}
+        self._solutions: dict[object, _Solution] = {}
 
     @classmethod
-    def build(cls, game: AnyEnv, options: Mapping[str, Any]) -> Self:
-        """The agent for an environment, with a user's options."""
+    def build(cls, env: AnyEnv, options: Mapping[str, object]) -> Self:
+        """Build the agent for an environment, with the user's options."""
         chosen = HeuristicOptions.parse("the heuristic agent", options)
-        methods = METHODS[getattr(game, "problem")]  # noqa: B009
+        methods = METHODS[cast(Combinatorial, env).problem]
         method = methods[0] if chosen.method is None else chosen.method
         if method not in methods:
-            raise UsageError(f"{game.id} has no heuristic method {brief(method)}; {suggest(method, methods)}")
+            raise UsageError(f"{env.id} has no heuristic method {brief(method)}; {suggest(method, methods)}")
         if chosen.rounds is not None and method != "search":
             raise UsageError(f"the method {method} has no rounds; leave that option out")
         return cls(method, chosen.rounds)
@@ -78,55 +79,68 @@ class Heuristic:
         return [self._follow(turn) for turn in turns]
 
     def _follow(self, turn: Turn) -> int:
-        seen, plan = turn.observation, self._plans.pop(turn.key, None)
-        remaining = float(seen["remaining"][0])
-        if plan is None or (plan.unvisited, plan.turn) != (seen["unvisited"].tobytes(), len(turn.history)):
-            actions = self._plan(seen)
-        elif "penalty" in seen and abs(plan.remaining - remaining) > 1e-9:
-            actions = self._plan(seen, plan.actions)
+        observation, plan = turn.observation, self._solutions.pop(turn.key, None)
+        remaining = float(observation["remaining"][0])
+        if plan is None or (plan.unvisited, plan.turn) != (observation["unvisited"].tobytes(), len(turn.history)):
+            actions = self._solve(observation)
+        elif "penalty" in observation and abs(plan.remaining - remaining) > 1e-9:
+            actions = self._solve(observation, plan.actions)
         else:
             actions = plan.actions
-        if not actions and "weight" not in seen and seen["action_mask"][0]:
+        if not actions and "weight" not in observation and observation["action_mask"][0]:
             return 0
-        # What a plan leaves over: items without value, and the last bit of a budget or prize.
-        action = actions[0] if actions and seen["action_mask"][actions[0]] else _greedy(seen)
-        unvisited = seen["unvisited"].copy()
+        # The greedy rule handles what a plan leaves over: items without value, and the last of a budget or prize.
+        action = actions[0] if actions and observation["action_mask"][actions[0]] else _greedy(observation)
+        unvisited = observation["unvisited"].copy()
         unvisited[action] = 0
-        left = max(0.0, remaining - seen["prize"][action]) if "penalty" in seen else 0.0
+        left = max(0.0, remaining - observation["prize"][action]) if "penalty" in observation else 0.0
         rest = [other for other in actions if other != action]
-        self._plans[turn.key] = _Plan(rest, unvisited.tobytes(), len(turn.history) + 1, left)
-        if len(self._plans) > _REMEMBERED:
-            del self._plans[next(iter(self._plans))]
+        self._solutions[turn.key] = _Solution(rest, unvisited.tobytes(), len(turn.history) + 1, left)
+        if len(self._solutions) > _MAX_SOLUTIONS:
+            del self._solutions[next(iter(self._solutions))]
         return action
 
-    def _plan(self, seen: Observation, earlier: list[int] | None = None) -> list[int]:
-        remaining = seen["remaining"][0].item()
-        if "weight" in seen:
-            return solvers.exact_knapsack(seen["value"], seen["weight"], remaining, unpacked=seen["unvisited"])
-        distance, prizes = _distance(seen), seen["prize"]
-        state: dict[str, Any] = {"current": int(seen["current"]), "unvisited": seen["unvisited"]}
+    def _solve(self, observation: Observation, earlier: list[int] | None = None) -> list[int]:
+        """Solve the rest of the instance. Given an `earlier` plan, `search` only repairs that."""
+        remaining = observation["remaining"][0].item()
+        if "weight" in observation:
+            return solvers.exact_knapsack(
+                observation["value"], observation["weight"], remaining, unpacked=observation["unvisited"]
+            )
+        distance, prizes = _distance(observation), observation["prize"]
+        state: dict[str, Any] = {"current": int(observation["current"]), "unvisited": observation["unvisited"]}
         if self._method == "search":
-            rounds = min(int(seen["unvisited"].sum()) // 2, 30) if self._rounds is None else self._rounds
+            rounds = min(int(observation["unvisited"].sum()) // 2, 30) if self._rounds is None else self._rounds
             state.update(initial=earlier, rounds=rounds if earlier is None else 0)
-        if "penalty" in seen:
-            collect = solvers.search_pctsp if self._method == "search" else solvers.exact_pctsp
-            return collect(distance, prizes, seen["penalty"], remaining, **state)
-        roam = solvers.search_orienteering if self._method == "search" else solvers.exact_orienteering
-        return roam(distance, prizes, remaining, **state)
+        if "penalty" in observation:
+            solve_pctsp = solvers.search_pctsp if self._method == "search" else solvers.exact_pctsp
+            return solve_pctsp(distance, prizes, observation["penalty"], remaining, **state)
+        solve_orienteering = solvers.search_orienteering if self._method == "search" else solvers.exact_orienteering
+        return solve_orienteering(distance, prizes, remaining, **state)
 
 
-def _distance(seen: Observation) -> solvers.Distance:
-    if "metric" in seen and isinstance(instance := instance_of(seen), OrienteeringInstances) and instance.metrics:
+def _distance(observation: Observation) -> solvers.Distance:
+    if (
+        "metric" in observation
+        and isinstance(instance := instance_of(observation), OrienteeringInstances)
+        and instance.metrics
+    ):
         return instance.metrics[0].between
-    return solvers.euclidean(seen["coords"])
+    return solvers.euclidean(observation["coords"])
 
 
-def _greedy(seen: Observation) -> int:
-    """The best legal item by density, or node by prize for distance. PCTSP goes home as soon as it may."""
-    legal = seen["action_mask"].nonzero()[0]
-    if "weight" in seen:
-        return int(legal[densities(seen["value"][legal], seen["weight"][legal]).argmax()])
-    if legal[0] == 0 and (len(legal) == 1 or "penalty" in seen):
+def _greedy(observation: Observation) -> int:
+    """The legal item of highest density, or node of most prize per distance. PCTSP goes home as soon as it may."""
+    legal = observation["action_mask"].nonzero()[0]
+    if "weight" in observation:
+        return int(legal[densities(observation["value"][legal], observation["weight"][legal]).argmax()])
+    if legal[0] == 0 and (len(legal) == 1 or "penalty" in observation):
         return 0
     legal = legal[legal > 0]
-    return int(legal[prize_per_distance(seen["prize"][legal], _distance(seen)(seen["current"], legal)).argmax()])
+    return int(
+        legal[
+            prize_per_distance(
+                observation["prize"][legal], _distance(observation)(observation["current"], legal)
+            ).argmax()
+        ]
+    )

@@ -1,14 +1,15 @@
-"""The scripted agents that suit every family, and the way to a family's own."""
+"""The `random`, `heuristic` and `oracle` agents: those that suit every family, and the look-up of a family's own."""
 
 import contextlib
 import copy
 import importlib
 import importlib.util
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium.spaces import Box
+from numpy.typing import NDArray
 
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
@@ -18,42 +19,49 @@ from agentbench.core.options import Options
 from agentbench.rollout.agent import Agent, Turn
 
 
-class Random:
-    """Draws among the admissible actions, or else from the action space."""
+@runtime_checkable
+class _Buildable(Protocol):
+    """A family's agent class that needs the environment, or takes options."""
 
-    def act(self, turns: Sequence[Turn]) -> list[Any]:
-        return [_draw(turn) for turn in turns]
+    def build(self, env: AnyEnv, options: Mapping[str, object]) -> Agent: ...
+
+
+class Random:
+    """An agent that draws among the admissible actions, or else from the action space."""
+
+    def act(self, turns: Sequence[Turn]) -> list[object]:
+        return [_random_action(turn) for turn in turns]
 
 
 class Oracle:
-    """Asks the environment. At a dead end it plays on at random, so the episode ends as the loss that it is."""
+    """An agent that takes the environment's oracle action. At a dead end it plays on at random, and loses."""
 
     privileged = True
 
-    def act(self, turns: Sequence[Turn]) -> list[Any]:
+    def act(self, turns: Sequence[Turn]) -> list[object]:
         return [self._action(turn) for turn in turns]
 
     @staticmethod
-    def _action(turn: Turn) -> Any:
+    def _action(turn: Turn) -> object:
         try:
             return turn.env.oracle_action()
         except DeadEndError:
-            return _draw(turn)
+            return _random_action(turn)
         except NoOracleError as error:
             raise UsageError(f"{error}; choose another agent") from error
 
 
-def oracle_episode(game: AnyEnv, task: str) -> Episode:
-    """The oracle's play of a task. At a dead end it stops, unfinished."""
-    episode = Episode(game, task)
+def oracle_episode(env: AnyEnv, task: str) -> Episode:
+    """Play a task with the environment's oracle. At a dead end the episode is left unfinished."""
+    episode = Episode(env, task)
     with contextlib.suppress(DeadEndError):
         while not episode.done:
-            game.restore(episode.snapshots[-1])
-            episode.step(game.oracle_action())
+            env.restore(episode.snapshots[-1])
+            episode.step(env.oracle_action())
     return episode
 
 
-def _draw(turn: Turn) -> Any:
+def _random_action(turn: Turn) -> object:
     if admissible := turn.info.get("admissible_actions"):
         return turn.rng.choice(admissible)
     space, seed = turn.action_space, turn.rng.bits()
@@ -64,44 +72,41 @@ def _draw(turn: Turn) -> Any:
     return space.sample()
 
 
-def _uniform(space: Box, seed: int) -> Any:
-    """What a copy of the space samples with this seed, but quicker, and from a stream that NumPy keeps frozen."""
+def _uniform(space: Box, seed: int) -> NDArray[np.float32]:
+    """Sample what the space would with this seed, but faster, and from a stream that NumPy keeps stable."""
     shares = (np.random.PCG64(seed).random_raw(space.shape) >> np.uint64(11)) / 2**53
     low = space.low.astype(np.float64)
-    return (low + (space.high - low) * shares).astype(np.float32)
+    return np.asarray(low + (space.high - low) * shares, dtype=np.float32)
 
 
-def _family_agent(game: AnyEnv, name: str, options: Mapping[str, Any]) -> Agent | None:
-    """An instance of the class `name` in the module that is called after the environment's family, if there is one.
-
-    A class that takes options has a class method `build(game, options)`.
-    """
-    entry = registry.lookup(game.id)
+def _family_agent(env: AnyEnv, name: str, options: Mapping[str, object]) -> Agent | None:
+    """Build the class `name` from the module of the environment's family, or return `None` if there is none."""
+    entry = registry.lookup(env.id)
     module = entry and f"{__package__}.{entry.family}"
     kind = getattr(importlib.import_module(module), name, None) if module and importlib.util.find_spec(module) else None
-    if build := getattr(kind, "build", None):
-        return cast(Agent, build(game, options))
+    if isinstance(kind, _Buildable):
+        return kind.build(env, options)
     _refuse_options(name.lower(), options)
     return kind() if kind else None
 
 
-def _refuse_options(name: str, options: Mapping[str, Any]) -> None:
+def _refuse_options(name: str, options: Mapping[str, object]) -> None:
     Options.parse(f"the {name} agent", options)
 
 
-def build_random(game: AnyEnv, _: str, options: Mapping[str, Any]) -> Agent:
-    """The `random` agent."""
-    return _family_agent(game, "Random", options) or Random()
+def build_random(env: AnyEnv, _: str, options: Mapping[str, object]) -> Agent:
+    """Build the `random` agent."""
+    return _family_agent(env, "Random", options) or Random()
 
 
-def build_heuristic(game: AnyEnv, _: str, options: Mapping[str, Any]) -> Agent:
-    """The `heuristic` agent."""
-    if agent := _family_agent(game, "Heuristic", options):
+def build_heuristic(env: AnyEnv, _: str, options: Mapping[str, object]) -> Agent:
+    """Build the `heuristic` agent."""
+    if agent := _family_agent(env, "Heuristic", options):
         return agent
-    raise UsageError(f"{game.id} has no heuristic agent; choose another")
+    raise UsageError(f"{env.id} has no heuristic agent; choose another")
 
 
-def build_oracle(game: AnyEnv, _: str, options: Mapping[str, Any]) -> Agent:
-    """The `oracle` agent."""
+def build_oracle(env: AnyEnv, _: str, options: Mapping[str, object]) -> Agent:
+    """Build the `oracle` agent."""
     _refuse_options("oracle", options)
     return Oracle()

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from gymnasium.spaces import Discrete
 
@@ -23,30 +22,33 @@ from agentbench.rollout.agent import Turn
 
 class RecordedOptions(Options):
     panel: str | None = None
-    """Take the rows of this panel of a suite. A run on a suite sets it."""
+    """The panel of a suite whose rows are taken. A run on a suite sets this option."""
     encoding: str = UTF8
     """The file's encoding, unless it starts with a byte order mark."""
 
 
 class Recorded:
-    """Each row has `task` and `actions`. A task's rows are its repeats in order, unless they have a `repeat`."""
+    """An agent that plays the actions in a file.
 
-    def __init__(self, path: Path, game: AnyEnv, panel: str | None = None, encoding: str = UTF8) -> None:
+    Each row has a `task` and its `actions`. A task's rows are its repeats in order, unless they have a `repeat`.
+    """
+
+    def __init__(self, path: Path, env: AnyEnv, panel: str | None = None, encoding: str = UTF8) -> None:
         self._name = path.name
-        self._scripts: dict[tuple[str, int], list[Any]] = {}
+        self._scripts: dict[tuple[str, int], list[object]] = {}
         seen: Counter[str] = Counter()
         report = Report()
         for row in read_rows(path, ("task", "actions"), encoding=encoding, report=report):
-            if not _belongs(row, game, panel):
+            if not _belongs(row, env, panel):
                 # The other panels of a suite take their own rows.
                 report.skip("row(s) of other environments", count=int(panel is None))
                 continue
-            task = _task(row, game)
+            task = _task(row, env)
             key = (task, _repeat(row, seen[task]))
             if key in self._scripts:
                 raise row.error(f"repeat {key[1]} of the task {task!r} is given twice")
             self._scripts[key] = _actions(row)
-            _refuse_early_end(row, game, task, self._scripts[key])
+            _refuse_early_end(row, env, task, self._scripts[key])
             seen[task] += 1
         if panel is not None and not seen:
             raise UsageError(f"{path}: has no row for the panel {panel}")
@@ -65,30 +67,33 @@ class Recorded:
         return Reply(action_from_json(script[len(turn.history)]))
 
 
-def _belongs(row: Row, game: AnyEnv, panel: str | None) -> bool:
-    """A row's `env` names a panel or an environment. Outside a suite, any other text is the user's own affair."""
+def _belongs(row: Row, env: AnyEnv, panel: str | None) -> bool:
+    """Whether a row is meant for this environment or panel, as its `env` field tells.
+
+    Outside a suite, a value that names no environment is taken for the user's own label, and the row is kept.
+    """
     named = str(row.fields.get("env") or "").strip()
     entry = registry.lookup(named)
     if panel is None:
-        return named == game.id or (entry.id == game.id if entry else not named.startswith("agentbench/"))
+        return named == env.id or (entry.id == env.id if entry else not named.startswith("agentbench/"))
     if named.lower() == panel:
         return True
-    if named not in ("", game.id):
+    if named not in ("", env.id):
         return False
     # The row does not say which panel it is for, so it serves each that has its task.
     try:
-        game.begin(str(row.fields.get("task")).strip())
+        env.begin(str(row.fields.get("task")).strip())
     except UsageError:
         return False
     return True
 
 
-def _task(row: Row, game: AnyEnv) -> str:
+def _task(row: Row, env: AnyEnv) -> str:
     task = row.fields.get("task")
     if type(task) not in (str, int):
         raise row.error("has no 'task'; each row needs a task id and its list of 'actions'")
     try:
-        game.begin(task := str(task).strip())
+        env.begin(task := str(task).strip())
     except UsageError as error:
         raise row.error(str(error)) from None
     return task
@@ -103,7 +108,7 @@ def _repeat(row: Row, default: int) -> int:
     return int(str(repeat))
 
 
-def _actions(row: Row) -> list[Any]:
+def _actions(row: Row) -> list[object]:
     actions = row.fields.get("actions")
     if isinstance(actions, str):
         try:
@@ -115,19 +120,15 @@ def _actions(row: Row) -> list[Any]:
     return actions
 
 
-def _refuse_early_end(row: Row, game: AnyEnv, task: str, actions: Sequence[Any]) -> None:
-    """Solvers often list the depot first. Played as it stands, such a tour would score as an empty one."""
-    leading_zero = game.chat is None and actions[:1] == [0] and any(action != 0 for action in actions)
-    if (
-        leading_zero
-        and isinstance(game.action_space, Discrete)
-        and game.advance([game.begin(task)], [0])[0][0].terminated
-    ):
+def _refuse_early_end(row: Row, env: AnyEnv, task: str, actions: Sequence[object]) -> None:
+    """Refuse a tour that lists the depot first, as solvers often do. It would be scored as an empty tour."""
+    leading_zero = env.chat is None and actions[:1] == [0] and any(action != 0 for action in actions)
+    if leading_zero and isinstance(env.action_space, Discrete) and env.advance([env.begin(task)], [0])[0][0].terminated:
         raise row.error("its first action, 0, ends the episode, though more follow; leave out the leading depot")
 
 
-def build(game: AnyEnv, file: str, options: Mapping[str, Any]) -> Recorded:
-    """The `actions:FILE` agent."""
+def build(env: AnyEnv, file: str, options: Mapping[str, object]) -> Recorded:
+    """Build the `actions:FILE` agent."""
     chosen = RecordedOptions.parse("the actions agent", options)
     with encoding_option("encoding"):
-        return Recorded(Path(file).expanduser(), game, chosen.panel, check_encoding(chosen.encoding))
+        return Recorded(Path(file).expanduser(), env, chosen.panel, check_encoding(chosen.encoding))

@@ -13,7 +13,7 @@ _COUNTED = re.compile(r"([0-9]{1,100}) (.+)")
 _GAINED = re.compile(r"(Got|Crafted) ([0-9]+) (?:minecraft:)?(.+)")
 
 
-class _Line(NamedTuple):
+class _Recipe(NamedTuple):
     """A `craft` command."""
 
     output: str
@@ -21,9 +21,9 @@ class _Line(NamedTuple):
     inputs: tuple[tuple[str, int], ...]
 
     @classmethod
-    def parse(cls, text: str) -> "_Line":
+    def parse(cls, text: str) -> "_Recipe":
         made, _, used = text.removeprefix("craft ").partition(" using ")
-        return cls(*_counted(made), tuple(map(_counted, used.split(","))))
+        return cls(*_name_and_count(made), tuple(map(_name_and_count, used.split(","))))
 
     def __str__(self) -> str:
         return f"craft {self.amount} {self.output} using {', '.join(f'{n} {name}' for name, n in self.inputs)}"
@@ -31,23 +31,23 @@ class _Line(NamedTuple):
 
 class _Prompt(NamedTuple):
     goal: str
-    lines: tuple[_Line, ...]
-    recipes: Mapping[str, Sequence[_Line]]
+    lines: tuple[_Recipe, ...]
+    recipes: Mapping[str, Sequence[_Recipe]]
 
 
-class _Draft(NamedTuple):
-    """A plan in the making: what would be left, what must be fetched, and the crafts in order."""
+class _PartialPlan(NamedTuple):
+    """A partial plan: the items that would be left over, those that must be fetched, and the crafts in order."""
 
     stock: Mapping[str, int]
     fetches: Mapping[str, int]
-    crafts: tuple[tuple[_Line, int], ...]
+    crafts: tuple[tuple[_Recipe, int], ...]
 
     def turns(self) -> int:
         return len(self.fetches) + sum(batches for _, batches in self.crafts)
 
 
 class Random:
-    """Fetches a listed ingredient, copies a listed recipe, or now and then looks at the inventory."""
+    """An agent that fetches a listed ingredient, copies a listed recipe, or now and then looks at the inventory."""
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
         return [self._command(turn) for turn in turns]
@@ -62,10 +62,10 @@ class Random:
 
 
 class Heuristic:
-    """Expands the goal through the listed recipes, greedily, and plans anew at every turn.
+    """An agent that greedily expands the goal through the listed recipes, and plans anew at every turn.
 
-    It takes whatever no line makes for a raw material. Where fetching that is refused, it takes the name for a kind,
-    and tries the listed items whose names end in it. It never repeats a refused command.
+    An item that no listed recipe makes is taken for a raw material. If fetching it is refused, its name is taken for a
+    kind such as `planks`, and the listed items whose names end in it are tried. No refused command is repeated.
     """
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
@@ -73,17 +73,19 @@ class Heuristic:
 
 
 class _Planner:
+    """The inventory and the refusals so far, rebuilt from the history, and the choice of the next command."""
+
     def __init__(self, turn: Turn) -> None:
         self._prompt = _prompt(turn)
         self._held: Counter[str] = Counter()
         self._unfetchable: set[str] = set()
-        self._refused: set[_Line] = set()
+        self._refused: set[_Recipe] = set()
         replies = [*(step.observation for step in turn.history), turn.observation][1:]
         for step, reply in zip(turn.history, replies, strict=True):
             self._learn(step.reply.action, reply)
 
     def command(self) -> str:
-        plan = self._obtain(self._prompt.goal, 1, _Draft(self._held, {}, ()), ())
+        plan = self._obtain(self._prompt.goal, 1, _PartialPlan(self._held, {}, ()), ())
         if plan is None or not plan.crafts:
             return "inventory"
         # Names that may be kinds come first: a refusal changes the plan, and so what else must be fetched.
@@ -95,16 +97,16 @@ class _Planner:
         if gained := _GAINED.fullmatch(reply):
             self._held[gained[3].replace("_", " ")] += int(gained[2])
             if gained[1] == "Crafted":
-                self._held.subtract(dict(_Line.parse(action).inputs))
+                self._held.subtract(dict(_Recipe.parse(action).inputs))
         elif action.startswith("get "):
-            self._unfetchable.add(_counted(action.removeprefix("get "))[0])
+            self._unfetchable.add(_name_and_count(action.removeprefix("get "))[0])
         elif action.startswith("craft "):
-            self._refused.add(_Line.parse(action))
+            self._refused.add(_Recipe.parse(action))
 
     def _members(self, kind: str) -> list[str]:
         return [item for item in self._prompt.recipes if item.endswith(f" {kind}")]
 
-    def _commands(self, item: str) -> Iterator[_Line]:
+    def _commands(self, item: str) -> Iterator[_Recipe]:
         """The ways to craft an item, with members in place of the names that have turned out to be kinds."""
         for line in self._prompt.recipes[item]:
             choices = [
@@ -115,44 +117,44 @@ class _Planner:
                 if (command := line._replace(inputs=inputs)) not in self._refused:
                     yield command
 
-    def _obtain(self, item: str, count: int, draft: _Draft, parents: tuple[str, ...]) -> _Draft | None:
-        """The draft, extended so that `count` of the item is set aside; `None` if no way is known."""
-        short = count - draft.stock.get(item, 0)
+    def _obtain(self, item: str, count: int, partial: _PartialPlan, parents: tuple[str, ...]) -> _PartialPlan | None:
+        """Extend a plan so that `count` of the item is set aside, or return `None` if no way is known."""
+        short = count - partial.stock.get(item, 0)
         if short <= 0:
-            return draft._replace(stock={**draft.stock, item: -short})
+            return partial._replace(stock={**partial.stock, item: -short})
         if item not in self._prompt.recipes:
-            fetches = {**draft.fetches, item: draft.fetches.get(item, 0) + short}
-            return _Draft({**draft.stock, item: 0}, fetches, draft.crafts)
+            fetches = {**partial.fetches, item: partial.fetches.get(item, 0) + short}
+            return _PartialPlan({**partial.stock, item: 0}, fetches, partial.crafts)
         if item in parents:
             return None
-        options = (self._craft(line, short, draft, (*parents, item)) for line in self._commands(item))
-        return min(filter(None, options), key=_Draft.turns, default=None)
+        options = (self._craft(line, short, partial, (*parents, item)) for line in self._commands(item))
+        return min(filter(None, options), key=_PartialPlan.turns, default=None)
 
-    def _craft(self, line: _Line, short: int, draft: _Draft, parents: tuple[str, ...]) -> _Draft | None:
+    def _craft(self, line: _Recipe, short: int, partial: _PartialPlan, parents: tuple[str, ...]) -> _PartialPlan | None:
         batches = -(-short // line.amount)
         for name, count in line.inputs:
-            if (extended := self._obtain(name, count * batches, draft, parents)) is None:
+            if (extended := self._obtain(name, count * batches, partial, parents)) is None:
                 return None
-            draft = extended
-        stock = {**draft.stock, line.output: batches * line.amount - short}
-        return _Draft(stock, draft.fetches, (*draft.crafts, (line, batches)))
+            partial = extended
+        stock = {**partial.stock, line.output: batches * line.amount - short}
+        return _PartialPlan(stock, partial.fetches, (*partial.crafts, (line, batches)))
 
 
-def _counted(text: str) -> tuple[str, int]:
+def _name_and_count(text: str) -> tuple[str, int]:
     """The name and count in `2 oak logs`. A branched episode may hold another agent's commands, so any text will do."""
     found = _COUNTED.match(text := text.strip().replace("_", " "))
     return (found[2], int(found[1])) if found else (text, 1)
 
 
 def _prompt(turn: Turn) -> _Prompt:
-    return _read(turn.history[0].observation if turn.history else turn.observation)
+    return _parse_prompt(turn.history[0].observation if turn.history else turn.observation)
 
 
 @functools.lru_cache(maxsize=1024)
-def _read(observation: str) -> _Prompt:
+def _parse_prompt(observation: str) -> _Prompt:
     listed, _, goal = observation.rpartition("Goal: craft ")
-    lines = tuple(_Line.parse(text) for text in listed.splitlines() if text.startswith("craft "))
-    recipes: dict[str, list[_Line]] = {}
+    lines = tuple(_Recipe.parse(text) for text in listed.splitlines() if text.startswith("craft "))
+    recipes: dict[str, list[_Recipe]] = {}
     for line in lines:
         recipes.setdefault(line.output, []).append(line)
     return _Prompt(goal.removesuffix("."), lines, recipes)

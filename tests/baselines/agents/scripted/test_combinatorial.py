@@ -33,8 +33,8 @@ def test_every_method_obeys_the_mask_and_they_rank_as_they_should(problem):
 
 def test_the_greedy_agents_play_what_the_solvers_give():
     def first(name):
-        game = gymnasium.make(f"agentbench/{name}-v0", split="test").unwrapped
-        return {key: array[0] for key, array in dict(game.instances(game.task_ids[:1])).items()}
+        env = gymnasium.make(f"agentbench/{name}-v0", split="test").unwrapped
+        return {key: array[0] for key, array in dict(env.instances(env.task_ids[:1])).items()}
 
     op, pctsp, knapsack = first("Orienteering"), first("PCTSP"), first("Knapsack")
     expected = {

@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 
 import agentbench
-from agentbench.baselines.agents.scripted.webshop_reading import choose_options, read_page, read_request, stems
+from agentbench.baselines.agents.scripted.webshop import choose_options, read_page, read_request, stems
 from tests.conftest import ROOT
 from tests.envs.webshop.test_generate import WEBSHOP, FirstHit
 
@@ -56,8 +56,8 @@ def test_the_heuristic_beats_the_first_hit_on_real_products(real_data, rules):
 
 
 def test_the_heuristic_follows_most_instructions_that_people_wrote(real_data):
-    game = gymnasium.make(WEBSHOP, data=str(real_data / "webshop"), goals="human", split="all")
-    episodes = list(agentbench.evaluate(game, "heuristic").episodes())
+    env = gymnasium.make(WEBSHOP, data=str(real_data / "webshop"), goals="human", split="all")
+    episodes = list(agentbench.evaluate(env, "heuristic").episodes())
     assert_tidy(episodes)
     assert (sum(episode.success for episode in episodes), len(episodes)) == (9, 13)
 
@@ -68,9 +68,9 @@ def test_random_searches_with_the_instructions_words_and_is_repeatable(rules):
     assert episodes == play("random", 20, rules=rules)
     assert all(all(episode.valid) for episode in episodes)
     assert 0 < mean(episodes, "score") < 0.5
-    game = gymnasium.make(WEBSHOP, split="test", rules=rules)
+    env = gymnasium.make(WEBSHOP, split="test", rules=rules)
     for episode in episodes:
-        assert stems(episode.actions[0].removeprefix("search")) <= stems(game.goal(episode.task).text)
+        assert stems(episode.actions[0].removeprefix("search")) <= stems(env.goal(episode.task).text)
 
 
 def test_a_synthetic_instruction_is_taken_apart():
