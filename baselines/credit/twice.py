@@ -21,8 +21,10 @@ from agentbench.core.digest import encode
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import UsageError
+from agentbench.core.history import Reply
 from agentbench.core.options import Options, option
 from agentbench.core.rng import keyed
+from agentbench.rollout.tokens import SampledReply
 
 _ACTION_TYPES = 16
 _FEATURES = 9 + _ACTION_TYPES
@@ -211,7 +213,7 @@ def _turn_features(group: Group, max_turns: int) -> tuple[Floats, Floats, Floats
     for episode, outcome in zip(group.episodes, group.returns, strict=True):
         tokens_left = sum(tokens := turn_tokens(episode))
         for turn, step in enumerate(episode.steps):
-            entropy, later = getattr(step.reply, "entropy", 0.0), len(tokens) - 1 - turn
+            entropy, later = _mean_entropy(step.reply), len(tokens) - 1 - turn
             row = features[len(costs)]
             row[:6] = 1, p, p * p, outcome, outcome * p, entropy
             row[6:9] = turn / max_turns, later / max_turns, math.log(tokens_left)
@@ -221,6 +223,12 @@ def _turn_features(group: Group, max_turns: int) -> tuple[Floats, Floats, Floats
     prior = 2 * p * (1 - p)
     as_floats("the returns and the replies' entropies", features, None, None)
     return features, np.full(len(costs), math.log(prior / (1 - prior))), np.array(costs, dtype=float)
+
+
+def _mean_entropy(reply: Reply) -> float:
+    """The mean entropy of the distributions that a reply's tokens were drawn from, or 0 if that is unknown."""
+    entropies = reply.completion.entropies if isinstance(reply, SampledReply) else ()
+    return math.fsum(entropies) / len(entropies) if entropies else 0.0
 
 
 def _action_type(action: object) -> str:

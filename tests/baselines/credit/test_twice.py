@@ -10,6 +10,8 @@ from agentbench import UsageError
 from agentbench.baselines.credit import keyed_gumbel, twice, twice_advantages, twice_allocation, twice_credit
 from agentbench.baselines.credit.estimators import make_estimator
 from agentbench.baselines.credit.twice import OnlineLogistic
+from agentbench.rollout.sampler import Completion
+from agentbench.rollout.tokens import SampledReply
 from tests.baselines.credit.toys import Blind, Fork, Gumbel, context, flat, sample, scripted
 from tests.faulty import Faulty
 
@@ -215,6 +217,32 @@ def test_eta_starts_from_the_success_rate_and_learns_where_twins_differ(monkeypa
     assert (asked[0][1].tolist(), asked[0][2]) == ([2, 1] * 60, 120)
     # The fork never matters here, and the last turn does half the time.
     assert asked[-1][0].reshape(60, 2).mean(axis=0) == pytest.approx([0, 0.5], abs=0.1)
+
+
+def test_eta_is_learned_from_the_entropy_of_sampled_replies(monkeypatch):
+    class Model:
+        """After `a0` it tosses a coin. After `a1` it always wins, and its reply has no entropy."""
+
+        def act(self, turns):
+            return [self.reply(turn) if turn.history else turn.rng.choice(["a0", "a1"]) for turn in turns]
+
+        def reply(self, turn):
+            unsure = turn.history[0].reply.action == "a0"
+            completion = Completion((7,), (0.0,), "stop", entropies=(float(unsure),))
+            return SampledReply(
+                turn.rng.choice(["win", "lose"]) if unsure else "win", prompt=None, completion=completion
+            )
+
+    asked = []
+    monkeypatch.setattr(twice, "twice_allocation", lambda *a, **k: asked.append(a) or twice_allocation(*a, **k))
+    estimator = make_estimator("twice", {"q_min": 1})
+    for seed in range(3):
+        at = context(Model(), Fork(), seed=seed)
+        estimator.estimate(groups := sample(at, ["t0"], 120), at)
+    # Nothing but the entropy tells the last turns of these two kinds of win apart.
+    plays = [" ".join(step.reply.action for step in episode.steps) for episode in groups[0].episodes]
+    eta = dict(zip(plays, asked[-1][0][1::2], strict=True))
+    assert eta["a0 win"] > eta["a1 win"] + 0.15
 
 
 def test_the_regression_undoes_selective_sampling_by_its_weights():
