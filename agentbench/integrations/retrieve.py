@@ -1,15 +1,20 @@
 """Search-R1's `/retrieve` protocol, and a server that answers it from a `Retriever`. It needs the `serve` extra."""
 
 import errno
+import ipaddress
 import json
 import logging
 import os
 import socket
+import warnings
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from agentbench.core.errors import AgentBenchError, UsageError, brief, describe, missing_extra
 from agentbench.core.options import Options, option
 from agentbench.envs.retrieval import Hit, Retriever
+from agentbench.envs.retrieval.bm25 import acceleration
+from agentbench.envs.searchqa.generate import builtin_corpus
 
 try:
     import anyio
@@ -214,3 +219,37 @@ def run(app: Starlette, listener: socket.socket) -> None:
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     uvicorn.Server(config).run([listener])
+
+
+class ServeOptions(Limits):
+    """The limits of requests, and the arguments of the retriever."""
+
+    retriever: str = "bm25"
+    retriever_seed: int = 0
+    noise: float = option(0.0, ge=0, le=1)
+    world_seed: int = option(0, ge=0)
+    columns: Any = None
+    encoding: str = "utf-8"
+
+
+def serve(corpus: str, options: Mapping[str, Any], *, host: str, port: int) -> None:
+    """Index a corpus, print the server's address, and serve until a signal comes."""
+    chosen = ServeOptions.parse("serve", options)
+    with bind(host, port) as listener:
+        retriever = Retriever(
+            builtin_corpus(chosen.world_seed) if corpus == "builtin" else corpus,
+            backend=chosen.retriever,
+            seed=chosen.retriever_seed,
+            noise=chosen.noise,
+            columns=chosen.columns,
+            encoding=chosen.encoding,
+        )
+        if chosen.retriever == "bm25":
+            acceleration.LOADER.expect_many_searches()
+        app = make_app(retriever, chosen)
+        address, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(address).is_loopback:
+            warnings.warn("the server has no password: whoever reaches this port can read the corpus", stacklevel=1)
+        shown = f"[{address}]" if ":" in address else address
+        print(f"Serving {len(retriever):,} passages at http://{shown}:{port}/retrieve", flush=True)
+        run(app, listener)
