@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from agentbench import compare
-from tests.evaluation.simulation import BEYOND, REGIMES, Regime, Simulated
+from tests.evaluation.stats.simulation import BEYOND, REGIMES, Regime, Simulated
 
 SEED = 7
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.conftest import ROOT
-from tests.evaluation.cluster import Cluster
+from tests.evaluation.parallel.cluster import Cluster
 
 SIZES = (10_000, 100_000)
 # A child's peak starts at the size of its parent, so a small process stands between it and pytest.

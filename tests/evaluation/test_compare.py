@@ -7,7 +7,7 @@ import pytest
 from agentbench import UsageError, compare, evaluate
 from agentbench.cli import main
 from agentbench.evaluation.stats.paired import Paired
-from tests.evaluation.simulation import LUCK, Regime, Simulated
+from tests.evaluation.stats.simulation import LUCK, Regime, Simulated
 
 NAN = float("nan")
 

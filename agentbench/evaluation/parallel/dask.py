@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import CancelledError, Executor, Future
-from typing import Any
+from typing import Any, cast
 
 from agentbench.core.errors import ServerError, UsageError, brief, describe, missing_extra
 from agentbench.evaluation.parallel.pool import Pool, free_maps
@@ -41,7 +41,8 @@ def connect(address: str) -> Iterator[Executor]:
             cause = f"no Dask scheduler answers at {address} ({describe(error, 160)})"
             raise ServerError(f"{cause}; start one, or mend the address") from None
         try:
-            yield client
+            # The `executor` arguments take a client too, and cannot say so without importing Dask.
+            yield cast(Executor, client)
         finally:
             with contextlib.suppress(OSError):
                 client.close(timeout=_TIMEOUT_SECONDS)

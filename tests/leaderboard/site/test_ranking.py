@@ -9,7 +9,7 @@ from agentbench.evaluation.suites import builtin_suite
 from agentbench.leaderboard.means import stacked
 from agentbench.leaderboard.site.ranking import places, win_rates
 from agentbench.leaderboard.site.tables import make_tables
-from tests.evaluation.simulation import LUCK, Regime
+from tests.evaluation.stats.simulation import LUCK, Regime
 from tests.leaderboard.site.made import crowd, entry
 
 

@@ -6,7 +6,7 @@ from agentbench.evaluation.schema import Record, Tokens
 from agentbench.evaluation.stats.intervals import average, over_runs, rate
 from agentbench.evaluation.stats.paired import Paired, holm
 from agentbench.evaluation.stats.summary import Tally
-from tests.evaluation.simulation import LUCK, REGIMES, Regime
+from tests.evaluation.stats.simulation import LUCK, REGIMES, Regime
 
 SEED = 7
 

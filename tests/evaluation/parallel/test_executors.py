@@ -113,7 +113,7 @@ def test_threads_have_an_agent_each_and_the_batches_of_one_process():
 
 def test_an_object_in_a_module_is_used_by_one_thread_at_a_time():
     with ThreadPoolExecutor(3) as threads:
-        assert len(played(Count(size=30), "tests.evaluation.test_executors:ALONE", executor=threads)) == 30
+        assert len(played(Count(size=30), "tests.evaluation.parallel.test_executors:ALONE", executor=threads)) == 30
 
 
 @pytest.mark.slow

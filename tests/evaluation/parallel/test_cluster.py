@@ -16,8 +16,8 @@ import pytest
 from agentbench import AgentBenchError, Run, UsageError, evaluate, verify
 from agentbench.cli import main
 from agentbench.evaluation.parallel import pool
-from tests.evaluation.cluster import HOST, Cluster
-from tests.evaluation.test_executors import Lucky, questions, solve_later
+from tests.evaluation.parallel.cluster import HOST, Cluster
+from tests.evaluation.parallel.test_executors import Lucky, questions, solve_later
 from tests.leaderboard.packing import TINY, entry, episodes
 from tests.toy import Count
 
@@ -42,7 +42,7 @@ class Agent(Random):
         return super().act(turns)
 """
 GUARDED = (
-    "import sys; from tests.evaluation.cluster import stay_on_loopback; sys.addaudithook(stay_on_loopback);"
+    "import sys; from tests.evaluation.parallel.cluster import stay_on_loopback; sys.addaudithook(stay_on_loopback);"
     "from agentbench.cli import main; sys.exit(main())"
 )
 

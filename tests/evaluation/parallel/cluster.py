@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 HOST = "127.0.0.1"
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 class Cluster:
@@ -38,7 +38,7 @@ class Cluster:
         variables = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
         variables |= {"AGENTBENCH_CACHE": str(self.folder / "cache"), "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
         with (self.folder / "log").open("ab") as log:
-            command = [sys.executable, "-P", "-m", "tests.evaluation.cluster", *arguments]
+            command = [sys.executable, "-P", "-m", "tests.evaluation.parallel.cluster", *arguments]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
             self.processes.append(subprocess.Popen(command, cwd=self.folder, env=os.environ | variables, **pipes))
         return self.processes[-1]
