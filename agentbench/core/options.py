@@ -39,7 +39,6 @@ class Options:
         "allow_inf_nan": False,
         "arbitrary_types_allowed": True,
         "coerce_numbers_to_str": True,
-        "use_attribute_docstrings": True,
     }
 
     def __init_subclass__(cls) -> None:
@@ -165,7 +164,12 @@ def _docstrings(kind: type) -> dict[str, str]:
         def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> JsonSchemaValue:
             return {}
 
-    fields = TypeAdapter(kind).json_schema(schema_generator=AnyType)["properties"]
+    # Only this stand-in has its source read. Validation must not parse source: in Python 3.11, `ast.parse` can fail
+    # when two threads call it at once, as those of a worker do.
+    place = {key: value for key, value in vars(kind).items() if key in ("__module__", "__firstlineno__")}
+    config = {**Options.__pydantic_config__, "use_attribute_docstrings": True}
+    stand_in = type(kind.__name__, (kind,), {**place, "__qualname__": kind.__qualname__, "__pydantic_config__": config})
+    fields = TypeAdapter(stand_in).json_schema(schema_generator=AnyType)["properties"]
     return {name: field.get("description", "") for name, field in fields.items()}
 
 

@@ -36,6 +36,15 @@ def test_values_convert_and_only_changes_count():
     assert Child.parse("it", {"sizes": ["1", 2]}).sizes == [1, 2]
 
 
+def test_validation_parses_no_source_since_threads_cannot_do_that_at_once(monkeypatch):
+    class Fresh(Base):
+        pass
+
+    with monkeypatch.context() as patch:
+        patch.setattr("ast.parse", None)
+        assert Fresh.parse("it", {"count": "4"}).count == 4
+
+
 def test_options_are_checked_against_each_other():
     class Picky(Base):
         def __post_init__(self):

@@ -56,8 +56,8 @@ def test_the_suites_are_frozen():
 @pytest.mark.parametrize("name", ["core", "routing"])
 def test_built_in_data_has_the_fingerprints_that_are_pinned(name):
     for panel in load_suite(name).panels:
-        game, tasks = make_panel(panel)
-        assert (game.fingerprint, len(tasks)) == (panel.fingerprint, panel.tasks or panel.split_size)
+        env, tasks = make_panel(panel)
+        assert (env.fingerprint, len(tasks)) == (panel.fingerprint, panel.tasks or panel.split_size)
 
 
 def test_core_covers_the_base_install_and_is_the_sum_of_its_parts():

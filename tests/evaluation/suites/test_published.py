@@ -80,7 +80,7 @@ def test_the_seven_sets_from_one_folder_with_their_unweighted_mean(tmp_path, cap
 
     with serve(handle) as url:
         places = ["--set", f"data={tmp_path / 'sets'}", "--set", f"retriever={url}/retrieve"]
-        agent = "--agent=tests.evaluation.test_official_suites:says_yes"
+        agent = "--agent=tests.evaluation.suites.test_published:says_yes"
         assert main(["eval", "search-r1-e5", agent, *places, "--limit=1", f"--out={tmp_path / 'run'}"]) == 0
         out = capsys.readouterr().out
         assert f"unweighted mean of the 7 panels: {2 / 7:.3f}" in out
@@ -133,8 +133,8 @@ def test_alfworlds_pins_take_any_copy_of_the_games_and_no_other_games(real_data,
 @pytest.mark.slow
 def test_webshops_real_goals(real_data, tmp_path):
     panel = load_suite("webshop-official").panel("webshop")
-    game, tasks = make_panel(panel, {"data": real_data})
-    assert (len(tasks), game.max_turns, game.chat.layout, game.chat.window) == (500, 15, "rebuild", 2)
+    env, tasks = make_panel(panel, {"data": real_data})
+    assert (len(tasks), env.max_turns, env.chat.layout, env.chat.window) == (500, 15, "rebuild", 2)
     products = json.loads(lzma.decompress((real_data / "webshop/items_shuffle_1000.json.xz").read_bytes()))
     (tmp_path / "items_shuffle_1000.json").write_text(json.dumps(products[::-1]))
     shutil.copy(real_data / "webshop/items_ins_v2_1000.json.xz", tmp_path)
@@ -147,5 +147,5 @@ def test_webshops_real_goals(real_data, tmp_path):
 def test_meta_world_is_never_verifiable(name):
     pytest.importorskip("metaworld")
     for panel in load_suite(name).panels:
-        game, tasks = make_panel(panel)
-        assert (len(tasks), game.verifiable, panel.verifiable) == (250, False, False)
+        env, tasks = make_panel(panel)
+        assert (len(tasks), env.verifiable, panel.verifiable) == (250, False, False)

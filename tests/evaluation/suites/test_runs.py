@@ -50,10 +50,10 @@ def test_a_run_holds_every_panel_in_order_and_replays(smoke):
     assert (run.configuration.suite.id, run.configuration.suite.digest) == (suite.id, suite.digest)
     assert (run.complete, run.mean, run.configuration.suite.changes) == (True, None, [])
     assert run.fingerprints == {panel.name: panel.fingerprint for panel in suite.panels}
-    games = {panel.name: run.game(panel.name) for panel in suite.panels}
-    expected = [(name, game.task_ids[number]) for name, game in games.items() for number in range(4)]
+    envs = {panel.name: run.game(panel.name) for panel in suite.panels}
+    expected = [(name, env.task_ids[number]) for name, env in envs.items() for number in range(4)]
     assert [(record.env, record.task) for record in run.episodes()] == expected
-    assert all(replay(games[record.env], record).done for record in run.episodes())
+    assert all(replay(envs[record.env], record).done for record in run.episodes())
 
 
 def test_a_panel_plays_as_its_environment_does_alone(smoke):
