@@ -102,7 +102,7 @@ def serving(corpus, **settings):
         finally:
             server.kill()
     assert server.returncode == 130
-    assert [line for line in said.splitlines() if line and not line.startswith("refused a request: ")] == []
+    assert [line for line in said.splitlines() if line and not line.startswith(("Read ", "refused a request: "))] == []
 
 
 @pytest.fixture(scope="module")
