@@ -3,7 +3,7 @@
 The defaults suit the easy maze on a laptop. All four methods train under either preset, so that they can be compared.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from agentbench.baselines.training.learner import Schedule, Setup
 from agentbench.baselines.training.networks import preset_name, require_architecture, require_train_split
@@ -12,6 +12,8 @@ from agentbench.core.errors import UsageError
 from agentbench.core.options import Options, option
 from agentbench.envs.meta.env import MetaPointMaze
 from agentbench.envs.meta.trials import TrialEnv
+
+AnyTrialEnv = TrialEnv[Any]
 
 _OPTION_OWNERS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("chunk", "inner", "online", "summaries", "blend"), ("metta",)),
@@ -123,7 +125,7 @@ class MettaOptions(Schedule, Architecture):
         return Architecture(**{name: getattr(self, name) for name in Architecture.defaults()})
 
 
-def make_envs(setup: Setup) -> tuple[TrialEnv, TrialEnv, dict[str, object]]:
+def make_envs(setup: Setup) -> tuple[AnyTrialEnv, AnyTrialEnv, dict[str, object]]:
     """The train and dev environments, and their arguments: the user's over the preset's."""
     env_class, preset = registry.env_class(setup.env), preset_name(setup)
     if not issubclass(env_class, TrialEnv):
@@ -138,7 +140,7 @@ def make_envs(setup: Setup) -> tuple[TrialEnv, TrialEnv, dict[str, object]]:
     return train, dev, arguments
 
 
-def resolve_options(setup: Setup, env: TrialEnv, model: Architecture | None) -> MettaOptions:
+def resolve_options(setup: Setup, env: AnyTrialEnv, model: Architecture | None) -> MettaOptions:
     """Check the user's options, and lay them over the preset's. A given model's architecture replaces the preset's."""
     inherited = vars(model) if model else {}
     options = MettaOptions.parse("the trainer", {**_preset(preset_name(setup), env), **inherited, **setup.options})
@@ -170,7 +172,7 @@ def recorded_settings(options: MettaOptions, method: str) -> dict[str, object]:
     return {name: value for name, value in vars(options).items() if method in _OPTION_OWNERS.get(name, (method,))}
 
 
-def _preset(name: str, env: TrialEnv) -> dict[str, object]:
+def _preset(name: str, env: AnyTrialEnv) -> dict[str, object]:
     if isinstance(env, MetaPointMaze):
         if name == "paper":
             return _PAPER | {"trials": 25, "epochs": 5, "updates": 12}

@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from agentbench.baselines.metta.config import Architecture, check_heads
+from agentbench.baselines.metta.config import AnyTrialEnv, Architecture, check_heads
 from agentbench.baselines.metta.memories import Memory, Memoryless, MemoryState, Rl2, TokenLayout, Transformer
 from agentbench.baselines.metta.ttt import Metta
 from agentbench.baselines.policies import read_policy, write_policy
 from agentbench.baselines.training.distributed import AllReduce
 from agentbench.baselines.training.networks import damaged_policy, load_weights, parse_architecture, save_weights
 from agentbench.core.errors import UsageError
-from agentbench.envs.meta.trials import Array, TrialEnv
+from agentbench.envs.meta.trials import Array
 
 MEMORIES: dict[str, Callable[[Architecture], Memory]] = {
     "metta": Metta,
@@ -115,20 +115,20 @@ def _mlp(inputs: int, width: int, outputs: int, output_gain: float = 1.0) -> nn.
     return hidden.append(output)
 
 
-def env_identity(env: TrialEnv) -> dict[str, str]:
+def env_identity(env: AnyTrialEnv) -> dict[str, str]:
     """The values that make an environment another task to a policy, even if its states and actions fit."""
     options = vars(env.options)
     return {"env": env.id} | {name: options[name] for name in ("maze", "protocol") if name in options}
 
 
-def save_policy(policy: Policy, folder: Path, env: TrialEnv) -> None:
+def save_policy(policy: Policy, folder: Path, env: AnyTrialEnv) -> None:
     """Write a policy that was trained on `env` into an empty folder."""
     save_weights(policy, folder)
     fields = {**env_identity(env), "state_size": policy.state_size, "action_size": policy.action_size}
     write_policy(folder, _KIND, method=policy.method, **fields, architecture=vars(policy.architecture))
 
 
-def load_policy(folder: Path, env: TrialEnv) -> Policy:
+def load_policy(folder: Path, env: AnyTrialEnv) -> Policy:
     """Load a folder's policy onto the CPU. It plays trials of any length, if the states and actions of `env` fit."""
     stored = read_policy(folder)
     if stored["kind"] != _KIND:

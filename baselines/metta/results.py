@@ -12,11 +12,12 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.stats import binomtest
 
+from agentbench.baselines.metta.config import AnyTrialEnv
 from agentbench.baselines.metta.rollouts import Rollouts
 from agentbench.data.folders import atomic_write
 from agentbench.envs.meta.env import MetaPointMaze
 from agentbench.envs.meta.rules import GOAL_RADIUS, Maze, cell_of
-from agentbench.envs.meta.trials import Array, TrialEnv
+from agentbench.envs.meta.trials import Array
 
 _TRIALS, _ATTEMPTS = 4, 5
 """How many trials, and how many attempts of each, `paths.png` shows."""
@@ -40,7 +41,7 @@ class Results(NamedTuple):
         tasks, successes, steps, returns = (np.concatenate([part[n] for part in parts]) for n in range(4))
         return cls(tasks, successes, steps, returns, [trial for part in parts for trial in part.paths])
 
-    def metrics(self, env: TrialEnv) -> dict[str, float]:
+    def metrics(self, env: AnyTrialEnv) -> dict[str, float]:
         """The metrics of every update. `score` and `success` are defined as in the environment."""
         return {
             "score": float(self.successes[:, -env.scored :].mean()),
@@ -50,7 +51,7 @@ class Results(NamedTuple):
             "steps_per_attempt": float(self.steps.mean() / env.episodes),
         }
 
-    def dev_metrics(self, env: TrialEnv) -> dict[str, float]:
+    def dev_metrics(self, env: AnyTrialEnv) -> dict[str, float]:
         """The further metrics of a validation: each attempt's success, and in a maze the mean of `exploration`."""
         metrics = {f"attempt_{number}": rate for number, rate in enumerate(self.successes.mean(0).tolist(), 1)}
         if isinstance(env, MetaPointMaze):
@@ -59,7 +60,7 @@ class Results(NamedTuple):
         return metrics
 
 
-def trial_results(env: TrialEnv, tasks: Array, rollouts: Rollouts, *, paths: bool = True) -> Results:
+def trial_results(env: AnyTrialEnv, tasks: Array, rollouts: Rollouts, *, paths: bool = True) -> Results:
     """The results of one process's rollouts."""
     layout, points = rollouts.layout, []
     if paths and isinstance(env, MetaPointMaze):
@@ -79,7 +80,7 @@ def exploration(maze: Maze, paths: Sequence[Array]) -> tuple[float, float]:
     return len(set().union(*visited)) / int((~maze.walls).sum()), sum(overlaps) / len(overlaps) if overlaps else np.nan
 
 
-def draw_results(folder: Path, env: TrialEnv, results: Results, method: str) -> None:
+def draw_results(folder: Path, env: AnyTrialEnv, results: Results, method: str) -> None:
     """Write `attempts.png`, and for a maze `paths.png`."""
     figures = {"attempts.png": _success_figure(results, f"{method} on {len(results.tasks)} dev trials of {env.id}")}
     if isinstance(env, MetaPointMaze):

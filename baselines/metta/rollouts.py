@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agentbench.baselines.metta.config import AnyTrialEnv
 from agentbench.baselines.metta.memories import TokenLayout
 from agentbench.baselines.metta.network import Policy
 from agentbench.baselines.training.learner import NotFiniteError
-from agentbench.envs.meta.trials import Array, Observation, TrialEnv, clip_actions
+from agentbench.envs.meta.trials import Array, Observation, clip_actions
 from agentbench.envs.meta.vector import MazeBatch, SnapshotBatch, make_batch
 
 
@@ -51,10 +52,10 @@ def next_token(observation: Observation, action: Array) -> Array:
 @torch.no_grad()
 def play(
     policy: Policy,
-    env: TrialEnv,
+    env: AnyTrialEnv,
     tasks: Array,
     generator: torch.Generator | None = None,
-    batch_factory: Callable[[TrialEnv, Array], MazeBatch | SnapshotBatch] = make_batch,
+    batch_factory: Callable[[AnyTrialEnv, Array], MazeBatch | SnapshotBatch] = make_batch,
 ) -> Rollouts:
     """Play one trial of each task. Actions are sampled with a generator, and are the policy's mean without one.
 

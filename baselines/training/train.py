@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from agentbench.baselines.credit import estimators
 from agentbench.baselines.policies import RESUME_FILE, TRAIN_FILE
 from agentbench.baselines.training.learner import Learner, NotFiniteError, Setup, TrainingError
 from agentbench.baselines.training.schema import Budget, Machine, TrainFile, Training
@@ -39,7 +38,7 @@ _logger = logging.getLogger("agentbench")
 
 _LANGUAGE = "agentbench.baselines.language.learner:build"
 METHODS = {
-    **dict.fromkeys(estimators.METHODS, _LANGUAGE),
+    **dict.fromkeys(("hpo", "agentopsd", "twice", "grpo", "ppo", "gigpo", "vineppo"), _LANGUAGE),
     **dict.fromkeys(("rwpo", "po", "pomo"), "agentbench.baselines.rwpo.learner:build"),
     **dict.fromkeys(("metta", "rl2", "transformer", "memoryless"), "agentbench.baselines.metta.learner:build"),
 }

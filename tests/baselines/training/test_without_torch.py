@@ -7,6 +7,7 @@ import pytest
 import agentbench
 from agentbench import DataError, Training, UsageError
 from agentbench.baselines import policies
+from agentbench.baselines.credit import estimators
 from agentbench.baselines.training.schema import TrainFile
 from agentbench.baselines.training.train import METHODS
 from agentbench.cli import main
@@ -99,6 +100,10 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, monkeypatch, 
     with pytest.raises(UsageError, match=message):
         agentbench.train(**{"method": "hpo", "env": "textcraft", "out": tmp_path / "a", **arguments})
     assert not (tmp_path / "a").exists()
+
+
+def test_every_credit_estimator_is_a_method_of_the_language_trainer():
+    assert {name for name, builder in METHODS.items() if builder == METHODS["hpo"]} == set(estimators.METHODS)
 
 
 def test_the_help_names_every_method(capsys):
