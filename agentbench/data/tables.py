@@ -182,13 +182,13 @@ class _Delimited:
             # Editors that trim trailing white space take the tabs of empty last cells with it.
             short = len(cells) < width and not (self._delimiter == "\t" and line.endswith("\n"))
             if (short and "".join(cells).strip()) or "".join(cells[width:]).strip():
-                cure = (
+                hint = (
                     "it may be cut short"
                     if short
                     else f"quote any text that holds {self._delimiter!r}, or name the column"
                 )
                 shown = brief(line.strip(), 40)
-                raise self._error(f"has {len(cells)} fields, but the header has {width}: {shown}; {cure}")
+                raise self._error(f"has {len(cells)} fields, but the header has {width}: {shown}; {hint}")
             yield self._line, cells
 
     def _take(self) -> tuple[int, str] | None:

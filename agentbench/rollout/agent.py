@@ -80,7 +80,7 @@ class Agent(Protocol):
     """An agent acts in many episodes at once. These attributes are optional:
 
     - `batch_size`: how many turns it is given at once.
-    - `concurrency`: play this many episodes side by side on threads, one turn a call, instead of in batches.
+    - `concurrency`: play this many episodes side by side, one turn a call. A blocking `act` is called on threads.
     - `privileged`: whether it may read `turn.env`.
     - `layout`: the chat layout that it needs, unless the user sets another.
     - `chat_fields`: likewise, any other fields of the chat layer, by name.

@@ -45,7 +45,7 @@ def play(
     if agent.is_concurrent:
         from agentbench.rollout.event_loop import iterate
 
-        finished = rollout_async(agent, episodes, seed=seed, until=until, raise_errors=raise_errors)
+        finished = play_async(agent, episodes, seed=seed, until=until, raise_errors=raise_errors)
         with contextlib.closing(iterate(finished)) as results:
             yield from ([episode] for episode in results)
         return
@@ -113,7 +113,7 @@ def _failures(
     return []
 
 
-async def rollout_async(
+async def play_async(
     agent: ResolvedAgent,
     episodes: Iterable[Episode],
     *,
@@ -157,6 +157,7 @@ async def rollout_async(
     finally:
         for slot in slots:
             slot.cancel()
+        await asyncio.gather(*slots, return_exceptions=True)
 
 
 @contextlib.contextmanager
@@ -182,6 +183,8 @@ async def play_episode(
     threads: "anyio.CapacityLimiter | None" = None,
 ) -> Episode:
     """Play one episode without blocking the event loop. `threads` bounds the threads that blocking calls may take."""
+    import asyncio
+
     import anyio.to_thread
 
     async def in_thread(function: Callable[[Any], Any], argument: object) -> Any:
@@ -196,7 +199,15 @@ async def play_episode(
             (reply,) = _as_replies(agent, moves, 1, raise_errors)
             # A step may wait for a remote retriever.
             await in_thread(episode.step, reply)
+        except asyncio.CancelledError as error:
+            # Unless this task is being cancelled, the agent awaited a cancelled task of its own.
+            if raise_errors or (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            episode.failure = _failed(reply, RuntimeError(f"the agent raised {describe(error)}"))
         except Exception as error:
+            if isinstance(error, RuntimeError) and "different event loop" in str(error):
+                hint = "create clients and locks in the agent's constructor, and use them nowhere else"
+                raise UsageError(f"{agent.name} uses an object of another event loop; {hint}") from error
             if raise_errors or isinstance(error, UsageError):
                 raise
             episode.failure = _failed(reply, error)

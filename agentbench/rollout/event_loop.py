@@ -5,48 +5,68 @@ loop lasts as long as the process, because an async HTTP client keeps connection
 """
 
 import asyncio
-import contextlib
 import functools
 import os
 import threading
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Awaitable, Generator
+from concurrent import futures
 from typing import TypeVar
 
+from agentbench.core.errors import UsageError
+
 T = TypeVar("T")
+
+_THREAD = "agentbench-event-loop"
+_CLEANUP_SECONDS = 2.0
+"""How long Ctrl-C waits for the `finally` blocks of cancelled agents."""
 
 
 @functools.cache
 def _loop(process: int) -> asyncio.AbstractEventLoop:
     """The loop of a process. A forked child has lost its parent's thread, and so needs its own."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="agentbench-event-loop", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop
 
 
-def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
-    """The items of an async generator. Closing this generator, or Ctrl-C, stops that one."""
+def wait_for(awaitable: Awaitable[T]) -> T:
+    """Await something on the background loop, and return its result. Ctrl-C cancels it."""
+    if threading.current_thread().name == _THREAD:
+        if asyncio.iscoroutine(awaitable):
+            awaitable.close()
+        raise UsageError("an async agent cannot play another one directly; wrap that call in asyncio.to_thread")
+    ended = threading.Event()
 
-    async def take() -> T | BaseException:
+    async def outcome() -> tuple[T] | BaseException:
         try:
-            return await anext(items)
+            return (await awaitable,)
         except BaseException as error:  # Raised inside a task, KeyboardInterrupt and SystemExit would end the loop.
             return error
+        finally:
+            ended.set()
 
-    async def close() -> None:
-        # One that is still running is being cancelled, which closes it too.
-        with contextlib.suppress(RuntimeError):
-            await items.aclose()
+    future = asyncio.run_coroutine_threadsafe(outcome(), _loop(os.getpid()))
+    try:
+        result = future.result()
+    except BaseException:
+        future.cancel()
+        ended.wait(_CLEANUP_SECONDS)
+        raise
+    if isinstance(result, BaseException):
+        raise result
+    return result[0]
 
-    loop = _loop(os.getpid())
+
+def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    """The items of an async generator. The async generator is closed when this one is, or at Ctrl-C."""
     while True:
-        taken = asyncio.run_coroutine_threadsafe(take(), loop)
         try:
-            if isinstance(item := taken.result(), StopAsyncIteration):
-                return
-            if isinstance(item, BaseException):
-                raise item
+            item = wait_for(anext(items))
+        except StopAsyncIteration:
+            return
+        try:
             yield item
         except BaseException:
-            taken.cancel()
-            asyncio.run_coroutine_threadsafe(close(), loop).result()
+            closing = asyncio.run_coroutine_threadsafe(items.aclose(), _loop(os.getpid()))
+            futures.wait([closing], _CLEANUP_SECONDS)
             raise

@@ -109,7 +109,8 @@ def resolve_agent(
 ) -> ResolvedAgent:
     """Build an agent from a name, a training folder, a class, an object with `act` or a function.
 
-    Under `with_chat`, options such as `layout` are for the chat layer, unless the user's code has such a parameter.
+    Unless the user's code has a parameter of that name, the option `concurrency` is for the driver, and under
+    `with_chat`, options such as `layout` are for the chat layer.
     """
     kind, argument = parse_agent(agent)
     chat_names = CHAT_OPTIONS if with_chat else ()
@@ -118,13 +119,13 @@ def resolve_agent(
         return _resolve_own(name + _lambda_suffix(agent), found, options, chat_names)
     own, chat = _split_options(options, chat_names)
     if kind != "trained":
-        return _describe(str(agent), load_object(_BUILDERS[kind])(env, argument, own), {}, chat)
+        return _read_attributes(str(agent), load_object(_BUILDERS[kind])(env, argument, own), {}, chat)
     folder = Path(argument).expanduser()
     if not folder.is_dir():
-        cure = "give one that `agentbench train` wrote, or hf:MODEL"
-        raise UsageError(f"no agent {brief(argument)}: it is not a folder; {cure}")
+        hint = "give one that `agentbench train` wrote, or hf:MODEL"
+        raise UsageError(f"no agent {brief(argument)}: it is not a folder; {hint}")
     settings = {"policy": load_object(f"{_POLICIES}:fingerprint")(folder)}
-    return _describe(str(Path(argument)), load_object(f"{_POLICIES}:build")(env, folder, own), settings, chat)
+    return _read_attributes(str(Path(argument)), load_object(f"{_POLICIES}:build")(env, folder, own), settings, chat)
 
 
 def _split_options(options: Mapping[str, Any], chat_names: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -135,9 +136,11 @@ def _split_options(options: Mapping[str, Any], chat_names: Collection[str]) -> t
 
 def _resolve_own(name: str, agent: Any, options: Mapping[str, Any], chat_names: Collection[str]) -> ResolvedAgent:
     """A user's agent. Options go to a class's constructor, or to a function with each call."""
+    not_its_own = {*chat_names, "concurrency"}
     with contextlib.suppress(TypeError, ValueError):
-        chat_names = set(chat_names).difference(inspect.signature(agent).parameters)
-    options, chat = _split_options(options, chat_names)
+        not_its_own.difference_update(inspect.signature(agent).parameters)
+    options, chat = _split_options(options, not_its_own)
+    concurrency = chat.pop("concurrency", None)
     origin = agent.func if isinstance(agent, functools.partial) else agent
     if inspect.isclass(agent):
         check_call(name, agent, (), options)
@@ -148,26 +151,38 @@ def _resolve_own(name: str, agent: Any, options: Mapping[str, Any], chat_names: 
         built = functools.update_wrapper(functools.partial(agent, **options), agent) if options else agent
     stateless = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
     opaque = not stateless and getattr(built, "settings", None) is None
-    return replace(_describe(name, built, options, chat), code=_code_digest(origin), opaque=opaque)
+    resolved = _read_attributes(name, built, options, chat, concurrency)
+    return replace(resolved, code=_code_digest(origin), opaque=opaque)
 
 
-def _describe(name: str, agent: Any, options: Mapping[str, Any], chat_options: Mapping[str, Any]) -> ResolvedAgent:
+def _read_attributes(
+    name: str, agent: Any, options: Mapping[str, Any], chat_options: Mapping[str, Any], concurrency: int | None = None
+) -> ResolvedAgent:
     """Read an agent's optional attributes. This is the only place that does."""
+
+    def attribute(key: str, default: Any) -> Any:
+        """A partial also has the attributes of its function."""
+        inherited = getattr(agent.func, key, default) if isinstance(agent, functools.partial) else default
+        return getattr(agent, key, inherited)
+
     act: Callable[[Sequence[Turn]], Any]
     if callable(method := getattr(agent, "act", None)):
         check_call(f"{name}.act", method, ("turns",), {})
-        act, is_async, batch_size = method, _is_async(method), getattr(agent, "batch_size", _DEFAULT_BATCH_SIZE)
+        is_async, batch_size = _is_async(method), attribute("batch_size", _DEFAULT_BATCH_SIZE)
+        act = method if is_async else functools.partial(_call_method, method)
+        usual_concurrency = _DEFAULT_ASYNC_CONCURRENCY if is_async else 1
     elif callable(agent):
         check_call(name, agent, ("observation", "info"), {})
         # One episode at a time, so that a function may keep state from turn to turn.
-        is_async, batch_size = _is_async(agent), 1
+        is_async, batch_size, usual_concurrency = _is_async(agent), 1, 1
         act = functools.partial(_await_function if is_async else _call_function, agent)
     else:
         raise UsageError(f"{name} is no agent: it must be a function of (observation, info), or have act(turns)")
-    concurrency = getattr(agent, "concurrency", _DEFAULT_ASYNC_CONCURRENCY if is_async else 1)
+    if concurrency is None:
+        concurrency = attribute("concurrency", usual_concurrency)
     require_count(f"{name}.batch_size", batch_size)
     require_count(f"{name}.concurrency", concurrency)
-    declared, layout = getattr(agent, "settings", None), getattr(agent, "layout", None)
+    declared, layout = attribute("settings", None), attribute("layout", None)
     settings = {**options, **(declared if isinstance(declared, Mapping) else {})}
     if isinstance(agent, functools.partial):
         settings = {**agent.keywords, **({"args": agent.args} if agent.args else {}), **settings}
@@ -180,8 +195,8 @@ def _describe(name: str, agent: Any, options: Mapping[str, Any], chat_options: M
         is_async=is_async,
         batch_size=1 if is_async or concurrency > 1 else batch_size,
         concurrency=concurrency,
-        privileged=bool(getattr(agent, "privileged", False)),
-        chat_fields={**getattr(agent, "chat_fields", {}), **({"layout": layout} if layout else {})},
+        privileged=bool(attribute("privileged", False)),
+        chat_fields={**attribute("chat_fields", {}), **({"layout": layout} if layout else {})},
         chat_options=chat_options,
         settings=to_jsonable(settings),
     )
@@ -193,8 +208,21 @@ def _is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
 
 
+def _awaited(result: Any) -> Any:
+    """The result of a call that was not declared `async`. A lambda or a decorator may still return an awaitable."""
+    if not hasattr(result, "__await__"):
+        return result
+    from agentbench.rollout.event_loop import wait_for
+
+    return wait_for(result)
+
+
+def _call_method(act: Callable[..., Any], turns: Sequence[Turn]) -> Any:
+    return _awaited(act(turns))
+
+
 def _call_function(function: Callable[..., Any], turns: Sequence[Turn]) -> list[Any]:
-    return [function(turn.observation, turn.info) for turn in turns]
+    return [_awaited(function(turn.observation, turn.info)) for turn in turns]
 
 
 async def _await_function(function: Callable[..., Any], turns: Sequence[Turn]) -> list[Any]:

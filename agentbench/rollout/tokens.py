@@ -33,7 +33,7 @@ class Prompt(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SampledReply(Reply):
-    """A reply with the tokens that it was sampled from and as."""
+    """A reply, with the token ids of its prompt and those that were sampled."""
 
     prompt: Prompt
     completion: Completion

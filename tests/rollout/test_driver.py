@@ -1,5 +1,6 @@
 import asyncio
 import collections
+import functools
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import threading
 import pytest
 
 from agentbench import Episode, Reply, UsageError, evaluate
-from agentbench.rollout.driver import play, rollout, rollout_async
+from agentbench.rollout.driver import play, play_async, rollout
 from agentbench.rollout.resolve import resolve_agent
 from tests.conftest import ROOT
 from tests.toy import Count, solve
@@ -63,6 +64,76 @@ def test_every_form_of_agent_gives_the_episodes_of_the_plain_function(agent, opt
     assert list(run.episodes()) == list(evaluate(Count(), solve, repeats=2).episodes())
 
 
+def test_a_plain_callable_may_return_an_awaitable():
+    class Decorated:
+        def act(self, turns):
+            return AsyncSolver().act(turns)
+
+    for agent in (lambda observation, info: solve_later(observation, info), Decorated):
+        assert evaluate(Count(), agent).summary.success.mean == 1
+
+
+def most_at_once(wrap=lambda agent: agent, declared=None, **options):
+    tasks, most = set(), 0
+
+    async def agent(observation, info, unused=None):
+        nonlocal most
+        tasks.add(info["task"])
+        most = max(most, len(tasks))
+        await asyncio.sleep(0.002)
+        tasks.discard(info["task"])
+        return solve(observation, info)
+
+    if declared:
+        agent.concurrency = declared
+    run = evaluate(Count(), wrap(agent), agent_options=options)
+    assert run.complete
+    return most
+
+
+def test_an_async_function_plays_one_episode_at_a_time_unless_it_is_given_more():
+    assert most_at_once() == 1
+    assert most_at_once(concurrency=3) == 3
+    assert most_at_once(declared=2, unused=1) == 2
+    assert most_at_once(functools.partial, declared=2) == 2
+
+
+def test_an_agent_s_own_cancelled_task_fails_one_episode():
+    async def agent(observation, info):
+        if info["task"] == "t1":
+            task = asyncio.create_task(asyncio.sleep(1))
+            task.cancel()
+            await task
+        return solve(observation, info)
+
+    assert [episode.failure is None for episode in rollout(resolved(agent), episodes(3))] == [True, False, True]
+
+
+def test_a_lock_of_another_event_loop_is_explained():
+    event = asyncio.Event()
+
+    async def agent(observation, info):
+        await asyncio.wait_for(event.wait(), 0.001)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(agent(None, None))
+    with pytest.raises(UsageError, match="in the agent's constructor"):
+        evaluate(Count(), agent)
+
+
+def test_an_async_agent_that_plays_another_gets_an_error_and_no_deadlock():
+    async def agent(observation, info):
+        evaluate(Count(), solve_later)
+
+    async def in_a_thread(observation, info):
+        assert (await asyncio.to_thread(evaluate, Count(), solve_later, limit=1)).complete
+        return solve(observation, info)
+
+    with pytest.raises(UsageError, match="to_thread"):
+        evaluate(Count(), agent)
+    assert evaluate(Count(), in_a_thread, limit=1).complete
+
+
 def test_evaluate_works_inside_a_running_event_loop_and_keeps_one_loop_of_its_own():
     loops = set()
 
@@ -94,7 +165,7 @@ def test_a_slow_episode_holds_up_no_other_and_slots_are_refilled():
             return [solve(turn.observation, turn.info)]
 
     async def collect():
-        async for episode in rollout_async(resolved(Agent), episodes()):
+        async for episode in play_async(resolved(Agent), episodes()):
             finished.append(episode.task)
             if len(finished) == 5:
                 others_done.set()
@@ -156,8 +227,10 @@ def test_closing_cancels_the_episodes_under_way():
         try:
             await asyncio.sleep(60)
         finally:
+            await asyncio.sleep(0)
             cancelled.set()
 
+    agent.concurrency = 2
     playing = play(resolved(agent), episodes(2))
     assert [episode.task for episode in next(playing)] == ["t0"]
     playing.close()

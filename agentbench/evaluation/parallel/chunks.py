@@ -23,8 +23,6 @@ from agentbench.rollout.resolve import AgentLike, ResolvedAgent, parse_agent
 _CHUNK_SECONDS = 0.5
 """This is long enough to make the cost of sending small, and short enough that an interruption loses little."""
 _MAX_CHUNK_EPISODES = 256
-_EPISODES_PER_SLOT = 4
-"""A concurrent agent's slots run empty at the end of a chunk, so its chunks hold this many episodes for each slot."""
 
 _shared_agent_lock = threading.Lock()
 
@@ -70,8 +68,12 @@ def play_on_pool(plan: Plan, chunks: Sequence[Chunk], pool: Pool) -> Generator[l
 
 
 def _unit(agent: ResolvedAgent) -> int:
-    """The number of episodes that chunks are multiples of. With whole batches, no batch depends on the chunks."""
-    return _EPISODES_PER_SLOT * agent.concurrency if agent.is_concurrent else agent.batch_size
+    """The number of episodes that chunks are multiples of. With whole batches, no batch depends on the chunks.
+
+    A chunk comes back whole. So a slow server's chunk fills each slot once, and an interruption loses no more episodes
+    than could be under way.
+    """
+    return agent.concurrency if agent.is_concurrent else agent.batch_size
 
 
 class WorkerSpec:
