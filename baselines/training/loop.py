@@ -160,7 +160,7 @@ class Loop:
 
         A budget of minutes must also hold the validation and the checkpoints that may follow the update.
         """
-        self._set_state()
+        self._update_clock()
         used, budget = self._share_used(), self._file.budget
         if budget.kind != "minutes":
             return used if used < 1 else None
@@ -198,7 +198,7 @@ class Loop:
 
     def _write_progress(self, status: Status) -> None:
         """Bring `train.json` up to the checkpoint, once the policies are in place."""
-        self._set_state()
+        self._update_clock()
         self._file = self._file.with_progress(self._state)
         self._write_train_file(status)
 
@@ -218,15 +218,18 @@ class Loop:
 
     def _log_row(self, phase: str, metrics: Mapping[str, float | None]) -> None:
         if self._log:
-            self._set_state()
+            self._update_clock()
             state = self._state
             totals = {"phase": phase, "update": state.update, "spent": state.spent, "seconds": state.seconds}
             self._log.append(totals | json_metrics({name: metrics[name] for name in metrics if name not in totals}))
 
     def _set_state(self, **changes: object) -> None:
         """Change fields of the loop's state, and bring its clock up to date."""
-        seconds = round(time.monotonic() - self._clock_origin, 3)
-        self._state = self._state.model_copy(update={"seconds": seconds, **changes})
+        self._update_clock()
+        self._state = self._state.model_copy(update=changes)
+
+    def _update_clock(self) -> None:
+        self._state = self._state.model_copy(update={"seconds": round(time.monotonic() - self._clock_origin, 3)})
 
     @contextlib.contextmanager
     def _timed(self, work: str) -> Iterator[None]:
