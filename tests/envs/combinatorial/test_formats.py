@@ -265,6 +265,7 @@ def test_solutions_are_found_whatever_the_case_of_their_names(tmp_path, whole_fo
 def test_files_that_are_passed_over_are_named(tmp_path, caplog, read, text):
     read(write(tmp_path, {"a.txt": text}).parent)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    caplog.clear()
     read(write(tmp_path, {"empty.txt": "", "photo.png": b"\x89PNG\0\xff", "titled.txt": "My instance\n3 10\n"}).parent)
     skipped = "3 files without an instance ('empty.txt', 'photo.png', 'titled.txt')"
     assert caplog.messages == [f"Read 1 instance from {str(tmp_path)!r}; skipped {skipped}."]
