@@ -16,6 +16,8 @@ class Reply:
     _: KW_ONLY
     text: str | None = None
     """What the model wrote, where that is more than the action."""
+    reasoning: str | None = None
+    """The model's reasoning, where a server gave it apart from the text. Later prompts do not show it."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     overflow: bool = False
@@ -26,8 +28,8 @@ class Reply:
     """The error that kept the agent from acting. It ends this episode only, not the rest of its batch."""
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.text, _TEXT) and isinstance(self.error, _ERROR)):
-            raise TypeError("a Reply's text must be a str, and its error an exception")
+        if not (isinstance(self.text, _TEXT) and isinstance(self.reasoning, _TEXT) and isinstance(self.error, _ERROR)):
+            raise TypeError("a Reply's text and reasoning must be str, and its error an exception")
         if not (hasattr(self.prompt_tokens, "__index__") and hasattr(self.completion_tokens, "__index__")):
             raise TypeError("a Reply's token counts must be integers")
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agentbench.core import registry
-from agentbench.core.chat import CHAT_OPTIONS, Chat
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, brief, require_count, suggest
@@ -17,13 +16,12 @@ from agentbench.core.jsonable import to_jsonable
 from agentbench.evaluation.schema import AgentConfig, Configuration, EnvConfig, SuiteConfig
 from agentbench.evaluation.suites import Suite, builtin_suite, check_locations, list_suites, load_suite, make_panel
 from agentbench.evaluation.suites.loading import names_a_suite
+from agentbench.rollout.chats.presets import read_chat_options
 from agentbench.rollout.resolve import AgentLike, ResolvedAgent, parse_agent, resolve_agent
 from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env, tasks_digest
 
 Target = EnvLike | Suite | os.PathLike[str]
 """What an agent is evaluated on: an environment or a suite, itself or by its name or path."""
-
-_STORED_CHAT_FIELDS = (*CHAT_OPTIONS, "stop", "tag")
 
 
 class EnvJob(NamedTuple):
@@ -88,7 +86,7 @@ class Plan:
         self.first_agent = self.agents[jobs[0].name]
         """The agents of all jobs share this one's name and code."""
         self.episodes = sum(job.episodes for job in jobs)
-        self.chats = {job.name: _chat(job, self.agents[job.name]) for job in jobs}
+        self.chats = {job.name: self.agents[job.name].chat_for(job.env, job.fixed_chat) for job in jobs}
 
     def configuration(self) -> Configuration:
         """Everything that decides the episodes, as a run stores it."""
@@ -113,7 +111,7 @@ class Plan:
         return EnvConfig(
             id=env.id,
             arguments=to_jsonable(env.options.changed()),
-            chat={} if chat is None else to_jsonable({name: getattr(chat, name) for name in _STORED_CHAT_FIELDS}),
+            chat={} if chat is None else chat.record(),
             tasks=len(job.tasks),
             tasks_digest=tasks_digest(job.tasks),
             higher_is_better=env.higher_is_better,
@@ -195,12 +193,6 @@ def _suggest_playable(suite: Suite, playable: Sequence[str]) -> str:
     return f"run the panels that this agent can play, with --panel {','.join(playable)}"
 
 
-def _chat(job: EnvJob, agent: ResolvedAgent) -> Chat | None:
-    """The chat layer of a job's episodes: the agent's, with the fields that the suite fixes."""
-    chat = agent.chat_for(job.env)
-    return chat and chat.replace(**job.fixed_chat)
-
-
 class AgentFactory:
     """Builds the agent for each job, and holds it to what a suite fixes.
 
@@ -216,12 +208,15 @@ class AgentFactory:
     def make(self, job: EnvJob) -> ResolvedAgent:
         """The agent for a job. Raises `UsageError` if it cannot play the job in the way that the suite fixes."""
         extra_body = self._options.get("extra_body")
-        _reject_contradiction(self._options, {**job.fixed_chat, **job.fixed_decoding})
+        _reject_contradiction(self._options, job.fixed_decoding)
         _reject_contradiction(extra_body if isinstance(extra_body, Mapping) else {}, job.fixed_decoding)
         agent = self._build_or_reuse(job)
         _reject_contradiction(agent.settings, job.fixed_decoding)
+        chosen = read_chat_options(agent.chat_options)
+        _reject_contradiction({**self._options, **chosen}, job.fixed_chat)
+        # An agent's layout is a preference, which a suite overrides. A trained policy needs the rest of its chat.
         for name, value in agent.chat_fields.items():
-            if value != (fixed := job.fixed_chat.get(name, value)) and name not in agent.chat_options:
+            if name != "layout" and value != (fixed := job.fixed_chat.get(name, value)) and name not in chosen:
                 cause = f"the suite fixes the chat {name} at {brief(fixed)}, and this agent's is {brief(value)}"
                 raise UsageError(f"{cause}; if it can do both, give it the option {name}={fixed}")
         return agent

@@ -35,7 +35,7 @@ class Tokens(Stored):
 class Record(_Extended):
     """One stored episode. Observations are not stored, since replay gives them back."""
 
-    optional = ("successes",)
+    optional = ("reasoning", "successes")
 
     env: str
     task: str
@@ -56,6 +56,8 @@ class Record(_Extended):
     digest: str
     replies: list[str | None] | None
     """What a model wrote at each turn; `None` for agents that only give actions."""
+    reasoning: list[str | None] = []
+    """At each turn, the reasoning that a server gave apart from the reply. Other reasoning stands in `replies`."""
     successes: list[bool] = []
     """In a meta-RL trial, whether each attempt that ended succeeded."""
 
@@ -85,6 +87,7 @@ class Record(_Extended):
             error=describe(failure.error) if failure and failure.error is not None else None,
             digest=episode.digest,
             replies=[reply.text for reply in replies] if any(reply.text is not None for reply in replies) else None,
+            reasoning=[reply.reasoning for reply in replies] if any(reply.reasoning for reply in replies) else [],
             successes=list(info.get("successes", ())),
         )
 

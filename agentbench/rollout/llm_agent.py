@@ -3,6 +3,7 @@
 Both meet a full context in the same way, by `shorter_chats`.
 """
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,14 +12,59 @@ from agentbench.core.chat import Chat, Message
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import AgentBenchError, ServerError, UsageError
 from agentbench.core.history import Reply, Step
+from agentbench.core.reasoning import split_reasoning
 from agentbench.core.rng import keyed
 from agentbench.rollout.agent import Turn
 from agentbench.rollout.sampler import Completion, Sampler, SampleRequest
 from agentbench.rollout.tokens import ChatTokenizer, Prompt, SampledReply
 
 
+class ChatCompletion(NamedTuple):
+    """A model's answer to one prompt."""
+
+    text: str
+    """What it wrote. A tool call stands in it as `chats.tools.call_text` writes one."""
+    reached_limit: bool = False
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning: str | None = None
+    """The reasoning that a server gave apart from the text."""
+    hidden_reasoning: bool = False
+    """Whether a server says that most of the tokens went into reasoning which it does not show."""
+
+
 class ContextOverflowError(AgentBenchError):
     """A prompt does not fit the model's context."""
+
+
+class ReasoningLimitError(AgentBenchError):
+    """A model spent the default token limit on reasoning. That says nothing of the model, so it must not be a loss."""
+
+    def __init__(self, max_tokens: int) -> None:
+        super().__init__(max_tokens)
+
+    def __str__(self) -> str:
+        return f"the model spent the default max_tokens={self.args[0]} on reasoning; set max_tokens, such as to 8192"
+
+
+def read_reply(chat: Chat, answer: ChatCompletion, *, overflow: bool, default_limit: int | None) -> Reply:
+    """The reply that a model's answer stands for. `default_limit` is its token limit, unless somebody chose that."""
+    cut_off = answer.reached_limit and not chat.has_stop(answer.text)
+    error = None
+    if cut_off and default_limit is not None:
+        inline, visible = split_reasoning(answer.text, chat.think_tag)
+        if answer.hidden_reasoning or len(inline) + len(answer.reasoning or "") > len(visible):
+            error = ReasoningLimitError(default_limit)
+    return Reply(
+        chat.action(answer.text, answer.reasoning),
+        text=answer.text,
+        reasoning=answer.reasoning,
+        prompt_tokens=answer.prompt_tokens,
+        completion_tokens=answer.completion_tokens,
+        overflow=overflow,
+        cut_off=cut_off,
+        error=error,
+    )
 
 
 def require_text(env: AnyEnv, user: str) -> Chat:
@@ -47,6 +93,7 @@ class LLMAgent:
         tokenizer: Makes the prompts.
         context: The most tokens of a prompt and its reply together.
         max_tokens: The most tokens of a reply.
+        max_tokens_is_default: Whether nobody chose that limit, so that reasoning which fills it is an error.
         batch_size: How many episodes are sampled for at once.
         patience: After this many invalid turns in a row, an episode's remaining turns pass with empty replies.
     """
@@ -59,10 +106,12 @@ class LLMAgent:
         context: int,
         max_tokens: int,
         batch_size: int,
+        max_tokens_is_default: bool = False,
         patience: int | None = None,
     ) -> None:
         self.sampler, self.tokenizer, self.batch_size = sampler, tokenizer, batch_size
         self.context, self.max_tokens, self._patience = context, max_tokens, patience
+        self._default_limit = max_tokens if max_tokens_is_default else None
 
     def act(self, turns: Sequence[Turn]) -> list[Reply]:
         replies: dict[Turn, Reply] = {}
@@ -75,7 +124,7 @@ class LLMAgent:
                     prompts[turn] = self.prompt(turn.chat, turn.history, turn.observation, turn.info)
             except ContextOverflowError as error:
                 replies[turn] = Reply(error=error, overflow=True)
-        completions = self.sampler.sample(list(map(self.request, prompts, prompts.values()))) if prompts else []
+        completions = self._sample(prompts)
         for (turn, prompt), completion in zip(prompts.items(), completions, strict=True):
             replies[turn] = self._reply(turn.chat, prompt, completion)
         return [replies[turn] for turn in turns]
@@ -103,6 +152,28 @@ class LLMAgent:
         key = (seed % 2**64, keyed(task, repeat), len(turn.history))
         return SampleRequest(prompt.ids, turn.chat.stop, self.max_tokens, key, prompt.cached)
 
+    def _sample(self, prompts: Mapping[Turn, Prompt]) -> list[Completion]:
+        """A completion for each turn. A sampler ends a reply at any stop string, so one in reasoning is sampled on."""
+        requests = {turn: self.request(turn, prompt) for turn, prompt in prompts.items()}
+        completions: dict[Turn, Completion] = {}
+        while requests:
+            sampled, unfinished = self.sampler.sample(list(requests.values())), {}
+            for (turn, request), part in zip(requests.items(), sampled, strict=True):
+                whole = completions[turn] = completions[turn].followed_by(part) if turn in completions else part
+                if part.finish_reason != "stop" or turn.chat.has_stop(self._text(turn.chat, prompts[turn], whole)):
+                    continue
+                if part.ids and len(part.ids) < request.max_tokens:
+                    unfinished[turn] = request.after(part)
+                else:
+                    completions[turn] = whole._replace(finish_reason="length")
+            requests = unfinished
+        return [completions[turn] for turn in prompts]
+
+    def _text(self, chat: Chat, prompt: Prompt, completion: Completion) -> str:
+        """A completion's text, after the tag that opens its reasoning if the chat template wrote that."""
+        opener = f"<{chat.think_tag}>"
+        return (opener if prompt.text.rstrip().endswith(opener) else "") + self.tokenizer.decode(completion)
+
     def _has_given_up(self, turn: Turn) -> bool:
         if self._patience is None or len(turn.history) < self._patience:
             return False
@@ -111,26 +182,11 @@ class LLMAgent:
         return (not isinstance(last, SampledReply) and last.text == "") or not any(info["valid"] for info in latest)
 
     def _reply(self, chat: Chat, prompt: Prompt, completion: Completion) -> SampledReply:
-        text = self.tokenizer.decode(completion)
-        return SampledReply(
-            chat.action(text),
-            text=text,
-            overflow=prompt.overflow,
-            cut_off=completion.finish_reason == "length" and not chat.has_stop(text),
-            prompt_tokens=len(prompt.ids),
-            completion_tokens=len(completion.ids),
-            prompt=prompt,
-            completion=completion,
-        )
-
-
-class ChatCompletion(NamedTuple):
-    """A chat server's answer."""
-
-    text: str
-    reached_limit: bool = False
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
+        text, reached_limit = self._text(chat, prompt, completion), completion.finish_reason == "length"
+        answer = ChatCompletion(text, reached_limit, len(prompt.ids), len(completion.ids))
+        reply = read_reply(chat, answer, overflow=prompt.overflow, default_limit=self._default_limit)
+        fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
+        return SampledReply(**fields, prompt=prompt, completion=completion)
 
 
 class ChatAgent(ABC):
@@ -140,8 +196,11 @@ class ChatAgent(ABC):
     would have to be guessed. The reply is cut here instead.
     """
 
+    default_limit: int | None = None
+    """The token limit of a reply, unless somebody chose it. Reasoning that fills a default limit is an error."""
+
     @abstractmethod
-    async def complete(self, messages: list[Message], seed: int) -> ChatCompletion:
+    async def complete(self, messages: list[Message], tools: list[dict[str, Any]], seed: int) -> ChatCompletion:
         """Ask the model. Raises `ContextOverflowError` if the messages are too long, or `ServerError`."""
 
     async def act(self, turns: Sequence[Turn]) -> list[Reply]:
@@ -151,18 +210,12 @@ class ChatAgent(ABC):
         seed = turn.rng.below(1 << 31)
         for dropped, chat in enumerate(shorter_chats(turn.chat, len(turn.history))):
             try:
-                answer = await self.complete(chat.messages(turn.history, turn.observation, turn.info), seed)
+                messages = chat.messages(turn.history, turn.observation, turn.info)
+                answer = await self.complete(messages, chat.tool_schemas(), seed)
             except ContextOverflowError:
                 continue
             except ServerError as error:
                 return Reply(error=error, overflow=dropped > 0)
-            return Reply(
-                chat.action(answer.text),
-                text=answer.text,
-                prompt_tokens=answer.prompt_tokens,
-                completion_tokens=answer.completion_tokens,
-                overflow=dropped > 0,
-                cut_off=answer.reached_limit and not chat.has_stop(answer.text),
-            )
+            return read_reply(chat, answer, overflow=dropped > 0, default_limit=self.default_limit)
         cause = "the task and the latest turn do not fit the server's context; enlarge it, or lower max_tokens"
         return Reply(error=ContextOverflowError(cause), overflow=True)

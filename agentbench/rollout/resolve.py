@@ -17,6 +17,7 @@ from agentbench.core.errors import UsageError, brief, require_count, suggest
 from agentbench.core.imports import check_call, is_import_string, load_named, load_object
 from agentbench.core.jsonable import to_jsonable
 from agentbench.rollout.agent import Agent, AsyncAgent, Turn
+from agentbench.rollout.chats.presets import make_chat
 
 # The reference agents are a layer above this one, so they are named here and imported on use. Each builder is called
 # as `build(env, argument, options)`, where the argument is what follows the colon.
@@ -99,9 +100,9 @@ class ResolvedAgent:
         """Whether its episodes are played each at its own pace, and not in lockstep."""
         return self.is_async or self.concurrency > 1
 
-    def chat_for(self, env: AnyEnv) -> Chat | None:
-        """The chat layer through which this agent sees an environment."""
-        return env.chat and env.chat.replace(**{**self.chat_fields, **self.chat_options})
+    def chat_for(self, env: AnyEnv, fixed: Mapping[str, Any] | None = None) -> Chat | None:
+        """The chat layer through which this agent sees an environment, under the options that a suite has `fixed`."""
+        return make_chat(env, self.chat_fields, self.chat_options, fixed or {})
 
 
 def resolve_agent(

@@ -20,6 +20,8 @@ class Decoding(Options):
     """Sample among the likeliest tokens that add up to this probability."""
     max_tokens: int = option(500, ge=1)
     """The most tokens of one reply."""
+    chat_template_kwargs: dict[str, object] = option({})
+    """Further arguments of the model's chat template, such as `{"enable_thinking": false}`."""
 
 
 class SampleRequest(NamedTuple):
@@ -34,6 +36,12 @@ class SampleRequest(NamedTuple):
     cached: int = 0
     """How many tokens at the start were the prompt of the episode's last turn, which a sampler may have cached."""
 
+    def after(self, part: "Completion") -> "SampleRequest":
+        """The request for the rest of a reply that begins with `part`. It has fresh noise."""
+        run, episode, turn = self.seed
+        seed = (run, episode, turn + (len(part.ids) << 32))
+        return SampleRequest(self.prompt + part.ids, self.stop, self.max_tokens - len(part.ids), seed, len(self.prompt))
+
 
 class Completion(NamedTuple):
     """The tokens that were sampled for a request, with the end token or the stop string if there was one."""
@@ -44,6 +52,11 @@ class Completion(NamedTuple):
     finish_reason: FinishReason
     entropies: Sequence[float] = ()
     """The entropy of each of those distributions, where the sampler knows it."""
+
+    def followed_by(self, rest: "Completion") -> "Completion":
+        """This completion and its continuation as one."""
+        logprobs, entropies = [*self.logprobs, *rest.logprobs], [*self.entropies, *rest.entropies]
+        return Completion(self.ids + rest.ids, logprobs, rest.finish_reason, entropies)
 
 
 class Sampler(Protocol):

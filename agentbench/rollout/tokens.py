@@ -4,11 +4,13 @@ Decoding a reply and encoding it again can give other ids than those that were s
 the last one, the sampled ids stay as they are, and only the new text is encoded.
 """
 
+import datetime
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from agentbench.core.chat import Chat, Message
+from agentbench.core.chat import Chat, Message, Tool
 from agentbench.core.episode import Episode
 from agentbench.core.errors import UsageError
 from agentbench.core.history import Reply
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _PLACEHOLDER = "REPLYGOESHERE"
+_TODAY = datetime.datetime(2024, 7, 26)
+"""The date that chat templates are told, so that a prompt is the same every day. It is Llama 3's own default."""
 
 
 class Prompt(NamedTuple):
@@ -79,7 +83,7 @@ class ChatTokenizer:
 
     def prompt(self, chat: Chat, messages: Sequence[Message], last: SampledReply | None = None) -> Prompt:
         """The prompt for these messages. Where it goes on from the `last` reply, that reply's ids are kept."""
-        text = self._render(messages)
+        text = self._render(messages, chat.tool_schemas())
         if last is not None and (added := self._text_after(chat, last, messages, text)) is not None:
             ids = last.prompt.ids + _without_end_token(last.completion) + self.encode(added)
             return Prompt(ids, text, cached=len(last.prompt.ids))
@@ -88,7 +92,9 @@ class ChatTokenizer:
     def _text_after(self, chat: Chat, last: SampledReply, messages: Sequence[Message], text: str) -> str | None:
         """What `text` adds after the last reply; `None` if the layout or the template has rewritten the past."""
         if text.startswith(last.prompt.text):
-            start, said = len(last.prompt.text), chat.text(last)
+            start, said, opener = len(last.prompt.text), chat.text(last), f"<{chat.think_tag}>"
+            if last.prompt.text.rstrip().endswith(opener):
+                said = said.removeprefix(opener)  # The template wrote it, as a part of the prompt.
             # Many templates trim a message.
             for shown in (said, said.strip(), said.rstrip("\n")):
                 if text.startswith(shown, start):
@@ -101,13 +107,23 @@ class ChatTokenizer:
             raise UsageError("the model's chat template drops earlier replies; use the continue layout, or another")
         return after
 
-    def _render(self, messages: Sequence[Message]) -> str:
+    def _render(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()) -> str:
         # Templates trim and close messages, so a message that is to be continued is appended after the template.
         *closed, begun = messages if messages[-1]["role"] == "assistant" else (*messages, {"content": ""})
+        if tools and (self._plain or not self._takes_tools):
+            raise UsageError("the model's chat template has no tools; take chat=react, or another model")
         if self._plain:
             return "".join(message["content"].rstrip("\n") + "\n" for message in closed) + begun["content"]
-        options = {"tokenize": False, "add_generation_prompt": True, **self._template_options}
+        options: dict[str, Any] = {"tokenize": False, "add_generation_prompt": True, "strftime_now": _TODAY.strftime}
+        options |= {**self._template_options, **({"tools": list(tools)} if tools else {})}
         return str(self.tokenizer.apply_chat_template(closed, **options)) + begun["content"]
+
+    @functools.cached_property
+    def _takes_tools(self) -> bool:
+        """Whether the template shows the model the tools that it is given."""
+        tool = Tool(_PLACEHOLDER, "A tool.", {"text": "A text."}, "{text}").schema()
+        shown = self.tokenizer.apply_chat_template([{"role": "user", "content": "?"}], tools=[tool], tokenize=False)
+        return _PLACEHOLDER in str(shown)
 
 
 def _without_end_token(completion: Completion) -> Ids:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
@@ -77,6 +78,7 @@ class HFAgent(LLMAgent):
         options: How it decodes.
         scope: Gives the block that the model must run in.
         sampler: Generates the replies in the model's place, such as a server that has the same weights.
+        max_tokens_is_default: As for `LLMAgent`.
     """
 
     def __init__(
@@ -88,13 +90,15 @@ class HFAgent(LLMAgent):
         *,
         scope: Scope = contextlib.nullcontext,
         sampler: Sampler | None = None,
+        max_tokens_is_default: bool = False,
     ) -> None:
         self._local, self._options = TransformersSampler(load_model, tokenizer, options, scope), options
         super().__init__(
             sampler or self._local,
-            ChatTokenizer(tokenizer, plain=options.plain),
+            ChatTokenizer(tokenizer, plain=options.plain, template_options=options.chat_template_kwargs),
             context=options.context_within(limit),
             max_tokens=options.max_tokens,
+            max_tokens_is_default=max_tokens_is_default,
             batch_size=options.batch_size,
             patience=options.patience,
         )
@@ -163,7 +167,8 @@ def build(env: AnyEnv, model: str, options: Mapping[str, object]) -> HFAgent:
     dtype = chosen.dtype if chosen.dtype != "auto" else "bfloat16" if has_bf16(device) else "float32"
     source = Pretrained(model, chosen.revision)
     check_options(source, chosen)
-    agent = HFAgent(lambda: source.load(device, getattr(torch, dtype)), source.tokenizer, source.context, chosen)
-    agent.settings = {name: value for name, value in vars(chosen).items() if name not in _OPERATIONAL}
+    load = functools.partial(source.load, device, getattr(torch, dtype))
+    agent = HFAgent(load, source.tokenizer, source.context, chosen, max_tokens_is_default="max_tokens" not in options)
+    agent.settings = {name: value for name, value in vars(chosen).items() if name not in _OPERATIONAL and value != {}}
     agent.settings |= {"dtype": dtype, "weights": source.identity()}
     return agent

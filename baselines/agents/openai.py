@@ -78,9 +78,9 @@ class OpenAIAgent(ChatAgent):
             base_url=self._url, api_key=key or "none", timeout=options.timeout, max_retries=options.retries
         )
         self.concurrency = options.concurrency
-        self.settings = {name: getattr(options, name) for name in (*Decoding.defaults(), "extra_body")}
+        self.settings = {name: getattr(options, name) for name in ("temperature", "top_p", "max_tokens", "extra_body")}
 
-    async def complete(self, messages: list[Message], seed: int) -> ChatCompletion:
+    async def complete(self, messages: list[Message], tools: list[dict[str, object]], seed: int) -> ChatCompletion:
         response = await self._post(messages, seed)
         (choice,), usage = response.choices, response.usage or _Usage()
         reached_limit = choice.finish_reason == "length"

@@ -17,6 +17,7 @@ from agentbench.core import registry
 from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.core.options import option
+from agentbench.rollout.chats.presets import make_chat, read_chat_options
 
 _WARM_START_OPTIONS = ("warm_steps", "haste")
 _OPERATIONAL = ("updates", "save_every", "batch_size", "micro_batch_tokens", "gradient_checkpointing")
@@ -153,16 +154,17 @@ class LanguageConfig:
         preset = find_preset(setup.preset or ("small" if self.is_small else None), env)
         own, of_method, of_chat = _split_options(setup)
         decoding, earlier_chat = stored_settings(Path(model), earlier, setup.env) if model and earlier else ({}, {})
-        inherited = {"plain": decoding.get("plain", False)}
+        inherited = {name: decoding[name] for name in ("plain", "chat_template_kwargs") if name in decoding}
+        self.max_tokens_is_default = "max_tokens" not in {**preset.options, **own}
         self.options = options = LanguageOptions.parse("the trainer", {**inherited, **preset.options, **own})
         self.estimator = make_estimator(setup.method, of_method)
         self._preset_arguments = {name: v for name, v in preset.env_options.items() if name not in setup.env_options}
         arguments = {**self._preset_arguments, **setup.env_options}
         self.splits = Splits(setup.env, arguments, options.dev_split, options.dev_tasks)
 
-        self.chat_fields = {**(toy.CHAT if self.is_small else {}), **earlier_chat, **of_chat}
+        self.chat_fields = {**(toy.CHAT if self.is_small else {}), **earlier_chat, **read_chat_options(of_chat)}
         """The fields in which the chat layer differs from the environment's own."""
-        self.chat = self.splits.chat.replace(**self.chat_fields)
+        self.chat = make_chat(self.splits.train, self.chat_fields) or self.splits.chat
         self.source = None if model is None else Pretrained(model, options.revision)
         self.teacher = None if options.teacher is None else Pretrained(options.teacher)
         self._check(setup, own)
@@ -173,7 +175,7 @@ class LanguageConfig:
         """All that decides the weights, as `train.json` stores it."""
         unused = (*_OPERATIONAL, *(_WARM_START_OPTIONS if self.source else ()))
         return {
-            **{name: value for name, value in vars(self.options).items() if name not in unused},
+            **{name: value for name, value in vars(self.options).items() if name not in unused and value != {}},
             **{f"{self.estimator.name}.{name}": value for name, value in self.estimator.settings.items()},
             **{f"env.{name}": value for name, value in self._preset_arguments.items()},
             **{f"chat.{name}": value for name, value in self.chat_fields.items()},

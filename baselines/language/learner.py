@@ -136,7 +136,7 @@ class LanguageLearner:
 
     def export(self, folder: Path) -> None:
         self._actor.export(folder)
-        kept = ("max_tokens", "context", "plain", "patience", "dtype", "batch_size")
+        kept = ("max_tokens", "context", "plain", "patience", "dtype", "batch_size", "chat_template_kwargs")
         write_policy(
             folder,
             "language",
@@ -145,7 +145,7 @@ class LanguageLearner:
             small=self._config.is_small,
             base=self.settings["weights"] if self._options.lora_rank else None,
             chat=self._config.chat_fields,
-            options={name: getattr(self._options, name) for name in kept},
+            options={name: value for name in kept if (value := getattr(self._options, name)) != {}},
         )
 
     def report(self, folder: Path) -> None:
@@ -190,7 +190,15 @@ class LanguageLearner:
             sampler: Sampler | None = None,
         ) -> ResolvedAgent:
             own = dataclasses.replace(options, temperature=temperature)
-            made = HFAgent(load_model, origin.tokenizer, origin.context, own, scope=scope, sampler=sampler)
+            made = HFAgent(
+                load_model,
+                origin.tokenizer,
+                origin.context,
+                own,
+                scope=scope,
+                sampler=sampler,
+                max_tokens_is_default=self._config.max_tokens_is_default,
+            )
             made.chat_fields = self._config.chat_fields
             return resolve_agent(made, self._config.splits.train, {})
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
-from agentbench.core.chat import Chat
+from agentbench.core.chat import Chat, Tool
 from agentbench.core.env import Outcome, Snapshot
 from agentbench.core.errors import NoOracleError
 from agentbench.core.options import EnvOptions
@@ -79,6 +79,7 @@ def _make_chat(dialects: Sequence[Dialect]) -> Chat:
         template="{observation}\n\nAdmissible commands:\n{actions}",
         stop=("</action>",),
         tag="action",
+        tools=(Tool("act", "Do one thing in the room.", {"command": "An admissible command."}, "{command}"),),
         skills=dict(SKILLS),
     )
 

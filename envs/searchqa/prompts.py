@@ -1,6 +1,6 @@
 """SearchQA's instruction, its reminder after an invalid reply, and the advice for each type of question."""
 
-from agentbench.core.chat import Chat
+from agentbench.core.chat import Chat, Tool
 from agentbench.graders.qa import STOP
 
 PROMPT = (
@@ -49,4 +49,28 @@ SKILLS = {
     "yes_no": _VERDICT,
 }
 
-CHAT = Chat(layout="continue", stop=STOP, skills=SKILLS)
+_TOOLS = (
+    Tool(
+        "search",
+        "Look something up, and get the best passages.",
+        {"query": "What to look for."},
+        "<search>{query}</search>",
+    ),
+    Tool(
+        "answer",
+        "Finish, with just the name, number or phrase that was asked for.",
+        {"answer": "The answer."},
+        "<answer>{answer}</answer>",
+    ),
+)
+
+CHAT = Chat(
+    layout="continue",
+    stop=STOP,
+    skills=SKILLS,
+    tools=_TOOLS,
+    keep_reasoning=True,
+    bare_task=(
+        "Answer this question with the help of a search engine. Searches allowed: {searches}.\nQuestion: {question}"
+    ),
+)

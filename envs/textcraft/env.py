@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, ClassVar
 
-from agentbench.core.chat import Chat
+from agentbench.core.chat import Chat, Tool
 from agentbench.core.env import Outcome, Snapshot
 from agentbench.core.options import EnvOptions, option
 from agentbench.core.text_env import TextEnv
@@ -30,6 +30,19 @@ _CHAT = Chat(
         "kind of item, such as planks, name the one that you hold: craft 4 stick using 2 oak planks. Some of the "
         "listed recipes are of no use.\n"
         "Think briefly if you need to, then give exactly one command between <action> and </action>."
+    ),
+    tools=(
+        Tool("get", "Fetch a raw material.", {"count": "How many.", "item": "Such as oak logs."}, "get {count} {item}"),
+        Tool(
+            "craft",
+            "Make one batch of a recipe from items that you hold.",
+            {
+                "output": "Such as 4 stick.",
+                "inputs": "Each with its count and separated by commas, such as 2 oak planks.",
+            },
+            "craft {output} using {inputs}",
+        ),
+        Tool("inventory", "List what you hold.", {}, "inventory"),
     ),
     skills={
         "": (

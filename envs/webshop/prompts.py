@@ -1,6 +1,6 @@
 """WebShop's instruction to a language model, and the advice for each category of product."""
 
-from agentbench.core.chat import Chat
+from agentbench.core.chat import Chat, Tool
 
 CHAT = Chat(
     layout="turns",
@@ -14,6 +14,15 @@ CHAT = Chat(
         "Think briefly if you need to, then give exactly one action between <action> and </action>."
     ),
     template="{observation}\n\nAdmissible actions:\nsearch[WORDS]\n{actions}",
+    tools=(
+        Tool("search", "List the products that match some words.", {"keywords": "The words."}, "search[{keywords}]"),
+        Tool(
+            "click",
+            "Open a product, select an option or press a button.",
+            {"label": "A product's code, an option or a button, as the page shows it."},
+            "click[{label}]",
+        ),
+    ),
     skills={
         "": (
             "Split the instruction into the kind of product, its qualities, the options and the price limit. Search "

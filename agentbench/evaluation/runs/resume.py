@@ -11,6 +11,8 @@ from agentbench.evaluation.plan import Plan
 from agentbench.evaluation.runs.run import read_run_file, upgrade_hint
 from agentbench.evaluation.schema import RUN_FILE, Configuration, RunFile
 
+_SCRIPTED = ("random", "heuristic", "oracle", "actions")
+
 
 def read_resumable(folder: Path, fresh: RunFile) -> RunFile | None:
     """The `run.json` of the earlier run in a folder, if there is one. A different run is refused."""
@@ -63,7 +65,9 @@ def _identity(config: Configuration, fingerprints: Mapping[str, str]) -> dict[st
     identity["environment"] = ", ".join(config.environments)
     for name, env in config.environments.items():
         own = {"fingerprint": fingerprints.get(name), "task count": env.tasks, "task list": env.tasks_digest}
-        own |= {f"chat {field}": value for field, value in env.chat.items()}
+        # Only a model's replies hold reasoning, so a scripted agent plays alike under any `think_tag`.
+        unused = "think_tag" if config.agent.name.partition(":")[0] in _SCRIPTED else None
+        own |= {f"chat {field}": value for field, value in env.chat.items() if field != unused}
         own |= {f"agent option {option}": value for option, value in env.agent_settings.items()}
         own |= {"repeats": config.repeats_of(name)}
         identity |= {_label(config, name, key): value for key, value in own.items()}

@@ -25,6 +25,7 @@ from agentbench.evaluation.schema import (
 from agentbench.evaluation.stats.intervals import unweighted_mean
 from agentbench.evaluation.stats.summary import Tally
 from agentbench.evaluation.suites.suite import panel_locations, unknown_location
+from agentbench.rollout.chats.presets import restore_chat
 
 
 def read_run_file(folder: Path) -> RunFile:
@@ -111,7 +112,7 @@ class Run:
             explained = str(error) + upgrade_hint(config.id, config.arguments, self._file.versions)
             raise (DataError if isinstance(error, DataError) else UsageError)(explained) from None
         if env.chat is not None:
-            env.chat = env.chat.replace(**config.chat)
+            env.chat = restore_chat(env.chat, config.chat)
         return env
 
     def _changes_for(self, name: str, changes: Mapping[str, Any]) -> Mapping[str, Any]:

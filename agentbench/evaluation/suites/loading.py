@@ -178,7 +178,7 @@ def _panel(table: _PanelTable, folder: Path) -> Panel:
     env_class.Options.parse(entry.id, arguments)
     if unknown := [name for name in table.chat if name not in CHAT_OPTIONS]:
         raise UsageError(f"its chat has no field {brief(unknown[0])}; {suggest(unknown[0], CHAT_OPTIONS)}")
-    Chat().replace(**table.chat)
+    Chat().replace(**{name: value for name, value in table.chat.items() if name not in ("chat", "prompts")})
     return Panel(
         name=entry.name if table.name is None else _name(table.name),
         env=entry.id,

@@ -13,6 +13,7 @@ from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief, suggest
 from agentbench.data.stored import Stored
+from agentbench.rollout.chats.presets import make_chat
 from agentbench.rollout.tasks import choose_tasks, make_env
 
 _DIGESTED_FIELDS = {"name", "env", "arguments", "tasks", "repeats", "chat", "decoding"}
@@ -128,7 +129,7 @@ def make_panel(panel: Panel, locations: Mapping[str, Any] | None = None) -> tupl
         if panel.verifiable and not env.verifiable:
             raise UsageError("replay cannot prove its scores; give it verifiable = false")
         if env.chat is not None:
-            env.chat = env.chat.replace(**panel.chat)
+            env.chat = make_chat(env, panel.chat)
         elif panel.chat or panel.decoding:
             raise UsageError(f"{env.id} is not a text environment; leave out chat and decoding")
         if isinstance(panel.tasks, tuple):

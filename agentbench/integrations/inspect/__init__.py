@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import DataError, UsageError, describe, missing_extra
 from agentbench.data.folders import atomic_write
+from agentbench.rollout.chats.presets import make_chat
 from agentbench.rollout.llm_agent import require_text
 from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
 
@@ -32,7 +33,8 @@ def make_task(env: EnvLike, *, tasks: Iterable[str] | None = None, limit: int | 
         raise UsageError(f"{next(iter(options))!r} is no option of the chat layer, and the environment is already made")
     made = make_env(env, options)
     default = require_text(made, "Inspect")
-    chosen = default.replace(**({"layout": "turns"} if default.layout == "continue" else {}) | chat)
+    chosen = make_chat(made, {"layout": "turns"} if default.layout == "continue" else {}, chat)
+    assert chosen is not None
 
     from agentbench.integrations.inspect.solver import build_task
 

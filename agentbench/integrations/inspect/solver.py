@@ -19,7 +19,7 @@ from inspect_ai.scorer import Score, Scorer, Target, grouped, mean, scorer, stde
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from agentbench.core import registry
-from agentbench.core.chat import CHAT_OPTIONS, Chat, Message
+from agentbench.core.chat import Chat, Message
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
@@ -43,7 +43,7 @@ def build_task(env: AnyEnv, chat: Chat, tasks: Sequence[str]) -> Task:
         for episode in (Episode(env, task, chat=chat) for task in tasks)
     ]
     entry, decoding = registry.lookup(env.id), Decoding()
-    name, fields = entry.name if entry else env.id, {option: getattr(chat, option) for option in CHAT_OPTIONS}
+    name, fields = entry.name if entry else env.id, chat.record()
     return Task(
         # `eval_set` takes tasks of one name for one task, and reuses or deletes their logs.
         name=f"{name}-{digest(env.fingerprint, fields, tasks_digest(tasks))[:8]}",
@@ -96,7 +96,7 @@ class _InspectAgent(ChatAgent):
     def __init__(self, state: TaskState, generate: Generate) -> None:
         self._state, self._generate = state, generate
 
-    async def complete(self, messages: list[Message], seed: int) -> ChatCompletion:
+    async def complete(self, messages: list[Message], tools: list[dict[str, Any]], seed: int) -> ChatCompletion:
         state = self._state
         state.messages = _messages(messages)
         output = (await self._generate(state, tool_calls="none", **_continuation(state, messages))).output

@@ -1,0 +1,81 @@
+"""Finding a model's reasoning in its reply, so that tags which it quotes there are not taken for its action."""
+
+import functools
+import re
+
+Span = tuple[int, int]
+
+_TAG_START = re.compile(r"<(?=/?\w+>)")
+
+
+@functools.cache
+def _marks(tag: str) -> re.Pattern[str]:
+    name, between = re.escape(tag), r"[ `'\",./…]{0,9}"
+    return re.compile(
+        # A block opens at the start of a line or after another tag. Anywhere else the tag is only being talked about.
+        rf"(?:^|(?<=>))[ \t]{{0,9}}(?P<open><{name}>)"
+        rf"|<{name}>{between}(?:and|or|to)?{between}</{name}>"
+        rf"|(?P<close></{name}>)",
+        re.MULTILINE,
+    )
+
+
+def reasoning_spans(text: str, tag: str | None) -> list[Span]:
+    """The (start, end) of each block of reasoning, with its tags. A block that is never closed runs to the end.
+
+    A closing tag that no opening tag matches makes all before it reasoning. Either the chat template opened the block
+    at the end of the prompt, or an earlier closing tag was a quotation.
+    """
+    if tag is None or f"{tag}>" not in text:
+        return []
+    spans: list[Span] = []
+    start = None
+    for mark in _marks(tag).finditer(text):
+        if mark["open"] and start is None:
+            start = mark.start("open")
+        elif mark["close"]:
+            spans = [(0, mark.end())] if start is None else [*spans, (start, mark.end())]
+            start = None
+    return spans if start is None else [*spans, (start, len(text))]
+
+
+def split_reasoning(text: str, tag: str | None = "think") -> tuple[str, str]:
+    """A reply's reasoning without its tags, and the rest of the reply."""
+    blocks, rest, end = [], [], 0
+    for start, stop in reasoning_spans(text, tag):
+        rest.append(text[end:start])
+        blocks.append(_inside(text[start:stop], str(tag)).strip())
+        end = stop
+    return "\n\n".join(blocks), "".join([*rest, text[end:]])
+
+
+def blank_reasoning(text: str, tag: str | None) -> str:
+    """The text with a NUL in place of each character of reasoning, so that positions in it are those of the text."""
+    pieces, end = [], 0
+    for start, stop in reasoning_spans(text, tag):
+        pieces += [text[end:start], "\0" * (stop - start)]
+        end = stop
+    return "".join([*pieces, text[end:]])
+
+
+def defuse_reasoning(text: str, tag: str | None) -> str:
+    """The text with `&lt;` for the `<` of each tag inside its reasoning, and with any missing opening tag put in."""
+    pieces, end = [], 0
+    for start, stop in reasoning_spans(text, tag):
+        block = text[start:stop]
+        pieces += [
+            text[end:start],
+            as_reasoning(_inside(block, str(tag)), str(tag), closed=block.endswith(f"</{tag}>")),
+        ]
+        end = stop
+    return "".join([*pieces, text[end:]])
+
+
+def as_reasoning(thought: str, tag: str, *, closed: bool = True) -> str:
+    """A thought as a block of reasoning in which no tag can be read."""
+    return f"<{tag}>{_TAG_START.sub('&lt;', thought)}" + (f"</{tag}>" if closed else "")
+
+
+def _inside(block: str, tag: str) -> str:
+    opened = block.lstrip().startswith(f"<{tag}>")
+    return (block.lstrip().removeprefix(f"<{tag}>") if opened else block).removesuffix(f"</{tag}>")

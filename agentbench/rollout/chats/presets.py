@@ -1,0 +1,89 @@
+"""Making the chat layer that a user's options ask for, and restoring the one that a run recorded."""
+
+import dataclasses
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agentbench.core.chat import CHAT_OPTIONS, Chat
+from agentbench.core.env import AnyEnv
+from agentbench.core.errors import DataError, UsageError, brief, suggest
+from agentbench.core.imports import load_object
+from agentbench.data.text import decode
+
+# A class's `adapt(env, chat, prompts)` makes it from an environment's own chat layer.
+PRESETS = {
+    "react": "agentbench.rollout.chats.react:ReActChat",
+    "tools": "agentbench.rollout.chats.tools:ToolChat",
+}
+
+_MAX_FILE_BYTES = 4 << 20
+
+
+def make_chat(env: AnyEnv, *layers: Mapping[str, Any]) -> Chat | None:
+    """An environment's chat layer under these options, of which later mappings override earlier ones.
+
+    The option `chat` names a preset or a file of options. It comes after the layers before it, and before the other
+    options of its own layer.
+    """
+    chat = env.chat
+    for options in layers if chat else ():
+        assert chat is not None
+        fields = read_chat_options(options)
+        name, prompts = fields.pop("chat", None), fields.pop("prompts", None)
+        if name is not None and name != chat.preset:
+            if chat.preset is not None:
+                raise UsageError(f"the chat is already {chat.preset}, so it cannot become {name}; leave out the option")
+            chat = load_object(PRESETS[name]).adapt(env, chat, prompts and Path(prompts).expanduser())
+        elif name is None and prompts is not None:
+            raise UsageError("prompts goes with a published preset; set chat=verl-agent or chat=search-r1")
+        chat = chat.replace(**fields)
+    return chat
+
+
+def read_chat_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Chat options with those of their file, if `chat` names one, laid under them. `chat` is then a preset's name."""
+    chosen = options.get("chat")
+    if chosen is None or (isinstance(chosen, str) and chosen in PRESETS):
+        return dict(options)
+    if not isinstance(chosen, str | os.PathLike) or not os.path.isfile(path := Path(chosen).expanduser()):  # noqa: PTH113
+        hint = suggest(str(chosen), (*PRESETS, "the path of a TOML or JSON file"))
+        raise UsageError(f"chat={brief(str(chosen))} is neither a preset nor a file; {hint}")
+    from_file = _read_file(path)
+    if isinstance(prompts := from_file.get("prompts"), str):
+        from_file["prompts"] = str(path.parent / Path(prompts).expanduser())
+    return from_file | {name: value for name, value in options.items() if name != "chat"}
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise DataError(f"{path}: is over the limit of {_MAX_FILE_BYTES:,} bytes for a chat file")
+    try:
+        text = decode(path.read_bytes())
+        content: dict[str, Any] = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except UnicodeError:
+        raise DataError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path}: is neither a JSON object nor TOML: {error}") from None
+    if not content:
+        raise DataError(f'{path}: holds no chat options; write some, such as chat = "react"')
+    if unknown := [name for name in content if name not in CHAT_OPTIONS]:
+        raise DataError(f"{path}: has no chat option {brief(unknown[0])}; {suggest(unknown[0], CHAT_OPTIONS)}")
+    if (preset := content.get("chat")) is not None and preset not in tuple(PRESETS):
+        raise DataError(f"{path}: has no preset {brief(preset)}; {suggest(str(preset), PRESETS)}")
+    return content
+
+
+def restore_chat(own: Chat, recorded: Mapping[str, Any]) -> Chat:
+    """The chat layer that `Chat.record` described. `own` is the environment's, which gives what is not recorded."""
+    preset = recorded.get("chat")
+    if preset is not None and preset not in PRESETS:
+        raise DataError(f"the chat preset {brief(preset)} needs a newer agentbench")
+    kind: type[Chat] = Chat if preset is None else load_object(PRESETS[preset])
+    names = {field.name for field in dataclasses.fields(kind)}
+    # A record leaves out the fields that are switched off.
+    fields = {name: value for name, value in vars(own).items() if name in names} | Chat.SWITCHED_OFF
+    return kind(**fields | {name: value for name, value in recorded.items() if name in names})
