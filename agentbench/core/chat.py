@@ -21,7 +21,7 @@ CHAT_OPTIONS = ("chat", "prompts", "layout", "window", *_TEXT_FIELDS, "stop", "t
 """What users can set among an agent's options: a preset with its prompts, and fields of a `Chat`."""
 
 
-def fill(template: str, **values: object) -> str:
+def fill(template: str, /, **values: object) -> str:
     """Replace each `{name}` that is given. Other braces, and braces inside the values, stay as they are."""
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), template)
 

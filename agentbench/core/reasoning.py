@@ -12,10 +12,10 @@ _TAG_START = re.compile(r"<(?=/?\w+>)")
 def _marks(tag: str) -> re.Pattern[str]:
     name, between = re.escape(tag), r"[ `'\",./…]{0,9}"
     return re.compile(
-        # A block opens at the start of a line or after another tag. Anywhere else the tag is only being talked about.
+        # A block opens at the start of a line or after another tag. Elsewhere the tag may only be talked about.
         rf"(?:^|(?<=>))[ \t]{{0,9}}(?P<open><{name}>)"
         rf"|<{name}>{between}(?:and|or|to)?{between}</{name}>"
-        rf"|(?P<close></{name}>)",
+        rf"|(?P<in_text><{name}>)|(?P<close></{name}>)",
         re.MULTILINE,
     )
 
@@ -24,18 +24,22 @@ def reasoning_spans(text: str, tag: str | None) -> list[Span]:
     """The (start, end) of each block of reasoning, with its tags. A block that is never closed runs to the end.
 
     A closing tag that no opening tag matches makes all before it reasoning. Either the chat template opened the block
-    at the end of the prompt, or an earlier closing tag was a quotation.
+    at the end of the prompt, or an earlier closing tag was a quotation. An opening tag in the middle of a line counts
+    only if it is closed and follows another block, as when a model goes on to make up its next turn.
     """
     if tag is None or f"{tag}>" not in text:
         return []
     spans: list[Span] = []
-    start = None
+    start = in_text = None
     for mark in _marks(tag).finditer(text):
         if mark["open"] and start is None:
             start = mark.start("open")
+        elif mark["in_text"] and spans and in_text is None:
+            in_text = mark.start()
         elif mark["close"]:
+            start = in_text if start is None else start
             spans = [(0, mark.end())] if start is None else [*spans, (start, mark.end())]
-            start = None
+            start = in_text = None
     return spans if start is None else [*spans, (start, len(text))]
 
 

@@ -58,7 +58,9 @@ class SearchQA(TextEnv[State]):
             max_observation_chars=options.max_observation_chars,
         )
         content = ([split.digest for split in splits], self.retriever.fingerprint, reward_function.identity)
-        chat = CHAT.replace(bare_task=fill(CHAT.bare_task, searches=options.max_turns - 1))
+        tagless = not any(tag in (options.prompt or "") for tag in ("<search>", "<answer>"))
+        bare_task = options.prompt if options.prompt and tagless else CHAT.bare_task
+        chat = CHAT.replace(bare_task=fill(bare_task, searches=options.max_turns - 1))
         super().__init__(options, task_ids=tuple(task.id for task in self.tasks), content=content, chat=chat)
 
     def _start(self, task: int) -> State:

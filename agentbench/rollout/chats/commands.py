@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from agentbench.core.chat import Chat, Tool
+from agentbench.core.chat import Chat, Tool, fill
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError
 from agentbench.core.reasoning import as_reasoning
@@ -47,13 +47,13 @@ class CommandChat(Chat):
 
     def show(self, observation: str, info: Mapping[str, Any]) -> str:
         if self.bare_task and info["turn"] == 0:
-            observation = self.bare_task.format_map(info)
+            observation = fill(self.bare_task, **info)
         elif self.reminder and observation and not info["valid"]:
             observation = self.reminder
         return super().show(observation, info)
 
     def _task(self, observation: str, info: Mapping[str, Any]) -> str:
-        return self.bare_task.format_map(info) if self.bare_task else observation
+        return fill(self.bare_task, **info) if self.bare_task else observation
 
     def _after_thought(self, thought: str, command: str) -> str:
         """A command, after the thought that led to it if the environment grades the form of whole replies."""

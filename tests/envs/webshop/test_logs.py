@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
+from agentbench.rollout.chats.presets import make_chat
 from tests.envs.webshop.support import make_real, recorded
 
 CAP = re.compile(r"(?<=price lower than )[0-9.]+(?= dollars)")
@@ -19,10 +20,11 @@ class Demonstration(NamedTuple):
 
 @pytest.fixture(scope="module")
 def agentgym(real_data):
-    episodes = []
+    """The actions are those that the `react` preset reads, so the replays check that too."""
+    episodes, react = [], make_chat(make_real(real_data), {"chat": "react"})
     for row in recorded(real_data, "agentgym_413_episodes.jsonl"):
         turns = [turn["value"] for turn in row["conversations"][2:]]
-        actions = [reply.rpartition("Action:")[2].strip() for reply in turns[1::2]]
+        actions = [react.action(reply) for reply in turns[1::2]]
         episodes.append(Demonstration(row["item_id"].replace("webshop_", "synthetic-"), turns[::2], actions))
     return episodes
 
