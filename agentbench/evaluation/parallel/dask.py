@@ -32,7 +32,7 @@ def connect(address: str) -> Iterator[Executor]:
         raise UsageError(f"{brief(address)} is not a scheduler's address; {hint}")
     with contextlib.ExitStack() as stack:
         # Dask's client logs a traceback for each failure, which we report in one line.
-        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+        for logger in map(logging.getLogger, ("distributed", "distributed.client", "tornado.application")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL + 1)
         try:
