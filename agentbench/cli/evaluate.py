@@ -148,6 +148,8 @@ def _print_counts(summaries: Collection["Summary"], *, show_tokens: bool) -> Non
         print(f"context overflows: {total('overflows'):,}")
         hint = " (raise it with --opt max_tokens=N)" if show_tokens and total("cutoffs") else ""
         print(f"replies cut off at the token limit: {total('cutoffs'):,}{hint}")
+    if refused := sorted({name for summary in summaries for name in summary.refused}):
+        print(printable(f"the model refused {' and '.join(refused)}, and decoded with its own"))
     print(f"errors: {total('errors'):,}")
 
 

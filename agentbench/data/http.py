@@ -34,7 +34,7 @@ def with_retries(url: str, attempt: Callable[[], T], *, retries: int = 3) -> T:
                 f"answered {response.status_code} {response.reason_phrase}",
                 response.status_code in _TRANSIENT,
             )
-            wait = _retry_after(response.headers.get("retry-after", ""), wait)
+            wait = retry_after(response.headers.get("retry-after", ""), wait)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = f"could not be reached ({describe(error, 200)})"
             transient = isinstance(error, httpx.TransportError) and not isinstance(error, httpx.UnsupportedProtocol)
@@ -45,7 +45,8 @@ def with_retries(url: str, attempt: Callable[[], T], *, retries: int = 3) -> T:
         time.sleep(wait)
 
 
-def _retry_after(header: str, default: float) -> float:
+def retry_after(header: str, default: float) -> float:
+    """The seconds that a Retry-After header asks for, or `default` if it is missing or unreadable."""
     if re.fullmatch(r"\d+(\.\d+)?", header):
         return float(header)
     try:

@@ -227,6 +227,8 @@ class AgentFactory:
             replays_a_panel = self._kind == "actions" and job.name != job.env.id
             return self._build(job, {"panel": job.name} if replays_a_panel else {})
         decoding = job.fixed_decoding if is_language_model else self._accepted(job.fixed_decoding)
+        if self._kind == "openai" and decoding.keys() & {"temperature", "top_p"}:
+            decoding = {**decoding, "suite_sampling": True}
         key = digest(to_jsonable(decoding))
         if key not in self._by_decoding:
             try:

@@ -9,6 +9,7 @@ from agentbench.core.episode import Episode
 from agentbench.core.errors import describe
 from agentbench.core.jsonable import action_to_json
 from agentbench.data.stored import Stored
+from agentbench.rollout.llm_agent import ServerReply
 
 FORMAT = 1
 RUN_FILE = "run.json"
@@ -35,7 +36,7 @@ class Tokens(Stored):
 class Record(_Extended):
     """One stored episode. Observations are not stored, since replay gives them back."""
 
-    optional = ("reasoning", "successes")
+    optional = ("refused", "reasoning", "successes")
 
     env: str
     task: str
@@ -58,6 +59,8 @@ class Record(_Extended):
     """What a model wrote at each turn; `None` for agents that only give actions."""
     reasoning: list[str | None] = []
     """At each turn, the reasoning that a server gave apart from the reply. Other reasoning stands in `replies`."""
+    refused: list[str] = []
+    """The decoding options, such as `temperature`, that a server did not take, so that it used its own."""
     successes: list[bool] = []
     """In a meta-RL trial, whether each attempt that ended succeeded."""
 
@@ -88,6 +91,7 @@ class Record(_Extended):
             digest=episode.digest,
             replies=[reply.text for reply in replies] if any(reply.text is not None for reply in replies) else None,
             reasoning=[reply.reasoning for reply in replies] if any(reply.reasoning for reply in replies) else [],
+            refused=sorted({name for reply in replies if isinstance(reply, ServerReply) for name in reply.refused}),
             successes=list(info.get("successes", ())),
         )
 
@@ -147,7 +151,10 @@ class Published(Stored):
 class Summary(Scores, _Extended):
     """The results on one environment."""
 
-    optional = ("by_attempt",)
+    optional = (
+        "refused",
+        "by_attempt",
+    )
 
     pass_at: dict[int, Estimate]
     by_type: dict[str, Scores]
@@ -161,6 +168,8 @@ class Summary(Scores, _Extended):
     common_errors: dict[str, int]
     gap: Gap | None = None
     published: list[Published] = []
+    refused: list[str] = []
+    """The decoding options that a server did not take in some episode."""
     by_attempt: list[float] = []
     """In meta-RL trials, the share of scored episodes whose first, second, ... attempt succeeded."""
 

@@ -4,6 +4,8 @@ Both meet a full context in the same way, by `shorter_chats`.
 """
 
 import dataclasses
+import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -31,6 +33,12 @@ class ChatCompletion(NamedTuple):
     """The reasoning that a server gave apart from the text."""
     hidden_reasoning: bool = False
     """Whether a server says that most of the tokens went into reasoning which it does not show."""
+    context_full: bool = False
+    """Whether the limit that it reached was the end of the context, and not `max_tokens`."""
+    called_tool: bool = False
+    """Whether a server gave a native tool call."""
+    refused: tuple[str, ...] = ()
+    """The decoding options that a server did not take."""
 
 
 class ContextOverflowError(AgentBenchError):
@@ -85,6 +93,16 @@ def shorter_chats(chat: Chat, turns: int) -> Iterator[Chat]:
         yield chat.replace(window=shown)
 
 
+def has_given_up(turn: Turn, patience: int | None) -> bool:
+    """Whether the last `patience` turns were invalid, or the last one already passed without asking the model."""
+    if patience is None or len(turn.history) < patience:
+        return False
+    last = turn.history[-1].reply
+    passed = not isinstance(last, SampledReply | ServerReply) and last.text == ""
+    latest = [*(step.info for step in turn.history), turn.info][-patience:]
+    return passed or not any(info["valid"] for info in latest)
+
+
 class LLMAgent:
     """Writes the chat as token ids, samples a reply, and reads the action from it.
 
@@ -118,7 +136,7 @@ class LLMAgent:
         prompts: dict[Turn, Prompt] = {}
         for turn in turns:
             try:
-                if self._has_given_up(turn):
+                if has_given_up(turn, self._patience):
                     replies[turn] = Reply("", text="")
                 else:
                     prompts[turn] = self.prompt(turn.chat, turn.history, turn.observation, turn.info)
@@ -174,19 +192,33 @@ class LLMAgent:
         opener = f"<{chat.think_tag}>"
         return (opener if prompt.text.rstrip().endswith(opener) else "") + self.tokenizer.decode(completion)
 
-    def _has_given_up(self, turn: Turn) -> bool:
-        if self._patience is None or len(turn.history) < self._patience:
-            return False
-        last = turn.history[-1].reply
-        latest = [*(step.info for step in turn.history), turn.info][-self._patience :]
-        return (not isinstance(last, SampledReply) and last.text == "") or not any(info["valid"] for info in latest)
-
     def _reply(self, chat: Chat, prompt: Prompt, completion: Completion) -> SampledReply:
         text, reached_limit = self._text(chat, prompt, completion), completion.finish_reason == "length"
         answer = ChatCompletion(text, reached_limit, len(prompt.ids), len(completion.ids))
         reply = read_reply(chat, answer, overflow=prompt.overflow, default_limit=self._default_limit)
         fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
         return SampledReply(**fields, prompt=prompt, completion=completion)
+
+
+class PromptSize(NamedTuple):
+    """The size of a prompt as it was sent, and as the server counted it."""
+
+    characters: int
+    tokens: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ServerReply(Reply):
+    """A chat server's reply, with what the episode has shown of the server's context.
+
+    No other episode is told, so that a prompt never depends on the order in which episodes are played.
+    """
+
+    prompt_characters: int
+    too_long: float
+    """The characters of the episode's shortest prompt that did not fit, or infinity."""
+    refused: tuple[str, ...]
+    """The decoding options that the server did not take, so that it used its own."""
 
 
 class ChatAgent(ABC):
@@ -198,24 +230,60 @@ class ChatAgent(ABC):
 
     default_limit: int | None = None
     """The token limit of a reply, unless somebody chose it. Reasoning that fills a default limit is an error."""
+    patience: int | None = None
+    """After this many invalid turns in a row, an episode's remaining turns pass with empty replies."""
 
     @abstractmethod
     async def complete(self, messages: list[Message], tools: list[dict[str, Any]], seed: int) -> ChatCompletion:
         """Ask the model. Raises `ContextOverflowError` if the messages are too long, or `ServerError`."""
 
+    async def was_clipped(
+        self, messages: list[Message], tools: list[dict[str, Any]], size: PromptSize, last: PromptSize | None
+    ) -> bool:
+        """Whether the server answered after dropping part of a prompt. `last` is the size of the last turn's."""
+        return False
+
+    async def starts_in_reasoning(self, tag: str) -> bool:
+        """Whether the server's chat template opens a block of reasoning at the end of the prompt."""
+        return False
+
     async def act(self, turns: Sequence[Turn]) -> list[Reply]:
-        return [await self._reply(turn) for turn in turns]
+        return [Reply("", text="") if has_given_up(turn, self.patience) else await self._reply(turn) for turn in turns]
 
     async def _reply(self, turn: Turn) -> Reply:
-        seed = turn.rng.below(1 << 31)
-        for dropped, chat in enumerate(shorter_chats(turn.chat, len(turn.history))):
+        seed, chats = turn.rng.below(1 << 31), list(shorter_chats(turn.chat, len(turn.history)))
+        last, too_long = None, math.inf
+        if turn.history and isinstance(before := turn.history[-1].reply, ServerReply):
+            last, too_long = PromptSize(before.prompt_characters, before.prompt_tokens), before.too_long
+        for dropped, chat in enumerate(chats):
+            messages, tools = chat.messages(turn.history, turn.observation, turn.info), chat.tool_schemas()
+            characters = len(json.dumps([messages, tools], ensure_ascii=False))
+            if characters >= too_long and chat is not chats[-1]:
+                continue
             try:
-                messages = chat.messages(turn.history, turn.observation, turn.info)
-                answer = await self.complete(messages, chat.tool_schemas(), seed)
+                answer = await self._checked(chat, await self.complete(messages, tools, seed), messages)
+                if await self.was_clipped(messages, tools, PromptSize(characters, answer.prompt_tokens), last):
+                    raise ContextOverflowError
             except ContextOverflowError:
+                too_long = min(too_long, characters)
                 continue
             except ServerError as error:
                 return Reply(error=error, overflow=dropped > 0)
-            return read_reply(chat, answer, overflow=dropped > 0, default_limit=self.default_limit)
+            reply = read_reply(chat, answer, overflow=dropped > 0, default_limit=self.default_limit)
+            fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
+            return ServerReply(**fields, prompt_characters=characters, too_long=too_long, refused=answer.refused)
         cause = "the task and the latest turn do not fit the server's context; enlarge it, or lower max_tokens"
         return Reply(error=ContextOverflowError(cause), overflow=True)
+
+    async def _checked(self, chat: Chat, answer: ChatCompletion, messages: list[Message]) -> ChatCompletion:
+        """An answer that can be played, with the opening tag put in if it was cut off in reasoning that lacks one."""
+        if answer.called_tool and not chat.tool_schemas():
+            raise ServerError("the model called a tool, though none was offered; to offer tools, set chat=tools")
+        tag, text = chat.think_tag, answer.text
+        is_bare = text and f"{tag}>" not in text and not (answer.reasoning or answer.called_tool)
+        is_new_message = messages[-1]["role"] != "assistant"
+        if tag and answer.reached_limit and is_bare and is_new_message and await self.starts_in_reasoning(tag):
+            answer = answer._replace(text=f"<{tag}>{text}")
+        if answer.context_full and not chat.has_stop(answer.text):
+            raise ContextOverflowError
+        return answer

@@ -1,27 +1,29 @@
 """The `openai:MODEL` agent, for any server that speaks the chat completions API."""
 
+import asyncio
+import functools
 import json
-import os
 import re
-from collections.abc import Mapping
-from urllib.parse import unquote, urlsplit
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
-import openai
-from pydantic import BaseModel, Field
-
+from agentbench.baselines.agents.chat_api.clipping import ClippingWatch, lengthened
+from agentbench.baselines.agents.chat_api.connection import Connection
+from agentbench.baselines.agents.chat_api.response import RequestError, read_completion, read_prompt_tokens
 from agentbench.core.chat import Message
 from agentbench.core.env import AnyEnv
-from agentbench.core.errors import ServerError, UsageError
-from agentbench.core.jsonable import public_url
 from agentbench.core.options import option
-from agentbench.rollout.llm_agent import ChatAgent, ChatCompletion, ContextOverflowError, require_text
+from agentbench.rollout.llm_agent import ChatAgent, ChatCompletion, ContextOverflowError, PromptSize, require_text
 from agentbench.rollout.sampler import Decoding
 
-_OPENAI = "https://api.openai.com/v1"
-_OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|exceed_context|maximum model length|(prompt|input) is too long", re.IGNORECASE
-)
-_FAILED_ENDINGS = ("content_filter", "abort", "error")
+T = TypeVar("T")
+
+_NEUTRAL = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0, "repeat_penalty": 1.0}
+"""Values that switch off what servers would take from a checkpoint or their own defaults. The last is llama.cpp's."""
+_LIMITS = ("max_tokens", "max_completion_tokens")
+_EMPTY = "(empty)"
+"""The content of a message that has none, which some servers refuse."""
+_TRIAL_PROMPT, _TRIAL_TOKENS = "What is 1 + 1? Answer with the number.", 1024
 
 
 class OpenAIOptions(Decoding):
@@ -29,96 +31,124 @@ class OpenAIOptions(Decoding):
 
     base_url: str | None = None
     """The server, such as `http://127.0.0.1:8000/v1`. By default `OPENAI_BASE_URL`, or else OpenAI's."""
-    api_key_env: str = "OPENAI_API_KEY"
-    """The environment variable that holds the key. A local server needs none."""
+    api_key_env: str | None = None
+    """The environment variable that holds the key. Without it, only the default server gets `OPENAI_API_KEY`."""
     concurrency: int = option(16, ge=1)
     """Requests under way at once, per worker."""
     timeout: float = option(300.0, gt=0)
-    """Seconds to wait for an answer."""
+    """Seconds for one try of a request, from connecting to the last byte."""
     retries: int = option(4, ge=0)
-    """Further tries after a time-out, a lost connection, or status 408, 409, 429 or 5xx."""
+    """Further tries after a time-out, a lost connection, status 408, 409, 429 or 5xx, or a broken-off reply."""
+    patience: int | None = option(None, ge=1)
+    """Give an episode up after this many invalid turns in a row: its remaining turns pass with empty replies."""
     extra_body: dict[str, object] = option({})
     """More fields for each request. A null value removes a field."""
 
 
-class _Message(BaseModel):
-    content: str | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class _Response(BaseModel):
-    choices: list[_Choice] = Field(min_length=1, max_length=1)
-    usage: _Usage | None = None
-
-
 class OpenAIAgent(ChatAgent):
-    """Asks the server once a turn, for `concurrency` episodes at a time."""
+    """Asks the server once a turn, for `concurrency` episodes at a time.
+
+    Args:
+        model: The model's name on the server.
+        options: How to reach it, and how it decodes.
+        chosen: The names of the options that the user or a suite set.
+        suite_sampling: Whether a suite fixes how replies are sampled.
+    """
 
     layout = "turns"
 
-    def __init__(self, model: str, options: OpenAIOptions) -> None:
+    def __init__(self, model: str, options: OpenAIOptions, chosen: Collection[str], *, suite_sampling: bool) -> None:
         self._model, self._options = model, options
-        self._url = options.base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI
-        if not re.match(r"https?://[^/\s]", self._url):
-            raise UsageError(f"the base URL must start with http:// or https://, not {public_url(self._url)!r}")
-        key = os.environ.get(options.api_key_env, "").strip()
-        if not key and self._url == _OPENAI:
-            raise UsageError(f"set {options.api_key_env}, or give the base URL of another server")
-        self._secrets = [secret for secret in (key, unquote(urlsplit(self._url).password or "")) if len(secret) >= 4]
-        self._client = openai.AsyncOpenAI(
-            base_url=self._url, api_key=key or "none", timeout=options.timeout, max_retries=options.retries
+        self._server = Connection(
+            options.base_url, options.api_key_env, timeout=options.timeout, retries=options.retries
         )
-        self.concurrency = options.concurrency
+        self._neutral = _NEUTRAL if suite_sampling and not self._server.is_openai else {}
+        # Fields are given up in this order. Those that the user set never are.
+        expendable = [
+            *self._neutral,
+            "seed",
+            *(n for n in ("top_p", "temperature") if suite_sampling or n not in chosen),
+        ]
+        self._expendable = [name for name in expendable if name not in options.extra_body]
+        self._refused = {"max_tokens"} if self._server.is_openai else set()
+        self._watch = None if self._server.is_openai else ClippingWatch()
+        self._trial: str | None = "" if self._server.is_openai else None
+        self._trial_lock = asyncio.Lock()
+
+        self.concurrency, self.patience = options.concurrency, options.patience
+        if "max_tokens" not in chosen and options.extra_body.keys().isdisjoint(_LIMITS):
+            self.default_limit = options.max_tokens
         self.settings = {name: getattr(options, name) for name in ("temperature", "top_p", "max_tokens", "extra_body")}
+        self.settings |= {name: v for name in ("chat_template_kwargs", "patience") if (v := getattr(options, name))}
+        if self._neutral:
+            self.settings["neutral_sampling"] = True
 
-    async def complete(self, messages: list[Message], tools: list[dict[str, object]], seed: int) -> ChatCompletion:
-        response = await self._post(messages, seed)
-        (choice,), usage = response.choices, response.usage or _Usage()
-        reached_limit = choice.finish_reason == "length"
-        text = choice.message.content or ""
-        return ChatCompletion(text, reached_limit, usage.prompt_tokens or 0, usage.completion_tokens or 0)
+    async def complete(self, messages: list[Message], tools: list[dict[str, Any]], seed: int) -> ChatCompletion:
+        body = self._body(messages, tools, seed)
+        answer = await self._post(body, functools.partial(read_completion, max_tokens=_limit(body)))
+        # Leaving out a field changes nothing if its value is the one that servers assume.
+        changed = ["temperature"] + (["top_p"] if self._options.top_p < 1 else [])
+        return answer._replace(refused=tuple(name for name in changed if name in self._refused))
 
-    async def _post(self, messages: list[Message], seed: int) -> _Response:
+    async def was_clipped(
+        self, messages: list[Message], tools: list[dict[str, Any]], size: PromptSize, last: PromptSize | None
+    ) -> bool:
+        if self._watch is None or not self._watch.suspects(messages, size, last):
+            return False
         try:
-            content = await self._client.post("/chat/completions", body=self._body(messages, seed), cast_to=object)
-        except openai.APIStatusError as error:
-            if error.status_code in (400, 413, 422) and _OVERFLOW.search(error.response.text):
-                raise ContextOverflowError from None
-            said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.response.text
-            hint = f" (the key is read from {self._options.api_key_env})" if error.status_code == 401 else ""
-            raise self._failure(f"answered {error.status_code}{hint}: {said}") from None
-        except openai.APITimeoutError:
-            raise self._failure(f"gave no answer within {self._options.timeout:g} s") from None
-        except openai.APIConnectionError as error:
-            raise self._failure(f"could not be reached: {error.__cause__ or error}") from None
-        except (openai.OpenAIError, ValueError) as error:
-            raise self._failure(f"gave an unreadable answer: {error}") from None
-        try:
-            # Without a JSON content type, the library hands over the text.
-            completion = _Response.model_validate(json.loads(content) if isinstance(content, str) else content)
-        except ValueError:
-            raise self._failure(f"did not answer with exactly one choice: {content}") from None
-        if (ending := completion.choices[0].finish_reason) in _FAILED_ENDINGS:
-            raise self._failure(f"ended the reply with {ending!r}")
-        return completion
+            body = _with_limit(self._body(lengthened(messages), tools, 0), 16)
+            return await self._post(body, read_prompt_tokens) == size.tokens
+        except ContextOverflowError:
+            return False
 
-    def _body(self, messages: list[Message], seed: int) -> dict[str, object]:
+    async def starts_in_reasoning(self, tag: str) -> bool:
+        """The API does not show the template. So the model is asked one easy question, to see if it closes a block."""
+        async with self._trial_lock:
+            if self._trial is None:
+                body = _with_limit(self._body([{"role": "user", "content": _TRIAL_PROMPT}], [], 0), _TRIAL_TOKENS)
+                try:
+                    self._trial = (await self._post(body, functools.partial(read_completion, max_tokens=None))).text
+                except ContextOverflowError:
+                    self._trial = ""
+        before, closed, _ = self._trial.partition(f"</{tag}>")
+        return bool(closed) and f"<{tag}>" not in before
+
+    async def _post(self, body: Mapping[str, object], read: Callable[[bytes], T]) -> T:
+        """Send a request without the fields that the server refuses. A refusal is believed once leaving out helped."""
+        refused = set(self._refused)
+        while True:
+            sent = {name: value for name, value in body.items() if name not in refused}
+            if "max_tokens" in refused and "max_tokens" in body:
+                sent.setdefault("max_completion_tokens", body["max_tokens"])
+            try:
+                result = await self._server.post(sent, read)
+            except RequestError as error:
+                if not (blamed := self._blamed(error, sent)):
+                    raise self._server.failure(error) from None
+                refused.update(blamed)
+            else:
+                self._refused |= refused
+                return result
+
+    def _blamed(self, error: RequestError, sent: Mapping[str, object]) -> list[str]:
+        """The fields to leave out after an error: one that it names, or else those that are not part of the API."""
+        if error.status not in (400, 422):
+            return []
+        if "max_tokens" in sent and "max_completion_tokens" in str(error):
+            return ["max_tokens"]
+        named = [name for name in self._expendable if name in sent and re.search(rf"\b{name}\b", str(error), re.I)]
+        return named[:1] or [name for name in self._expendable if name in sent and name in _NEUTRAL]
+
+    def _body(self, messages: list[Message], tools: list[dict[str, Any]], seed: int) -> dict[str, object]:
         options = self._options
-        limit = "max_completion_tokens" if urlsplit(self._url).hostname == "api.openai.com" else "max_tokens"
         body: dict[str, object] = {
             "model": self._model,
-            "messages": messages,
+            "messages": list(map(_as_sent, messages)),
             "temperature": options.temperature,
-            limit: options.max_tokens,
+            "max_tokens": None if "max_completion_tokens" in options.extra_body else options.max_tokens,
+            "tools": tools or None,
+            "chat_template_kwargs": options.chat_template_kwargs or None,
+            **self._neutral,
         }
         if options.temperature > 0:
             body |= {"top_p": options.top_p, "seed": seed}
@@ -126,14 +156,31 @@ class OpenAIAgent(ChatAgent):
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         return {name: value for name, value in (body | options.extra_body).items() if value is not None}
 
-    def _failure(self, cause: str) -> ServerError:
-        # Servers quote a wrong key back, and errors are stored.
-        for secret in self._secrets:
-            cause = cause.replace(secret, "***")
-        return ServerError(f"{public_url(self._url)} {' '.join(cause.split())[:300]}")
+
+def _as_sent(message: Message) -> Message:
+    """A message in the API's form, where a call's arguments are JSON text and no content is empty."""
+    content = message["content"] if message["content"].strip() else None
+    if not message.get("tool_calls"):
+        return {**message, "content": content or _EMPTY}
+    calls = []
+    for call in message["tool_calls"]:
+        arguments = call["function"]["arguments"]
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        calls.append({**call, "function": {**call["function"], "arguments": text}})
+    return {**message, "content": content, "tool_calls": calls}
+
+
+def _limit(body: Mapping[str, object]) -> int | None:
+    return next((limit for name in _LIMITS if isinstance(limit := body.get(name), int)), None)
+
+
+def _with_limit(body: Mapping[str, object], tokens: int) -> dict[str, object]:
+    return {**body, **dict.fromkeys([name for name in _LIMITS if name in body] or ["max_tokens"], tokens)}
 
 
 def build(env: AnyEnv, model: str, options: Mapping[str, object]) -> OpenAIAgent:
-    """The `openai:MODEL` agent."""
+    """The `openai:MODEL` agent. Beside the user's options, a plan gives `suite_sampling`."""
     require_text(env, "an openai: agent")
-    return OpenAIAgent(model, OpenAIOptions.parse("the openai agent", options))
+    chosen = dict(options)
+    suite_sampling = bool(chosen.pop("suite_sampling", False))
+    return OpenAIAgent(model, OpenAIOptions.parse("the openai agent", chosen), chosen, suite_sampling=suite_sampling)

@@ -31,6 +31,7 @@ class Tally:
         self._counts: Counter[str] = Counter()
         self._errors: Counter[str] = Counter()
         self._attempts: list[int] = []
+        self._refused: set[str] = set()
         self._graded = False
 
     def add(self, record: Record) -> None:
@@ -42,6 +43,7 @@ class Tally:
         counts["completion"] += record.tokens.completion
         counts["overflows"] += record.overflows
         counts["cutoffs"] += record.cutoffs
+        self._refused.update(record.refused)
         if record.score is None:
             self._errors[str(record.error)] += 1
             return
@@ -73,6 +75,7 @@ class Tally:
             errors=self._errors.total(),
             unplayed=self._planned - overall.episodes - self._errors.total(),
             common_errors=dict(self._errors.most_common(_COMMON_ERRORS)),
+            refused=sorted(self._refused),
             by_attempt=[wins / overall.episodes for wins in self._attempts],
         )
 

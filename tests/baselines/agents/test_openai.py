@@ -12,7 +12,7 @@ KEY = "sk-test-0123456789"
 
 
 @pytest.fixture(autouse=True)
-def key(monkeypatch):
+def key(monkeypatch, no_waiting):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
 
@@ -40,7 +40,7 @@ def test_a_run_keeps_the_replies_and_counts_but_not_the_key(tmp_path):
     result = run(lambda request: seen.append(request) or answer(request), out=tmp_path)
     assert (result.summary.success.mean, result.summary.tokens.prompt, result.summary.tokens.completion) == (1, 98, 28)
     assert next(result.episodes()).replies[0] == "Très bien. <do>up</do> and <do>more</do>"
-    assert {(each.path, each.headers["Authorization"]) for each in seen} == {("/v1/chat/completions", f"Bearer {KEY}")}
+    assert {(each.path, each.headers["Authorization"]) for each in seen} == {("/v1/chat/completions", None)}
     assert {key: seen[-1].json[key] for key in seen[-1].json if key != "messages"} == {
         "model": "toy",
         "temperature": 0,
@@ -80,11 +80,11 @@ def test_retry_after_is_honoured():
     ("respond", "tries", "message"),
     [
         (lambda r: r.send({"error": {"message": "busy"}}, 503, {"Retry-After": "0.01"}), 2, "answered 503: busy"),
-        (lambda r: r.send({"error": {"message": f"wrong key {KEY}"}}, 401), 1, "from OPENAI_API_KEY): wrong key ***"),
-        (lambda r: time.sleep(3), 2, "gave no answer within 1 s"),
+        (lambda r: r.send({"error": {"message": f"wrong key {KEY}"}}, 401), 1, "key *** (the key is read from"),
+        (lambda r: time.sleep(0.5), 2, "gave no whole answer within 0.2 s"),
         (lambda r: r.send(b"{", headers={"Content-Length": 99}), 2, "could not be reached"),
         (lambda r: r.send(b"<html>proxy</html>"), 1, "exactly one choice"),
-        (lambda r: r.send(b"{oops", headers={"Content-Type": "application/json"}), 1, "unreadable"),
+        (lambda r: r.send(b"{oops", headers={"Content-Type": "application/json"}), 1, "exactly one choice: {oops"),
         (lambda r: r.send({"choices": []}), 1, "exactly one choice"),
         (lambda r: r.send({"choices": [choice("a"), choice("b")]}), 1, "exactly one choice"),
         (lambda r: r.send({"choices": [choice(None, "content_filter")]}), 1, "content_filter"),
@@ -92,7 +92,8 @@ def test_retry_after_is_honoured():
 )
 def test_a_servers_failure_is_an_error_and_a_resume_mends_it(tmp_path, respond, tries, message):
     seen = []
-    (record,) = run(lambda r: seen.append(1) or respond(r), limit=1, retries=1, timeout=1, out=tmp_path).episodes()
+    options = {"retries": 1, "timeout": 0.2 if "0.2 s" in message else 30, "api_key_env": "OPENAI_API_KEY"}
+    (record,) = run(lambda r: seen.append(1) or respond(r), limit=1, out=tmp_path, **options).episodes()
     assert (record.score, record.success, len(seen)) == (None, None, tries)
     assert message in record.error
     assert not any(KEY in path.read_text() for path in tmp_path.iterdir())
@@ -127,7 +128,6 @@ def test_sampling_seeds_are_keyed_and_the_continue_layout_is_asked_for():
 
 def test_a_missing_key_or_scheme_is_named_before_any_request(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
-    monkeypatch.setattr("openai.OpenAI", None)
     with pytest.raises(UsageError, match="set OPENAI_API_KEY"):
         evaluate(Count(), "openai:toy")
     with pytest.raises(UsageError, match="must start with http"):
@@ -135,6 +135,6 @@ def test_a_missing_key_or_scheme_is_named_before_any_request(monkeypatch):
 
 
 def test_a_reply_that_ran_out_of_tokens_is_counted_unless_it_had_acted():
-    replies = iter([None, "<do>up</do> and on and on", "<do>stop</do>"])
+    replies = iter(["Well", "2", "<do>up</do> and on and on", "<do>stop</do>"])
     result = run(lambda r: r.send(json.dumps({"choices": [choice(next(replies), "length")]}).encode()), limit=1)
     assert (result.summary.cutoffs, result.summary.success.mean) == (1, 1)

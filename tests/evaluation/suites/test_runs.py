@@ -170,7 +170,7 @@ def test_a_model_is_held_to_the_protocol_and_told_which_part_it_can_play(tmp_pat
 
     def handle(request):
         asked.append((request.json["temperature"], request.json["max_tokens"], len(request.json["messages"])))
-        request.send({"choices": [{"message": {"content": "<action>inventory</action>"}}]})
+        request.send({"choices": [{"message": {"content": "<action>inventory</action>"}, "finish_reason": "stop"}]})
 
     with serve(handle) as url:
         for suite, options, message in (
