@@ -12,6 +12,7 @@ from agentbench.evaluation.parallel.chunks import is_worth_splitting, play_on_po
 from agentbench.evaluation.parallel.pool import LocalPool, Pool, open_pool
 from agentbench.evaluation.plan import Chunk, Plan, Target, make_plan
 from agentbench.evaluation.play import EpisodeResult, play_chunk
+from agentbench.evaluation.runs.prompts import with_recorded_prompts
 from agentbench.evaluation.runs.run import Run
 from agentbench.evaluation.runs.writer import RunWriter, write_run
 from agentbench.rollout.resolve import AgentLike
@@ -66,7 +67,7 @@ def evaluate(
         env,
         agent,
         env_options=env_options or {},
-        agent_options=agent_options or {},
+        agent_options=with_recorded_prompts(agent_options or {}, out),
         panels=panels,
         tasks=tasks,
         limit=limit,

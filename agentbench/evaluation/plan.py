@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agentbench.core import registry
+from agentbench.core.chat import Chat
 from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, brief, require_count, suggest
@@ -68,6 +69,8 @@ class Plan:
         agent_options: Mapping[str, Any],
         seed: int,
         suite: SuiteConfig | None = None,
+        *,
+        chats: Mapping[str, Chat | None] | None = None,
     ) -> None:
         require_count("seed", seed, least=0)
         for job in jobs:
@@ -86,7 +89,8 @@ class Plan:
         self.first_agent = self.agents[jobs[0].name]
         """The agents of all jobs share this one's name and code."""
         self.episodes = sum(job.episodes for job in jobs)
-        self.chats = {job.name: self.agents[job.name].chat_for(job.env, job.fixed_chat) for job in jobs}
+        self.chats = chats or {job.name: self.agents[job.name].chat_for(job.env, job.fixed_chat) for job in jobs}
+        """A worker is given these, since it may lack the files that they were read from."""
 
     def configuration(self) -> Configuration:
         """Everything that decides the episodes, as a run stores it."""
@@ -212,7 +216,9 @@ class AgentFactory:
         _reject_contradiction(extra_body if isinstance(extra_body, Mapping) else {}, job.fixed_decoding)
         agent = self._build_or_reuse(job)
         _reject_contradiction(agent.settings, job.fixed_decoding)
-        chosen = read_chat_options(agent.chat_options)
+        chosen = read_chat_options(agent.chat_options) if job.fixed_chat else {}
+        if (wording := job.fixed_chat.get("prompts")) and (given := chosen.get("prompts")):
+            chosen["prompts"] = {name: given.get(name) for name in wording}
         _reject_contradiction({**self._options, **chosen}, job.fixed_chat)
         # An agent's layout is a preference, which a suite overrides. A trained policy needs the rest of its chat.
         for name, value in agent.chat_fields.items():

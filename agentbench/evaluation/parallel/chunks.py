@@ -81,8 +81,10 @@ class WorkerSpec:
 
     def __init__(self, plan: Plan) -> None:
         agent, self._agent_path = _with_absolute_path(plan.given_agent)
+        # The chats hold all that a suite fixes in them.
+        jobs = [job._replace(fixed_chat={}) for job in plan.jobs.values()]
         # These are unpickled only in `worker_init`, once the user's modules can be found.
-        self._arguments = pickle_for_workers((list(plan.jobs.values()), agent, plan.agent_options, plan.seed))
+        self._arguments = pickle_for_workers((plan.chats, jobs, agent, plan.agent_options, plan.seed))
         self._settings = {name: agent.settings for name, agent in plan.agents.items()}
         self._working_directory = str(Path.cwd())
 
@@ -92,7 +94,8 @@ class WorkerSpec:
             sys.path.append(self._working_directory)
         if self._agent_path and not self._agent_path.exists():
             raise DataError(f"it has no {self._agent_path}; put a copy there")
-        plan = Plan(*pickle.loads(self._arguments))
+        chats, *arguments = pickle.loads(self._arguments)
+        plan = Plan(*arguments, chats=chats)
         for name, agent in plan.agents.items():
             if digest(agent.settings) != digest(self._settings[name]):
                 difference = first_difference(agent.settings, self._settings[name])

@@ -28,6 +28,7 @@ from agentbench.data.stored import check_format
 from agentbench.data.text import read_text
 from agentbench.evaluation.suites.builtin import find_builtin, list_suites
 from agentbench.evaluation.suites.suite import Panel, Suite, normalize_key
+from agentbench.rollout.chats.presets import pin_chat_options
 
 FORMAT = 1
 _MAX_CHARACTERS = 16 << 20
@@ -178,14 +179,15 @@ def _panel(table: _PanelTable, folder: Path) -> Panel:
     env_class.Options.parse(entry.id, arguments)
     if unknown := [name for name in table.chat if name not in CHAT_OPTIONS]:
         raise UsageError(f"its chat has no field {brief(unknown[0])}; {suggest(unknown[0], CHAT_OPTIONS)}")
-    Chat().replace(**{name: value for name, value in table.chat.items() if name not in ("chat", "prompts")})
+    chat = pin_chat_options(entry.id, table.chat, folder)
+    Chat().replace(**{name: value for name, value in chat.items() if name not in ("chat", "prompts")})
     return Panel(
         name=entry.name if table.name is None else _name(table.name),
         env=entry.id,
         arguments=arguments,
         tasks=tuple(table.tasks) if isinstance(table.tasks, list) else table.tasks,
         repeats=table.repeats,
-        chat=table.chat,
+        chat=chat,
         decoding=table.decoding.model_dump(exclude_none=True),
         locations=locations,
         fingerprint=table.fingerprint,

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from agentbench.core.chat import Chat, Tool, fill
@@ -21,7 +20,7 @@ class CommandChat(Chat):
     """Shown after an invalid turn, where the environment's own words would speak of its tags."""
 
     @classmethod
-    def adapt(cls, env: AnyEnv, chat: Chat, prompts: Path | None) -> Self:
+    def adapt(cls, env: AnyEnv, chat: Chat, prompts: Mapping[str, str] | None) -> Self:
         """This preset for an environment whose own chat layer is `chat`."""
         if prompts is not None:
             raise UsageError(f"the {cls.preset} preset has its own wording; leave out prompts")

@@ -13,11 +13,15 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief, suggest
 from agentbench.core.imports import load_object
 from agentbench.data.text import decode
+from agentbench.rollout.chats.prompt_files import read_prompts
+from agentbench.rollout.chats.published import PublishedChat
 
 # A class's `adapt(env, chat, prompts)` makes it from an environment's own chat layer.
 PRESETS = {
     "react": "agentbench.rollout.chats.react:ReActChat",
     "tools": "agentbench.rollout.chats.tools:ToolChat",
+    "verl-agent": "agentbench.rollout.chats.verl_agent:VerlAgentChat",
+    "search-r1": "agentbench.rollout.chats.search_r1:SearchR1Chat",
 }
 
 _MAX_FILE_BYTES = 4 << 20
@@ -37,15 +41,36 @@ def make_chat(env: AnyEnv, *layers: Mapping[str, Any]) -> Chat | None:
         if name is not None and name != chat.preset:
             if chat.preset is not None:
                 raise UsageError(f"the chat is already {chat.preset}, so it cannot become {name}; leave out the option")
-            chat = load_object(PRESETS[name]).adapt(env, chat, prompts and Path(prompts).expanduser())
-        elif name is None and prompts is not None:
+            chat = load_object(PRESETS[name]).adapt(env, chat, prompts)
+        elif prompts is not None and isinstance(chat, PublishedChat):
+            fields["prompts"] = chat.select_prompts(env.id, prompts)
+        elif prompts is not None:
             raise UsageError("prompts goes with a published preset; set chat=verl-agent or chat=search-r1")
         chat = chat.replace(**fields)
     return chat
 
 
 def read_chat_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Chat options with those of their file, if `chat` names one, laid under them. `chat` is then a preset's name."""
+    """Chat options that name no file any more: `chat` is a preset's name, and `prompts` the wording that was read."""
+    fields = _with_chat_file(options)
+    return fields if fields.get("prompts") is None else fields | {"prompts": read_prompts(fields["prompts"])}
+
+
+def pin_chat_options(env_id: str, options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """A suite's chat options with what their files hold for one environment. Relative paths start at `folder`."""
+    paths = {
+        name: str(folder / Path(value).expanduser())
+        for name in ("chat", "prompts")
+        if isinstance(value := options.get(name), str) and value and not (name == "chat" and value in PRESETS)
+    }
+    fields = read_chat_options({**options, **paths})
+    if fields.get("chat") is not None and issubclass(kind := load_object(PRESETS[fields["chat"]]), PublishedChat):
+        fields["prompts"] = kind.select_prompts(env_id, fields.get("prompts"))
+    return fields
+
+
+def _with_chat_file(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Chat options with those of their file, if `chat` names one, laid under them."""
     chosen = options.get("chat")
     if chosen is None or (isinstance(chosen, str) and chosen in PRESETS):
         return dict(options)
