@@ -11,7 +11,7 @@ from pathlib import Path
 from agentbench.core import VERSION
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError
-from agentbench.data.folders import atomic_write
+from agentbench.data.folders import atomic_write, check_output
 from agentbench.evaluation.compare import Results, RunLike, read_results, reject_duplicate_seeds
 from agentbench.evaluation.runs.run import Run
 from agentbench.evaluation.schema import Record, SuiteConfig
@@ -65,7 +65,7 @@ def submit(
     given = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
     opened = [run if isinstance(run, Run) else Run.open(run) for run in given]
     target = Path(out).expanduser()
-    _check_target(target)
+    check_output(target, "a submission", _is_submission)
     if not target.name.endswith(SUFFIX):
         warnings.warn(f"{target}: boards look for names that end in {SUFFIX}", stacklevel=2)
     chosen = _choose_suite(opened, suite)
@@ -251,12 +251,9 @@ def _locations(suite: Suite, by_panel: Mapping[str, Sequence[Run]], data: Data |
     return locations
 
 
-def _check_target(target: Path) -> None:
-    """Refuse to overwrite anything but an empty file or an earlier submission."""
-    if target.is_dir():
-        raise UsageError(f"{target}: is a folder; name the file to write")
-    if target.exists() and not (target.is_file() and not target.stat().st_size):
-        try:
-            read_submission(target)
-        except RejectedError:
-            raise UsageError(f"{target}: exists and is not a submission; choose another file, or delete it") from None
+def _is_submission(path: Path) -> bool:
+    try:
+        read_submission(path)
+    except RejectedError:
+        return False
+    return True

@@ -1,15 +1,19 @@
 """Output folders: naming one, locking it, writing its files atomically, and saying why it cannot be resumed."""
 
 import contextlib
+import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from agentbench.core.digest import digest
 from agentbench.core.errors import DataError, UsageError, brief
+
+_FOLDER_FILES = {"run.json": ("episodes.jsonl",), "train.json": ("log.jsonl", "credit.jsonl", "policy.json")}
+"""The files that a run or a training writes beside its main one. They may still be empty, or missing."""
 
 
 @contextlib.contextmanager
@@ -35,6 +39,30 @@ def lock_folder(folder: Path, marker: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def check_output(path: Path, what: str, is_own: Callable[[Path], bool]) -> None:
+    """Refuse to write a file unless it is new, empty, or an earlier output of the same kind, which `is_own` tells.
+
+    `what` names that kind, such as "an export".
+    """
+    if path.is_dir():
+        raise UsageError(f"{path}: is a folder; name the file to write")
+    for marker, names in _FOLDER_FILES.items():
+        if path.name.lower() in (marker, *names) and (path.parent / marker).exists():
+            raise UsageError(f"{path}: belongs to a run; choose another file")
+    if os.path.lexists(path) and not (path.is_file() and (not path.stat().st_size or is_own(path))):
+        raise UsageError(f"{path}: exists and is not {what}; choose another file, or delete it")
+
+
+def has_only_lines(path: Path, start: bytes, keys: Callable[[set[str]], bool]) -> bool:
+    """Whether each line of a file begins with `start`, and is a JSON object whose `keys` are as expected."""
+    with path.open("rb") as file, contextlib.suppress(ValueError, RecursionError):
+        while head := file.read(len(start)):
+            if head != start or not keys(set(json.loads(head + file.readline()))):
+                return False
+        return True
+    return False
 
 
 def folder_name(names: Iterable[str], *identity: object) -> str:

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agentbench.data.folders import atomic_write
+from agentbench.core.errors import UsageError
+from agentbench.data.folders import atomic_write, check_output
 from agentbench.data.stored import Stored
 from agentbench.evaluation.schema import Estimate
 
@@ -117,12 +118,31 @@ class CreditReport(Stored):
         return self.model_dump(mode="json")
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `credit.json` and `credit.png`."""
-        path = Path(folder).expanduser()
+        """Write `credit.json` and `credit.png`. They replace only those of an earlier report."""
+        path = prepare_folder(folder)
         with atomic_write(path / "credit.json") as file:
             file.write(json.dumps(self.to_dict(), indent=2).encode() + b"\n")
         with atomic_write(path / "credit.png") as file:
             _plot(self).savefig(file, format="png", dpi=90)
+
+
+def prepare_folder(folder: str | os.PathLike[str]) -> Path:
+    """Create the folder for a report, and refuse it if the report would replace a file of the user's."""
+    path = Path(folder).expanduser()
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"{path}: is a file; the report needs a folder")
+    for name in ("credit.json", "credit.png"):
+        check_output(path / name, "part of a credit report", lambda _: _is_report(path / "credit.json"))
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _is_report(path: Path) -> bool:
+    try:
+        CreditReport.model_validate(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, RecursionError):
+        return False
+    return True
 
 
 def _plot(report: CreditReport) -> "Figure":

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
-from pathlib import Path
 
 from agentbench.baselines.credit.embedding import make_embedder
 from agentbench.baselines.credit.estimators import Estimator, make_estimator
@@ -15,7 +14,7 @@ from agentbench.baselines.credit.method import EnvName
 from agentbench.baselines.credit_benchmark import noisy_oracle
 from agentbench.baselines.credit_benchmark.estimates import Batches, TaskCredit, estimate_credit, twin_differences
 from agentbench.baselines.credit_benchmark.metrics import Scorer, ratio
-from agentbench.baselines.credit_benchmark.report import CreditReport
+from agentbench.baselines.credit_benchmark.report import CreditReport, prepare_folder
 from agentbench.baselines.credit_benchmark.setup import BenchmarkSetup, CreditOptions
 from agentbench.baselines.credit_benchmark.true_advantages import StateKeys, TrueAdvantages, true_advantages
 from agentbench.core import VERSION
@@ -86,7 +85,7 @@ def measure_credit(
     made = make_env(env, env_options)
     chosen = choose_tasks(made, tasks, DEFAULT_LIMIT if limit is None and tasks is None else limit)
     if out is not None:
-        Path(out).expanduser().mkdir(parents=True, exist_ok=True)
+        prepare_folder(out)
     with _explaining_unknown(agent_options or {}):
         resolved = _make_agent(agent, made, agent_options or {}, device)
     setup = BenchmarkSetup(made, resolved, make_embedder(settings.embedder, device or "cpu"), settings, seed)

@@ -173,6 +173,8 @@ def _replace_site(site: Path) -> Iterator[Path]:
         draft = Path(name)
         yield draft
         files = {path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()}
+        if taken := sorted(file for file in files - earlier if os.path.lexists(site / file)):
+            raise UsageError(f"{site / taken[0]}: exists and is no part of the earlier site; move it, or delete it")
         # The manifest lists old and new files during the swap, so that a later build cleans up after a crash.
         _write_manifest(site, earlier | files)
         for file in sorted(files):

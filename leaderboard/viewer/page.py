@@ -85,6 +85,14 @@ def write_viewer(
     return PageCounts(blocks.episodes, unreplayed)
 
 
+def is_viewer_page(path: Path) -> bool:
+    """Whether `write_viewer` wrote a file."""
+    with path.open("rb") as file:
+        head = file.read(1 << 20)
+    marks = (b'<nav id="finder" aria-label="Episodes">', b'<script type="application/octet-stream" id="index">')
+    return head.startswith(b"<!doctype html>") and all(mark in head for mark in marks)
+
+
 def fragment(
     *,
     env: str | None = None,

@@ -14,10 +14,11 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import AgentBenchError, DataError, UsageError, require_count
 from agentbench.core.jsonable import OBJECT
 from agentbench.data.credit_log import CREDIT_FILE, read_credit
+from agentbench.data.folders import check_output
 from agentbench.data.stored import Stored, read_stored
 from agentbench.evaluation.runs.run import Run, upgrade_hint
 from agentbench.evaluation.schema import Record
-from agentbench.leaderboard.viewer.page import PageCounts, Section, write_viewer
+from agentbench.leaderboard.viewer.page import PageCounts, Section, is_viewer_page, write_viewer
 
 PAGE_FILE = "view.html"
 TRAIN_FILE = "train.json"
@@ -50,7 +51,8 @@ def view(
 
     Args:
         run: A run or its folder, finished or not, or the folder of a language training.
-        out: The file to write, by default `view.html` in that folder. It appears whole or not at all.
+        out: The file to write, by default `view.html` in that folder. It appears whole or not at all, and replaces
+            only another page of the viewer.
         limit: Show only the first so many episodes of each environment.
         env_options: Where the data is now, or an object that the run could not store.
     """
@@ -75,10 +77,9 @@ def _target(folder: Path | None, out: str | os.PathLike[str] | None) -> Path:
         target = folder / PAGE_FILE
     else:
         raise UsageError("this run has no folder; name the file to write")
-    if target.is_dir():
-        raise UsageError(f"{target}: is a folder; name the file to write")
-    if target.suffix.lower() not in (".html", ".htm"):
+    if target.suffix.lower() not in (".html", ".htm") and not target.is_dir():
         raise UsageError(f"{target}: a browser would not open it as a page; name a file that ends in .html")
+    check_output(target, "a page of the viewer", is_viewer_page)
     return target
 
 

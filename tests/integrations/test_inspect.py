@@ -154,6 +154,10 @@ def test_epochs_run_side_by_side_on_one_environment_and_their_actions_replay(tmp
     assert {kind: each.success.mean for kind, each in run.summary.by_type.items()} == {"even": 1, "odd": 0.5}
     with pytest.raises(UsageError, match="is the log itself"):
         export_actions(log.location, log.location)
+    assert export_actions(log, tmp_path / "actions.jsonl") == 16
+    (tmp_path / "mine.jsonl").write_text('{"task": "t0", "actions": []}\n')
+    with pytest.raises(UsageError, match="exists and is not"):
+        export_actions(log, tmp_path / "mine.jsonl")
 
 
 def test_a_full_context_drops_old_turns_and_a_refusal_is_an_error_not_a_loss():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import DataError, UsageError, describe, missing_extra
-from agentbench.data.folders import atomic_write
+from agentbench.data.folders import atomic_write, check_output, has_only_lines
 from agentbench.rollout.chats.presets import make_chat
 from agentbench.rollout.llm_agent import require_text
 from agentbench.rollout.tasks import EnvLike, choose_tasks, make_env
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from inspect_ai.log import EvalLog
 
 __all__ = ["export_actions", "make_task"]
+
+_ROW_KEYS = ("env", "task", "repeat", "actions")
 
 
 def make_task(env: EnvLike, *, tasks: Iterable[str] | None = None, limit: int | None = None, **options: Any) -> "Task":
@@ -58,11 +60,16 @@ def export_actions(log: "EvalLog | str | os.PathLike[str]", out: str | os.PathLi
         raise DataError(f"{source}: holds no episode; give the log of an agentbench task, with its samples")
     if Path(out).exists() and Path(source).exists() and Path(out).samefile(source):
         raise UsageError(f"{out} is the log itself; name another file")
+    check_output(Path(out), "a file of exported actions", _is_exported)
     with atomic_write(Path(out)) as file:
         for episode in played:
-            row = {name: episode[name] for name in ("env", "task", "repeat", "actions")}
+            row = {name: episode[name] for name in _ROW_KEYS}
             file.write(json.dumps(row).encode() + b"\n")
     return len(played)
+
+
+def _is_exported(path: Path) -> bool:
+    return has_only_lines(path, b'{"env": "', set(_ROW_KEYS).__eq__)
 
 
 def _require_inspect() -> None:
