@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from agentbench.leaderboard.submitter import submit
     from agentbench.leaderboard.verifier import verify
     from agentbench.leaderboard.viewer.view import view
-    from agentbench.rollout.agent import Turn
+    from agentbench.rollout.agent import Ending, Turn
 
 __version__ = _VERSION
 
@@ -40,6 +40,7 @@ __all__ = [
     "Comparison",
     "DataError",
     "DeadEndError",
+    "Ending",
     "Env",
     "EnvOptions",
     "Episode",
@@ -92,6 +93,7 @@ _LAZY = {
     "Batch": "core.episode",
     "Chat": "core.chat",
     "Comparison": "evaluation.compare",
+    "Ending": "rollout.agent",
     "Env": "core.env",
     "EnvOptions": "core.options",
     "Episode": "core.episode",

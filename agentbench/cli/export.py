@@ -14,6 +14,9 @@ def command(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The JSON Lines file to write.")],
     only_success: Annotated[bool, typer.Option("--only-success", help="Keep only successful episodes.")] = False,
+    actions_only: Annotated[
+        bool, typer.Option("--actions-only", help="Write the bare actions, in place of what a model wrote.")
+    ] = False,
     layout: Annotated[
         str | None, typer.Option(metavar="NAME", help="turns, rebuild or continue. By default the run's.")
     ] = None,
@@ -24,7 +27,10 @@ def command(
     from agentbench.evaluation.export import export
 
     unchecked: Any = layout
-    count = export(run, out, only_success=only_success, layout=unchecked, env_options=parse_pairs("--set", settings))
+    options = parse_pairs("--set", settings)
+    count = export(
+        run, out, only_success=only_success, actions_only=actions_only, layout=unchecked, env_options=options
+    )
     if as_json:
         print_json({"path": str(out), "transcripts": count})
     else:

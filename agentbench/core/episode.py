@@ -1,37 +1,42 @@
 """Episodes that keep their history and can be branched at any turn, alone or in batches."""
 
 import copy
+import dataclasses
 import hashlib
 import math
 import operator
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.chat import Chat, Message
+from agentbench.core.chat import CHAT_OPTIONS, Chat, Message, paragraphs
 from agentbench.core.digest import encode
 from agentbench.core.env import INFO_KEYS, AnyEnv, Snapshot
-from agentbench.core.errors import UsageError, require_count
+from agentbench.core.errors import UsageError, require_count, suggest
 from agentbench.core.history import Reply, Step
+from agentbench.core.imports import load_object
 from agentbench.core.registry import unwrap
 
 _standard_info = operator.itemgetter(*INFO_KEYS)
+# The presets are a layer above this one, so they are imported on use.
+_MAKE_CHAT = "agentbench.rollout.chats.presets:make_chat"
 
 
 class Episode:
     """One attempt at a task, with its history.
 
     An episode advances its own snapshots, so it never disturbs the environment, `game`. A language model sees the
-    episode through `chat`, which defaults to the environment's chat layer.
+    episode through `chat`, which defaults to the environment's chat layer. An episode that starts from a snapshot
+    instead of a task id has no history of the turns before it.
     """
 
-    def __init__(self, game: AnyEnv, task: str, repeat: int = 0, *, chat: Chat | None = None) -> None:
+    def __init__(self, game: AnyEnv, task: str | Snapshot[Any], repeat: int = 0, *, chat: Chat | None = None) -> None:
         self.game = game
         self._chat = chat
-        self.task = task
         self.repeat = repeat
         self.steps: list[Step] = []
         self.snapshots: list[Snapshot[Any]] = []
@@ -39,7 +44,8 @@ class Episode:
         self.failure: Reply | None = None
         """The reply whose `error` ended the episode early."""
         self._turn_digests: list[bytes] = []
-        self._record(game.begin(task), 0.0)
+        self._record(task if isinstance(task, Snapshot) else game.begin(task), 0.0)
+        self.task: str = self.info["task"]
 
     @property
     def done(self) -> bool:
@@ -61,6 +67,10 @@ class Episode:
         """The chat layer in force."""
         if (chat := self._chat or self.game.chat) is None:
             raise UsageError(f"{self.game.id} is not a text environment, so it has no chat messages")
+        if self.snapshots[0].turn:
+            # The history lacks the first observation, which states the task.
+            opening = chat.show(*self.game.observe(self.game.begin(self.task)))
+            return chat.replace(instruction=paragraphs(chat.instruction, opening))
         return chat
 
     def messages(self, *, skill: bool = False) -> list[Message]:
@@ -69,7 +79,15 @@ class Episode:
 
     def step(self, action: Any) -> float:
         """Take one turn with an action or a `Reply`, and return its reward."""
-        return step_episodes(self.game, [self], [action])[0]
+        return step_episodes(self.game, [self], [self.read(action)])[0]
+
+    def read(self, move: Any) -> Reply:
+        """An action or a `Reply` as a `Reply`. If that has only a model's text, the chat layer reads its action."""
+        if not isinstance(move, Reply):
+            return Reply(move)
+        if move.action is None and move.text is not None and move.error is None:
+            return dataclasses.replace(move, action=self.chat.action(move.text, move.reasoning))
+        return move
 
     def branch(self, turn: int) -> Self:
         """A new episode that shares this one's first `turn` steps."""
@@ -93,9 +111,8 @@ class Episode:
         return f"Episode(task={self.task!r}, repeat={self.repeat}, steps={len(self.steps)}, done={self.done})"
 
 
-def step_episodes(env: AnyEnv, episodes: Sequence[Episode], moves: Sequence[Any]) -> list[float]:
-    """Give each episode an action or a `Reply`, and return the rewards. If the environment raises, none moves."""
-    replies = [move if isinstance(move, Reply) else Reply(move) for move in moves]
+def step_episodes(env: AnyEnv, episodes: Sequence[Episode], replies: Sequence[Reply]) -> list[float]:
+    """Play each reply's action in its episode, and return the rewards. If the environment raises, none moves."""
     moving = [(episode, reply) for episode, reply in zip(episodes, replies, strict=True) if reply.error is None]
     results = env.advance([episode.snapshots[-1] for episode, _ in moving], [reply.action for _, reply in moving])
     for (episode, reply), (now, reward) in zip(moving, results, strict=True):
@@ -112,16 +129,46 @@ class Batch:
 
     Finished episodes are not restarted, and all searches of a turn reach the retriever in one call. The
     environment's own running episode is left alone.
+
+    Args:
+        env: The environment.
+        tasks: Where each group starts: a task id, a snapshot, or an episode to go on from, such as a branch.
+        group_size: How many episodes each group has.
+        chat: A `Chat`, the name of a preset, a chat file, or a mapping of chat options. By default it is the
+            environment's, or that of the episode which a group goes on from.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], tasks: Iterable[str], *, group_size: int = 8) -> None:
-        if isinstance(tasks, str):
-            raise UsageError("tasks is a list of task ids, not one string")
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        tasks: Iterable[str | Snapshot[Any] | Episode],
+        *,
+        group_size: int = 8,
+        chat: Chat | str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(tasks, str | Snapshot | Episode):
+            raise UsageError(f"tasks is a list of task ids, snapshots or episodes, not one {type(tasks).__name__}")
         require_count("group_size", group_size)
         self._env = unwrap(env)
         self._group_size = group_size
-        self.groups = [[Episode(self._env, task, repeat) for repeat in range(group_size)] for task in tasks]
+        if chat is not None and self._env.chat is None:
+            raise UsageError(f"{self._env.id} is not a text environment, so it takes no chat")
+        self._chat: Chat | None = chat if chat is None or isinstance(chat, Chat) else _make_chat(self._env, chat)
+        self.groups = [[self._start(task, repeat) for repeat in range(group_size)] for task in tasks]
         """One list of episodes for each task."""
+
+    def _start(self, start: str | Snapshot[Any] | Episode, repeat: int) -> Episode:
+        if isinstance(start, Episode):
+            if start.game.fingerprint != self._env.fingerprint:
+                raise UsageError("the episode has another fingerprint; make the environment with the same arguments")
+            episode = start.branch(len(start.steps))
+            episode.game, episode.repeat = self._env, repeat
+            episode._chat = self._chat or start._chat or start.game.chat
+        else:
+            episode = Episode(self._env, start, repeat, chat=self._chat)
+        if episode.done:
+            raise UsageError(f"the episode of task {episode.task!r} is over; start from an earlier turn of it")
+        return episode
 
     @property
     def active(self) -> list[Episode]:
@@ -148,4 +195,18 @@ class Batch:
         active = self.active
         if isinstance(actions, str) or len(actions) != len(active):
             raise UsageError(f"step takes a list with one action for each of the {len(active)} active episodes")
-        return step_episodes(self._env, active, actions)
+        return step_episodes(self._env, active, list(map(Episode.read, active, actions)))
+
+    def step_text(self, texts: Sequence[str]) -> list[float]:
+        """Like `step`, but with a model's raw text for each active episode, from which the chat reads the action."""
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+            raise UsageError("step_text takes a list with one text for each active episode")
+        return self.step([Reply(text=text) for text in texts])
+
+
+def _make_chat(env: AnyEnv, chat: str | os.PathLike[str] | Mapping[str, Any]) -> Chat:
+    options = chat if isinstance(chat, Mapping) else {"chat": chat}
+    if unknown := [name for name in options if name not in CHAT_OPTIONS]:
+        raise UsageError(f"no chat option {unknown[0]!r}; {suggest(str(unknown[0]), CHAT_OPTIONS)}")
+    made: Chat = load_object(_MAKE_CHAT)(env, options)
+    return made

@@ -7,8 +7,10 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from agentbench.core.episode import Episode
 from agentbench.core.errors import describe
+from agentbench.core.history import Reply
 from agentbench.core.jsonable import action_to_json
 from agentbench.data.stored import Stored
+from agentbench.rollout.deltas import to_deltas
 from agentbench.rollout.llm_agent import ServerReply
 
 FORMAT = 1
@@ -36,7 +38,7 @@ class Tokens(Stored):
 class Record(_Extended):
     """One stored episode. Observations are not stored, since replay gives them back."""
 
-    optional = ("refused", "reasoning", "successes")
+    optional = ("refused", "reasoning", "prompts", "messages", "metadata", "successes")
 
     env: str
     task: str
@@ -61,6 +63,13 @@ class Record(_Extended):
     """At each turn, the reasoning that a server gave apart from the reply. Other reasoning stands in `replies`."""
     refused: list[str] = []
     """The decoding options, such as `temperature`, that a server did not take, so that it used its own."""
+    prompts: list[Literal["chat"] | int | None] = []
+    """What each of the `replies` answered: the chat layer's prompt, or that with a window of so many turns after an
+    overflow, or else `None`. The first release did not store this."""
+    messages: list[Any] = []
+    """At each turn, the prompt that the agent says it sent, in the form of `rollout.deltas`."""
+    metadata: list[Any] = []
+    """At each turn, the metadata of the agent's reply, in the same form."""
     successes: list[bool] = []
     """In a meta-RL trial, whether each attempt that ended succeeded."""
 
@@ -71,6 +80,8 @@ class Record(_Extended):
         replies = [step.reply for step in episode.steps]
         spent = [*replies, failure] if failure else replies
         info = episode.game.observe(last)[1]
+        texts = _if_any([reply.text for reply in replies])
+        reasoning = _if_any([reply.reasoning or None for reply in replies])
         return cls(
             env=env,
             task=episode.task,
@@ -89,9 +100,12 @@ class Record(_Extended):
             cutoffs=sum(bool(reply.cut_off) for reply in spent),
             error=describe(failure.error) if failure and failure.error is not None else None,
             digest=episode.digest,
-            replies=[reply.text for reply in replies] if any(reply.text is not None for reply in replies) else None,
-            reasoning=[reply.reasoning for reply in replies] if any(reply.reasoning for reply in replies) else [],
             refused=sorted({name for reply in replies if isinstance(reply, ServerReply) for name in reply.refused}),
+            replies=texts or None,
+            reasoning=reasoning,
+            prompts=[_prompt_of(reply) for reply in replies] if texts or reasoning else [],
+            messages=list(to_deltas(_if_any([reply.messages for reply in replies]))),
+            metadata=list(to_deltas(_if_any([reply.metadata for reply in replies]))),
             successes=list(info.get("successes", ())),
         )
 
@@ -106,6 +120,17 @@ class Record(_Extended):
     def line(self) -> bytes:
         """The record as a line of `episodes.jsonl`. Escaping to ASCII keeps any text intact and on one line."""
         return json.dumps(self.model_dump(), separators=(",", ":")).encode() + b"\n"
+
+
+def _if_any(values: list[Any]) -> list[Any]:
+    """A value for each turn, or an empty list if all are `None`."""
+    return values if values.count(None) < len(values) else []
+
+
+def _prompt_of(reply: Reply) -> Literal["chat"] | int | None:
+    if not reply.chat_prompt:
+        return None
+    return reply.window if reply.overflow else "chat"
 
 
 class Estimate(Stored):

@@ -1,7 +1,7 @@
 """What an agent is told at each turn, what it must be able to do, and what else it may do."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import gymnasium
 import numpy as np
@@ -18,7 +18,7 @@ from agentbench.core.rng import Rng
 class Turn:
     """What an agent is told when it must act."""
 
-    __slots__ = ("_episode", "_privileged", "_rng", "history", "info", "key", "observation")
+    __slots__ = ("_episode", "_privileged", "_rng", "history", "info", "key", "observation", "read_messages")
 
     def __init__(self, episode: Episode, seed: int, *, privileged: bool = False) -> None:
         self.key: tuple[int, str, int] = (seed, episode.task, episode.repeat)
@@ -27,6 +27,8 @@ class Turn:
         self.info: Mapping[str, Any] = episode.info
         self.history: Sequence[Step] = tuple(episode.steps)
         """The earlier turns, each with `observation`, `info`, `reply` and `reward`."""
+        self.read_messages = False
+        """Whether the agent has asked for `messages`, so that a model's reply may be taken as one to them."""
         self._episode, self._privileged = episode, privileged
         self._rng: Rng | None = None
 
@@ -63,6 +65,7 @@ class Turn:
     @property
     def messages(self) -> list[Message]:
         """The prompt for a language model."""
+        self.read_messages = True
         return self.chat.messages(self.history, self.observation, self.info)
 
     @property
@@ -75,12 +78,49 @@ class Turn:
         return env
 
 
+class Ending(NamedTuple):
+    """What an agent's `on_episode_end` is told."""
+
+    key: tuple[int, str, int]
+    """The `key` of the episode's turns."""
+    env_id: str
+    observation: Any
+    """What followed the last action."""
+    info: Mapping[str, Any]
+    history: Sequence[Step]
+    reward: float
+    """The reward for the last action, or 0 if there was none."""
+    total_reward: float
+    score: float | None
+    """The final score, or `None` after an error."""
+    success: bool | None
+    error: Exception | None
+
+    @classmethod
+    def of(cls, episode: Episode, seed: int) -> "Ending":
+        """How a finished episode ended."""
+        failure, last = episode.failure, episode.snapshots[-1]
+        return cls(
+            key=(seed, episode.task, episode.repeat),
+            env_id=episode.game.id,
+            observation=episode.observation,
+            info=episode.info,
+            history=tuple(episode.steps),
+            reward=episode.steps[-1].reward if episode.steps else 0.0,
+            total_reward=episode.total_reward,
+            score=None if failure else last.score,
+            success=None if failure else last.success,
+            error=failure.error if failure else None,
+        )
+
+
 @runtime_checkable
 class Agent(Protocol):
     """An agent acts in many episodes at once. These attributes are optional:
 
     - `batch_size`: how many turns it is given at once.
     - `concurrency`: play this many episodes side by side, one turn a call. A blocking `act` is called on threads.
+    - `on_episode_end(ending)`: a method, async or not, that is given an `Ending` for each episode that ends.
     - `privileged`: whether it may read `turn.env`.
     - `layout`: the chat layout that it needs, unless the user sets another.
     - `chat_fields`: likewise, any other fields of the chat layer, by name.

@@ -2,12 +2,14 @@
 
 Both take new or branched episodes, and play them to their end, or until `until(episode)` holds. If the agent or the
 environment raises, the episode that caused it ends with the error as its `failure`, and the others go on. A
-`UsageError` would end every episode alike, so it is raised, as is any error under `raise_errors`.
+`UsageError` would end every episode alike, so it is raised, as is any error under `raise_errors`. The agent's
+`on_episode_end` is called as soon as an episode ends, but not for one that `until` stops.
 """
 
 import contextlib
 import copy
 import dataclasses
+import inspect
 import itertools
 import warnings
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Sequence
@@ -17,7 +19,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode, step_episodes
 from agentbench.core.errors import ServerError, UsageError, describe
 from agentbench.core.history import Reply
-from agentbench.rollout.agent import Turn
+from agentbench.rollout.agent import Ending, Turn
 from agentbench.rollout.resolve import ResolvedAgent
 
 if TYPE_CHECKING:
@@ -79,8 +81,9 @@ def _play_in_lockstep(agent: ResolvedAgent, batch: list[Episode], seed: int, unt
     replies: dict[Episode, Reply] = {}
 
     def act(episodes: Sequence[Episode]) -> None:
-        moves = agent.act([Turn(episode, seed, privileged=agent.privileged) for episode in episodes])
-        replies.update(zip(episodes, _as_replies(agent, moves, len(episodes), raise_errors), strict=True))
+        turns = [Turn(episode, seed, privileged=agent.privileged) for episode in episodes]
+        moves = agent.act(list(turns))
+        replies.update(zip(episodes, _as_replies(agent, moves, episodes, turns, raise_errors), strict=True))
 
     def step(episodes: Sequence[Episode]) -> None:
         step_episodes(episodes[0].game, episodes, [replies[episode] for episode in episodes])
@@ -92,6 +95,22 @@ def _play_in_lockstep(agent: ResolvedAgent, batch: list[Episode], seed: int, unt
         for _, of_one_env in itertools.groupby(batch, lambda episode: id(episode.game)):
             for episode, error in _failures(step, list(of_one_env), raise_errors):
                 episode.failure = _failed(replies[episode], error)
+        if agent.on_episode_end is not None:
+            for episode in batch:
+                if episode.done:
+                    with _failing(episode, raise_errors):
+                        agent.on_episode_end(Ending.of(episode, seed))
+
+
+@contextlib.contextmanager
+def _failing(episode: Episode, raise_errors: bool) -> Iterator[None]:
+    """Make an error in this block the episode's failure, unless it has one already."""
+    try:
+        yield
+    except Exception as error:
+        if raise_errors or isinstance(error, UsageError):
+            raise
+        episode.failure = episode.failure or Reply(error=error)
 
 
 def _failures(
@@ -194,9 +213,9 @@ async def play_episode(
     while not (episode.done or until(episode)):
         reply = Reply()
         try:
-            turns = [Turn(episode, seed, privileged=agent.privileged)]
-            moves = await (agent.act(turns) if agent.is_async else in_thread(agent.act, turns))
-            (reply,) = _as_replies(agent, moves, 1, raise_errors)
+            turn = Turn(episode, seed, privileged=agent.privileged)
+            moves = await (agent.act([turn]) if agent.is_async else in_thread(agent.act, [turn]))
+            (reply,) = _as_replies(agent, moves, [episode], [turn], raise_errors)
             # A step may wait for a remote retriever.
             await in_thread(episode.step, reply)
         except asyncio.CancelledError as error:
@@ -211,18 +230,29 @@ async def play_episode(
             if raise_errors or isinstance(error, UsageError):
                 raise
             episode.failure = _failed(reply, error)
+        if episode.done and (on_end := agent.on_episode_end) is not None:
+            with _failing(episode, raise_errors):
+                # An async agent's methods all run on the loop, so that it needs no locks.
+                ending = Ending.of(episode, seed)
+                if inspect.isawaitable(result := on_end(ending) if agent.is_async else in_thread(on_end, ending)):
+                    await result
     return episode
 
 
-def _as_replies(agent: ResolvedAgent, moves: Any, count: int, raise_errors: bool) -> list[Reply]:
+def _as_replies(
+    agent: ResolvedAgent, moves: Any, episodes: Sequence[Episode], turns: Sequence[Turn], raise_errors: bool
+) -> list[Reply]:
     """What `act` returned, as a `Reply` for each turn."""
-    if isinstance(moves, str) or not hasattr(moves, "__len__") or len(moves) != count:
+    if isinstance(moves, str) or not hasattr(moves, "__len__") or len(moves) != len(episodes):
         raise UsageError(f"{agent.name}.act must return a list with one action for each turn")
     replies = []
-    for move in moves:
-        reply = move if isinstance(move, Reply) else Reply(move)
+    for episode, turn, move in zip(episodes, turns, moves, strict=True):
+        reply = episode.read(move)
         if raise_errors and reply.error is not None:
             raise reply.error
+        # After an overflow, the agent has sent a shorter prompt than the one that it read.
+        if turn.read_messages and reply.messages is None and not reply.overflow:
+            reply = dataclasses.replace(reply, chat_prompt=True)
         # An agent may reuse one array for all its actions.
         immutable = isinstance(reply.action, str | int)
         replies.append(reply if immutable else dataclasses.replace(reply, action=copy.copy(reply.action)))

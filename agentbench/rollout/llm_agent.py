@@ -67,6 +67,8 @@ def read_reply(chat: Chat, answer: ChatCompletion, *, overflow: bool, default_li
         chat.action(answer.text, answer.reasoning),
         text=answer.text,
         reasoning=answer.reasoning,
+        chat_prompt=True,
+        window=chat.window if overflow else None,
         prompt_tokens=answer.prompt_tokens,
         completion_tokens=answer.completion_tokens,
         overflow=overflow,
@@ -157,7 +159,7 @@ class LLMAgent:
             messages = shown.messages(history, observation, info, skill=skill)
             prompt = self.tokenizer.prompt(shown, messages, None if dropped else last)
             if (size := len(prompt.ids)) + self.max_tokens <= self.context:
-                return prompt._replace(overflow=dropped > 0)
+                return prompt._replace(overflow=dropped > 0, window=shown.window)
         raise ContextOverflowError(
             f"{'the skill text, ' if skill else ''}the task {info['task']!r} and its latest turn take {size} tokens, "
             f"which with max_tokens={self.max_tokens} do not fit the context of {self.context}; lower max_tokens, or "
@@ -195,7 +197,8 @@ class LLMAgent:
     def _reply(self, chat: Chat, prompt: Prompt, completion: Completion) -> SampledReply:
         text, reached_limit = self._text(chat, prompt, completion), completion.finish_reason == "length"
         answer = ChatCompletion(text, reached_limit, len(prompt.ids), len(completion.ids))
-        reply = read_reply(chat, answer, overflow=prompt.overflow, default_limit=self._default_limit)
+        shown = chat.replace(window=prompt.window) if prompt.overflow else chat
+        reply = read_reply(shown, answer, overflow=prompt.overflow, default_limit=self._default_limit)
         fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
         return SampledReply(**fields, prompt=prompt, completion=completion)
 

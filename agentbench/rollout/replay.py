@@ -1,13 +1,15 @@
 """Replaying stored episodes, which gives their observations back and proves their scores."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, Protocol
 
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode, step_episodes
 from agentbench.core.errors import AgentBenchError, DataError, UsageError, describe
 from agentbench.core.history import Reply
 from agentbench.core.jsonable import action_from_json
+from agentbench.rollout.deltas import from_deltas
 
 
 class StoredEpisode(Protocol):
@@ -18,6 +20,10 @@ class StoredEpisode(Protocol):
     actions: list[Any]
     """The actions as JSON holds them."""
     replies: list[str | None] | None
+    reasoning: list[str | None]
+    prompts: list[Literal["chat"] | int | None]
+    messages: list[Any]
+    metadata: list[Any]
     valid: list[bool]
     rewards: list[float]
     """This is empty in a submission, which relies on the digest to cover the rewards."""
@@ -31,7 +37,8 @@ class StoredEpisode(Protocol):
 def replay(env: AnyEnv, record: StoredEpisode) -> Episode:
     """Replay a run's record into an episode. Raises `DataError` if the environment does not give what was stored."""
     result: Episode | str = "its actions, rewards, valid flags and replies differ in number"
-    if len(record.actions) == len(record.rewards) == len(record.valid) == len(record.replies or record.actions):
+    optional = (record.replies, record.reasoning, record.prompts, record.messages, record.metadata)
+    if all(len(each) == len(record.actions) for each in (record.rewards, record.valid, *filter(None, optional))):
         (result,) = replay_all(env, [record])
     if isinstance(result, str):
         raise DataError(f"task {record.task!r}, repeat {record.repeat}, does not replay: {result}")
@@ -52,11 +59,12 @@ def replay_all(
             episodes[row] = Episode(env, record.task, record.repeat)
         except UsageError:
             errors[row] = "the environment has no such task"
+    replies = {row: _replies(records[row]) for row in episodes}
     rows, turn = list(episodes), 0
     while rows := [row for row in rows if row not in errors and turn < len(records[row].actions)]:
         each_turn()
         errors |= {row: f"it was over before turn {turn + 1}" for row in rows if episodes[row].done}
-        moves = {row: (episodes[row], _reply(records[row], turn)) for row in rows if row not in errors}
+        moves = {row: (episodes[row], next(replies[row])) for row in rows if row not in errors}
         errors |= {row: f"at turn {turn + 1}, {cause}" for row, cause in _step(env, moves).items()}
         for row in moves.keys() - errors.keys():
             record, episode = records[row], episodes[row]
@@ -69,8 +77,30 @@ def replay_all(
     ]
 
 
-def _reply(record: StoredEpisode, turn: int) -> Reply:
-    return Reply(action_from_json(record.actions[turn]), text=record.replies[turn] if record.replies else None)
+def _replies(record: StoredEpisode) -> Iterator[Reply]:
+    """The reply of each turn. Its action is the stored one, so no parser is run."""
+    columns = (
+        record.replies,
+        record.reasoning,
+        record.prompts,
+        from_deltas(record.messages),
+        from_deltas(record.metadata),
+    )
+    padded = (itertools.chain(column or (), itertools.repeat(None)) for column in columns)
+    try:
+        for action, text, reasoning, prompt, messages, metadata in zip(record.actions, *padded, strict=False):
+            yield Reply(
+                action_from_json(action),
+                text=text,
+                reasoning=reasoning,
+                messages=messages,
+                metadata=metadata,
+                chat_prompt=prompt is not None,
+                window=prompt if isinstance(prompt, int) else None,
+                overflow=isinstance(prompt, int),
+            )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise DataError(f"task {record.task!r}, repeat {record.repeat}, is damaged: {error}") from None
 
 
 def _step(env: AnyEnv, moves: dict[int, tuple[Episode, Reply]]) -> dict[int, str]:

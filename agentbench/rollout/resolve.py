@@ -16,7 +16,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, brief, require_count, suggest
 from agentbench.core.imports import check_call, is_import_string, load_named, load_object
 from agentbench.core.jsonable import to_jsonable
-from agentbench.rollout.agent import Agent, AsyncAgent, Turn
+from agentbench.rollout.agent import Agent, AsyncAgent, Ending, Turn
 from agentbench.rollout.chats.presets import make_chat
 
 # The reference agents are a layer above this one, so they are named here and imported on use. Each builder is called
@@ -82,6 +82,8 @@ class ResolvedAgent:
     act: Callable[[Sequence[Turn]], Any]
     """Gives an action or a `Reply` for each turn, or an awaitable of those if `is_async`."""
     is_async: bool
+    on_episode_end: Callable[[Ending], Any] | None
+    """Tells the agent how an episode ended. Only if `is_async` may it return an awaitable."""
     batch_size: int
     concurrency: int
     privileged: bool
@@ -179,6 +181,11 @@ def _read_attributes(
         act = functools.partial(_await_function if is_async else _call_function, agent)
     else:
         raise UsageError(f"{name} is no agent: it must be a function of (observation, info), or have act(turns)")
+    if (on_end := attribute("on_episode_end", None)) is not None:
+        if not callable(on_end):
+            raise UsageError(f"{name}.on_episode_end must be a method that takes an ending")
+        check_call(f"{name}.on_episode_end", on_end, ("ending",), {})
+        on_end = on_end if is_async else functools.partial(_call_method, on_end)
     if concurrency is None:
         concurrency = attribute("concurrency", usual_concurrency)
     require_count(f"{name}.batch_size", batch_size)
@@ -194,6 +201,7 @@ def _read_attributes(
         agent=agent,
         act=act,
         is_async=is_async,
+        on_episode_end=on_end,
         batch_size=1 if is_async or concurrency > 1 else batch_size,
         concurrency=concurrency,
         privileged=bool(attribute("privileged", False)),
@@ -218,8 +226,8 @@ def _awaited(result: Any) -> Any:
     return wait_for(result)
 
 
-def _call_method(act: Callable[..., Any], turns: Sequence[Turn]) -> Any:
-    return _awaited(act(turns))
+def _call_method(method: Callable[..., Any], argument: object) -> Any:
+    return _awaited(method(argument))
 
 
 def _call_function(function: Callable[..., Any], turns: Sequence[Turn]) -> list[Any]:

@@ -33,6 +33,8 @@ class Prompt(NamedTuple):
     """How many tokens at the start were the prompt of the turn before."""
     overflow: bool = False
     """Whether old turns were dropped to make it fit."""
+    window: int | None = None
+    """The window of the chat that wrote it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

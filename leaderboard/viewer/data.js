@@ -31,7 +31,8 @@ async function readEpisode(section, place) {
 }
 
 function textsOfTurn(episode, turn) {
-  return [episode.replies?.[turn - 1], episode.actions?.[turn - 1], episode.reasons?.[turn], episode.seen?.[turn]];
+  const said = [episode.reasoning, episode.replies, episode.actions, episode.metadata].map((texts) => texts?.[turn - 1]);
+  return [...said, episode.reasons?.[turn], episode.seen?.[turn]];
 }
 
 function searchPattern(words) {

@@ -30,7 +30,7 @@ function passage(className, text, pattern, limit = FIRST_CHARACTERS) {
 }
 
 function turnElement(episode, turn, pattern) {
-  const [reply, action, reason, seen] = textsOfTurn(episode, turn).map((numbers) => episode.text(numbers));
+  const [reasoning, reply, action, metadata, reason, seen] = textsOfTurn(episode, turn).map((numbers) => episode.text(numbers));
   const entries = episode.prose ? [seen.replace(/^\n+/, "").trimEnd()] : seen.split("\n", MOST_ENTRIES);
   const amounts = [["reward", episode.rewards], ...episode.credit]
     .filter(([name, values]) => turn && (values[turn - 1] || name === "advantage"))
@@ -38,8 +38,10 @@ function turnElement(episode, turn, pattern) {
   const body = html(
     "div",
     "",
+    reasoning && passage("reasoning", reasoning, pattern),
     reply.trim() !== action.trim() && reply && passage("reply", reply, pattern),
     turn && html("div", "move", passage("action", action || " ", pattern), html("span", "amounts number", ...amounts)),
+    metadata && passage("metadata", metadata, pattern),
     reason && passage("reason", `Invalid: ${reason}`, pattern),
     seen && html("div", "seen", ...entries.map((entry) => passage("", entry, pattern))),
   );

@@ -1,5 +1,7 @@
 """Replaying stored episodes for the viewer, and turning them into the data that its scripts read."""
 
+import contextlib
+import json
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -7,15 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agentbench.core.chat import paragraphs
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import DataError, ServerError, UsageError, brief
 from agentbench.core.history import Reply
 from agentbench.core.jsonable import action_from_json
+from agentbench.core.reasoning import split_reasoning
 from agentbench.data.credit_log import Credited
 from agentbench.evaluation.schema import Record, Tokens
 from agentbench.leaderboard.pages import visible
 from agentbench.leaderboard.viewer.drawings import picture_of
+from agentbench.rollout.deltas import from_deltas
 from agentbench.rollout.replay import replay
 
 _MAX_NUMBERS = 8
@@ -107,11 +112,14 @@ def turn_data(shown: ShownEpisode, text: Callable[[str], list[int]]) -> dict[str
         reasons = [now.reason for now in episode.snapshots[1:]]
     else:
         reasons = ["" if valid else "the reason is not stored" for valid in record.valid]
-    actions = [_display(action_from_json(action), max_numbers=None) for action in record.actions]
+    chat = episode.game.chat if episode else None
+    reasoning, replies, actions = _what_was_said(record, (chat and chat.think_tag) or "think")
     fields = {
         "prose": isinstance(episode.observation, str) if episode else all(isinstance(a, str) for a in record.actions),
         "seen": [text(each) for each in _observations(episode)] if episode else None,
-        "replies": [text(reply or "") for reply in record.replies or ()],
+        "reasoning": [text(thought) for thought in reasoning] if any(reasoning) else None,
+        "replies": [text(reply) for reply in replies] if record.replies else None,
+        "metadata": [text(each) for each in _metadata(record)],
         "actions": [text(action) for action in actions],
         "rewards": [_rounded(reward) for reward in record.rewards],
         "reasons": {turn: text(reason) for turn, reason in enumerate(reasons, 1) if reason},
@@ -126,6 +134,34 @@ def turn_data(shown: ShownEpisode, text: Callable[[str], list[int]]) -> dict[str
         "cutoffs": record.cutoffs,
     }
     return {name: value for name, value in fields.items() if value}
+
+
+def _what_was_said(record: Record, think_tag: str) -> tuple[list[str], list[str], list[str]]:
+    """Each turn's reasoning, and its reply and action without that."""
+    reasoning, replies, actions = [], [], []
+    texts, apart = dict(enumerate(record.replies or ())), dict(enumerate(record.reasoning))
+    for turn, stored in enumerate(record.actions):
+        inline, reply = split_reasoning(texts.get(turn) or "", think_tag)
+        in_action, action = split_reasoning(_display(action_from_json(stored), max_numbers=None), think_tag)
+        # An action that keeps its reasoning has it from the reply, if there is one.
+        reasoning.append(
+            paragraphs((apart.get(turn) or "").strip(), inline if texts.get(turn) is not None else in_action)
+        )
+        replies.append(reply.strip() if inline else reply)
+        actions.append(action.strip() if in_action else action)
+    return reasoning, replies, actions
+
+
+def _metadata(record: Record) -> Iterator[str]:
+    """Each turn's metadata, with a line for each key. A damaged record ends it early, and has a note that says so."""
+    with contextlib.suppress(ValueError, RecursionError):
+        for metadata in from_deltas(record.metadata):
+            entries = metadata.items() if isinstance(metadata, dict) else ()
+            yield "\n".join(f"{key}: {_as_text(value)}" for key, value in entries)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _attempt_ends(episode: Episode) -> list[int]:

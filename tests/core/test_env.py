@@ -7,6 +7,7 @@ import pytest
 
 import agentbench
 from agentbench import Batch, Reply, UsageError
+from agentbench.core import registry
 from agentbench.core.registry import resolve
 from agentbench.core.splits import select_splits
 from tests.toy import Count, solve
@@ -109,6 +110,52 @@ def test_a_batch_lets_finished_episodes_rest():
     assert sizes == [6, 4, 2, 2]
     assert batch.returns.tolist() == [[1, 1, 0], [1, 1, 0]]
     assert env.snapshot() is running[1]
+
+
+def test_a_batch_starts_from_branches_and_snapshots():
+    env = Count()
+    parent = agentbench.Episode(env, "t1")
+    for action in ("up", "up", "stop"):
+        parent.step(action)
+    batch = Batch(env, [parent.branch(1), parent.snapshots[1], parent.snapshots[0]], group_size=2)
+    of_branch, _, of_snapshot, _, of_start, _ = batch.messages()
+    assert of_branch == parent.branch(1).messages()
+    assert of_snapshot == [{"role": "user", "content": "Count.\n\nat 0 of 2\n\nat 1 of 2"}]
+    assert of_start == parent.branch(0).messages()
+    while not batch.done:
+        batch.step(["stop" if each.repeat else solve(each.observation, each.info) for each in batch.active])
+    assert batch.returns.tolist() == [[1, 0]] * 3
+    assert (batch.groups[0][0].digest, len(parent.steps)) == (parent.digest, 3)
+    for starts, message in (([parent], "is over"), (parent.snapshots[-1:], "is over"), (parent.snapshots[0], "a list")):
+        with pytest.raises(UsageError, match=message):
+            Batch(env, starts)
+    for start in (parent.branch(1), parent.snapshots[1]):
+        with pytest.raises(UsageError, match="another fingerprint"):
+            Batch(Count(max_turns=9), [start])
+
+
+@pytest.mark.parametrize("name", ["searchqa", "textcraft", "alfworld", "webshop"])
+def test_a_batch_reads_raw_text_under_every_preset(name):
+    env = registry.make(name, {"split": "test"})
+    for chat in (None, "react", {"chat": "tools", "window": 2}):
+        batch = Batch(env, env.task_ids[:1], group_size=1, chat=chat)
+        (episode,) = batch.active
+        while not batch.done:
+            env.restore(episode.snapshots[-1])
+            written = episode.chat.text(Reply(env.oracle_action()))
+            batch.step_text([f"<think>Not <answer>no</answer> or <action>look</action>.</think>\n{written}"])
+        assert episode.info["success"]
+        assert episode.steps[-1].reply.text.endswith(written)
+
+
+def test_a_batch_names_what_is_wrong_with_its_chat_or_texts():
+    with pytest.raises(UsageError, match="did you mean 'layout'"):
+        Batch(Count(), ["t0"], chat={"layot": "turns"})
+    with pytest.raises(UsageError, match="one text for each"):
+        Batch(Count(), ["t0"], group_size=1).step_text([None])
+    knapsack = registry.make("knapsack", {})
+    with pytest.raises(UsageError, match="not a text environment"):
+        Batch(knapsack, knapsack.task_ids[:1], group_size=1).step_text(["1"])
 
 
 def test_a_wrong_batch_step_moves_nothing():

@@ -250,7 +250,7 @@ def test_the_command_verifies_first_loses_nothing_and_prints_safe_commands(tmp_p
 
     kept, log = out.read_bytes(), tmp_path / "run" / "episodes.jsonl"
     assert main(["submit", "run", "--name=x", "--out", str(log)]) == 2
-    assert "exists and is not a submission" in capsys.readouterr().err
+    assert "belongs to a run" in capsys.readouterr().err
     log.write_text(
         "".join(json.dumps(json.loads(line) | {"score": 1.0}) + "\n" for line in log.read_text().splitlines())
     )

@@ -52,7 +52,8 @@ def unpacked(path):
             return "\n".join(lines[number] for number in numbers)
 
         for episode in block["episodes"]:
-            episode |= {key: list(map(text, episode[key])) for key in ("seen", "replies", "actions") if key in episode}
+            by_turn = ("seen", "reasoning", "replies", "actions", "metadata")
+            episode |= {key: list(map(text, episode[key])) for key in by_turn if key in episode}
             episode |= {key: text(episode[key]) for key in ("note", "error") if key in episode}
             episode["reasons"] = {int(turn): text(numbers) for turn, numbers in episode.get("reasons", {}).items()}
             episodes.append(episode)

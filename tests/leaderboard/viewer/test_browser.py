@@ -52,6 +52,20 @@ def page_file(tmp_path_factory):
     return path
 
 
+def test_reasoning_and_metadata_are_plain_text_and_can_be_searched(browser, tmp_path):
+    env = Count()
+    reply = Reply("stop", text="Done.", reasoning=f"needle {NASTY}", metadata={"note": NASTY})
+    write_viewer(
+        tmp_path / "a.html", "A", {"toy": Section(env, [played(env, "t0", [reply]), played(env, "t1", ["stop"])])}
+    )
+    page = opened(browser, tmp_path / "a.html")
+    page.fill("#search", "needle")
+    lists(page, "t0")
+    assert page.locator(".reasoning").text_content() == f"needle {SHOWN}"
+    assert page.locator(".metadata").text_content() == f"note: {SHOWN}"
+    assert (page.locator(".action").text_content(), page.locator("#turns img").count()) == ("stop", 0)
+
+
 def test_filters_search_and_order(browser, page_file):
     page = opened(browser, page_file)
     expect(page, "#tally").to_have_text("5 episodes · success 75.0% · score 0.75")

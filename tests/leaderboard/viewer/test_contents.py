@@ -45,6 +45,25 @@ def test_a_page_holds_every_turn_however_it_is_cut_into_blocks(characters, show,
     assert episodes[4]["actions"] == ["up", "up", "stop"]
 
 
+@pytest.mark.parametrize("env", [Count(), None])
+def test_reasoning_and_metadata_stand_apart_from_the_action(show, env):
+    moves = [
+        agentbench.Reply(text="<think>Not <do>stop</do> yet.</think>\n<do>up</do>", metadata={"cost": [1], "by": "a"}),
+        agentbench.Reply(text="<do>stop</do>", reasoning="Enough."),
+    ]
+    _, (episode,) = show(env, [played(Count(), "t0", moves)])
+    assert episode["reasoning"] == ["Not <do>stop</do> yet.", "Enough."]
+    assert (episode["replies"], episode["actions"]) == (["<do>up</do>", "<do>stop</do>"], ["up", "stop"])
+    assert episode["metadata"] == ["cost: [1]\nby: a", ""]
+
+
+def test_reasoning_that_an_action_keeps_is_shown_once(show):
+    env = registry.make("searchqa", {"split": "test"})
+    reply = agentbench.Reply(text="<answer>no</answer>", reasoning="Say <answer>yes</answer>?")
+    _, (episode,) = show(env, [played(env, env.task_ids[0], [reply])])
+    assert (episode["reasoning"], episode["actions"]) == (["Say <answer>yes</answer>?"], ["<answer>no</answer>"])
+
+
 def test_a_line_that_recurs_is_stored_once(tmp_path):
     noise = np.random.default_rng(0).bytes(50_000).hex()  # Too long for deflate to find it again.
     env, sizes = Count(), []
