@@ -84,7 +84,7 @@ class Episode:
     def read(self, move: Any) -> Reply:
         """An action or a `Reply` as a `Reply`. If that has only a model's text, the chat layer reads its action."""
         if not isinstance(move, Reply):
-            return Reply(move)
+            return Reply.bare(move)
         if move.action is None and move.text is not None and move.error is None:
             return dataclasses.replace(move, action=self.chat.action(move.text, move.reasoning))
         return move

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 # These unions are built once, because every turn checks a reply against them.
 _TEXT, _ERROR = str | None, Exception | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reply:
     """An agent's answer to one observation: the action, and how a language model came to it."""
 
@@ -34,6 +34,13 @@ class Reply:
     """Whether the model reached its token limit before it finished."""
     error: Exception | None = None
     """The error that kept the agent from acting. It ends this episode only, not the rest of its batch."""
+
+    @classmethod
+    def bare(cls, action: Any) -> Self:
+        """`Reply(action)`, made several times as fast, since the other fields keep their defaults on the class."""
+        reply = object.__new__(cls)
+        object.__setattr__(reply, "action", action)
+        return reply
 
     def __post_init__(self) -> None:
         if not (isinstance(self.text, _TEXT) and isinstance(self.reasoning, _TEXT) and isinstance(self.error, _ERROR)):

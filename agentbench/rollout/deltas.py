@@ -57,9 +57,9 @@ def _apply(old: Any, delta: Any) -> Any:
     keep, rest = delta[_KEEP], delta.get(_ADD)
     if isinstance(rest, dict):
         return rest
-    if not (isinstance(old, str | list) and type(rest) is type(old) and type(keep) is int and 0 <= keep <= len(old)):
-        raise ValueError("a stored change does not fit the turn before it")
-    return old[:keep] + _apply(old[keep:], rest)
+    if isinstance(old, str | list) and isinstance(rest, type(old)) and type(keep) is int and 0 <= keep <= len(old):
+        return old[:keep] + _apply(old[keep:], rest)
+    raise ValueError("a stored change does not fit the turn before it")
 
 
 def _pairs(old: Any, new: list[Any]) -> list[tuple[Any, Any]]:

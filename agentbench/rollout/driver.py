@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 Until = Callable[[Episode], bool]
 
+_IMMUTABLE = (str, int)
+
 
 def _never(_: Episode) -> bool:
     return False
@@ -254,7 +256,7 @@ def _as_replies(
         if turn.read_messages and reply.messages is None and not reply.overflow:
             reply = dataclasses.replace(reply, chat_prompt=True)
         # An agent may reuse one array for all its actions.
-        immutable = isinstance(reply.action, str | int)
+        immutable = isinstance(reply.action, _IMMUTABLE)
         replies.append(reply if immutable else dataclasses.replace(reply, action=copy.copy(reply.action)))
     return replies
 

@@ -38,7 +38,8 @@ def replay(env: AnyEnv, record: StoredEpisode) -> Episode:
     """Replay a run's record into an episode. Raises `DataError` if the environment does not give what was stored."""
     result: Episode | str = "its actions, rewards, valid flags and replies differ in number"
     optional = (record.replies, record.reasoning, record.prompts, record.messages, record.metadata)
-    if all(len(each) == len(record.actions) for each in (record.rewards, record.valid, *filter(None, optional))):
+    lengths = {len(record.rewards), len(record.valid), *(len(each) for each in optional if each)}
+    if lengths == {len(record.actions)}:
         (result,) = replay_all(env, [record])
     if isinstance(result, str):
         raise DataError(f"task {record.task!r}, repeat {record.repeat}, does not replay: {result}")
