@@ -3,6 +3,7 @@
 import pytest
 
 from agentbench import Episode
+from agentbench.evaluation.schema import Record
 from agentbench.rollout.driver import rollout
 from agentbench.rollout.llm_agent import ContextOverflowError, LLMAgent
 from agentbench.rollout.resolve import resolve_agent
@@ -96,3 +97,13 @@ def test_a_task_that_does_not_fit_is_an_error_and_no_loss():
     episode = played(Scripted("<do>up</do>"), context=25)
     assert isinstance(episode.failure.error, ContextOverflowError)
     assert episode.failure.overflow
+
+
+def test_a_record_tells_the_prompts_that_a_full_context_shortened():
+    episode = played(Scripted(*["<do>up</do>"] * 6), context=150)
+    record = Record.of("toy", episode)
+    assert record.prompts[0] == "chat" != record.prompts[-1]
+    for turn, (step, prompt) in enumerate(zip(episode.steps, record.prompts, strict=True)):
+        chat = episode.chat.replace(window=None if prompt == "chat" else prompt)
+        messages = chat.messages(episode.steps[:turn], step.observation, step.info)
+        assert Characters(False).apply_chat_template(messages) == step.reply.prompt.text
