@@ -27,7 +27,7 @@ class CommandChat(Chat):
         tools = chat.tools or (_ANY_COMMAND,)
         lines = [line for line in chat.instruction.split("\n") if chat.tag is None or f"<{chat.tag}>" not in line]
         how = cls._how_to_reply(chat, tools)
-        changes = {
+        changes: dict[str, Any] = {
             "layout": "turns" if chat.layout == "continue" else chat.layout,
             "instruction": "\n".join(filter(None, (*lines, how))),
             "tools": tools,
