@@ -144,6 +144,10 @@ class Chat:
         system = [{"role": "system", "content": self.system}] if self.system else []
         return [*system, *map(dict, self.examples), *self._conversation(history, observation, info, advice)]
 
+    def for_tokenizer(self, first_tokens: Callable[[str, int], str]) -> Self:
+        """This chat for a model whose tokenizer is at hand. Only the `search-r1` preset cuts text by tokens."""
+        return self
+
     def tool_schemas(self) -> list[dict[str, Any]]:
         """The tools that the model is offered along with the messages. Only the `tools` preset offers any."""
         return []

@@ -156,10 +156,13 @@ class LLMAgent:
         last = history[-1].reply if history and isinstance(history[-1].reply, SampledReply) else None
         size = 0
         for dropped, shown in enumerate(shorter_chats(chat, len(history))):
-            messages = shown.messages(history, observation, info, skill=skill)
+            cutting = shown.for_tokenizer(self.tokenizer.first_tokens)
+            messages = cutting.messages(history, observation, info, skill=skill)
             prompt = self.tokenizer.prompt(shown, messages, None if dropped else last)
             if (size := len(prompt.ids)) + self.max_tokens <= self.context:
-                return prompt._replace(overflow=dropped > 0, window=shown.window)
+                is_cut = cutting is not shown and messages != shown.messages(history, observation, info, skill=skill)
+                cut_messages = messages if is_cut else None
+                return prompt._replace(overflow=dropped > 0, window=shown.window, cut_messages=cut_messages)
         raise ContextOverflowError(
             f"{'the skill text, ' if skill else ''}the task {info['task']!r} and its latest turn take {size} tokens, "
             f"which with max_tokens={self.max_tokens} do not fit the context of {self.context}; lower max_tokens, or "
@@ -200,6 +203,8 @@ class LLMAgent:
         shown = chat.replace(window=prompt.window) if prompt.overflow else chat
         reply = read_reply(shown, answer, overflow=prompt.overflow, default_limit=self._default_limit)
         fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
+        if prompt.cut_messages is not None:
+            fields |= {"messages": prompt.cut_messages, "chat_prompt": False}
         return SampledReply(**fields, prompt=prompt, completion=completion)
 
 

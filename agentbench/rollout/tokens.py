@@ -35,6 +35,8 @@ class Prompt(NamedTuple):
     """Whether old turns were dropped to make it fit."""
     window: int | None = None
     """The window of the chat that wrote it."""
+    cut_messages: Sequence[Message] | None = None
+    """Its messages, if the chat cut them by tokens, so that they cannot be written again without the tokenizer."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,6 +84,11 @@ class ChatTokenizer:
         """A completion's text, without its end token."""
         # Not `skip_special_tokens`: some models register the protocol's own tags as special.
         return str(self.tokenizer.decode(list(_without_end_token(completion))))
+
+    def first_tokens(self, text: str, count: int) -> str:
+        """The start of a text that takes at most `count` tokens."""
+        ids = self.encode(text)
+        return text if len(ids) <= count else str(self.tokenizer.decode(list(ids[:count])))
 
     def prompt(self, chat: Chat, messages: Sequence[Message], last: SampledReply | None = None) -> Prompt:
         """The prompt for these messages. Where it goes on from the `last` reply, that reply's ids are kept."""

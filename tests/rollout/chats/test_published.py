@@ -12,7 +12,11 @@ from agentbench.core.episode import Episode
 from agentbench.evaluation.suites.loading import load_suite
 from agentbench.rollout.chats.presets import make_chat
 from agentbench.rollout.chats.prompt_files import read_prompts
+from agentbench.rollout.llm_agent import LLMAgent
 from agentbench.rollout.tasks import make_env
+from agentbench.rollout.tokens import ChatTokenizer
+from tests.rollout.test_tokens import Characters, Scripted
+from tests.servers import serve
 
 PROMPTS = "agent_system/environments/prompts"
 FILES = {
@@ -127,6 +131,23 @@ def test_search_r1_continues_one_message_with_its_own_reminder(root):
     said = say(episode, "Hm.", thought + " first.</think><answer>no</answer>")
     assert episode.observation.startswith("\n\n<information>Doc 1")
     assert said == f"Hm.\nOops, no <search>.\n{thought}{episode.observation}"
+
+
+def test_search_r1_cuts_observations_at_500_tokens_and_exports_what_was_sent(root, tmp_path):
+    (tmp_path / "corpus.jsonl").write_text(json.dumps({"id": "1", "contents": "Elm\n" + "elm " * 200}))
+    (tmp_path / "questions.jsonl").write_text(json.dumps({"question": "What grows", "answer": "elm"}))
+    sampler = Scripted("<search>elm</search>", "<answer>elm</answer>")
+    run = agentbench.evaluate(
+        "searchqa",
+        LLMAgent(sampler, ChatTokenizer(Characters()), context=2000, max_tokens=30, batch_size=1),
+        env_options={"data": str(tmp_path / "questions.jsonl"), "corpus": str(tmp_path / "corpus.jsonl")},
+        agent_options={"chat": "search-r1", "prompts": root},
+        out=tmp_path / "run",
+    )
+    said = "<search>elm</search>" + ("\n\n<information>Doc 1(Title: Elm) " + "elm " * 200)[:500]
+    assert Characters().decode(sampler.requests[1].prompt).endswith(f"What grows?\n§\n[assistant]{said}")
+    assert agentbench.export(run, tmp_path / "out.jsonl") == 1
+    assert json.loads((tmp_path / "out.jsonl").read_text())["messages"][1]["content"] == said + "<answer>elm</answer>"
 
 
 @pytest.mark.parametrize(
@@ -277,3 +298,18 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, source, message):
 def test_what_a_preset_cannot_do_is_refused(root, preset, env, options, message):
     with pytest.raises(UsageError, match=message):
         begin(root, preset, env, **options)
+
+
+@pytest.mark.parametrize(("preset", "roles"), [("verl-agent", ["user"]), ("search-r1", ["user", "assistant"])])
+def test_a_chat_server_gets_the_presets_layout(root, preset, roles):
+    asked = []
+
+    def handle(request):
+        asked.append([message["role"] for message in request.json["messages"]])
+        text = "<search>elm</search>" if len(asked) == 1 else "<answer>elm</answer>"
+        request.send({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
+
+    with serve(handle) as url:
+        options = {"base_url": url, "chat": preset, "prompts": root}
+        assert agentbench.evaluate("searchqa", "openai:m", agent_options=options, limit=1).complete
+    assert asked == [["user"], roles]
