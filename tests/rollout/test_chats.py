@@ -138,7 +138,7 @@ def test_a_wrong_chat_file_is_named(tmp_path, content, cause):
         ({"chat": "tools", "layout": "continue"}, "a message for each turn"),
         ({"examples": "text"}, "examples"),
         ({"parser": 3}, "parser"),
-        ({"prompts": "file.py"}, "published preset"),
+        ({"prompts": {"NAME": "text"}}, "published preset"),
     ],
 )
 def test_wrong_chat_options_are_refused(options, cause):

@@ -31,7 +31,12 @@ class SearchR1Chat(PublishedChat):
     @classmethod
     def adapt(cls, env: AnyEnv, chat: Chat, prompts: Prompts | None) -> Self:
         """This preset for an environment whose own chat layer is `chat`."""
-        changes = {"layout": "continue", "stop": STOP, "tag": None, "prompts": cls.select_prompts(env.id, prompts)}
+        changes: dict[str, Any] = {
+            "layout": "continue",
+            "stop": STOP,
+            "tag": None,
+            "prompts": cls.select_prompts(env.id, prompts),
+        }
         return cls(**vars(chat) | changes)
 
     @classmethod

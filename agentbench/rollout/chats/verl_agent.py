@@ -63,8 +63,9 @@ class VerlAgentChat(PublishedChat):
         if getattr(env.options, "observation", "text") != "text":
             raise UsageError("the verl-agent preset reads WebShop's pages as text; leave out the argument observation")
         # verl-agent sets no stop string. The windows are those of its training scripts.
-        changes = {"instruction": "", "stop": (), "window": chat.window or (4 if manager == "SEARCH" else 2)}
-        return cls(**vars(chat) | changes | _fixed_fields(manager) | {"prompts": selected, "manager": manager})
+        window = chat.window or (4 if manager == "SEARCH" else 2)
+        changes: dict[str, Any] = {"instruction": "", "stop": (), "window": window, "prompts": selected}
+        return cls(**vars(chat) | changes | _fixed_fields(manager), manager=manager)
 
     @classmethod
     def select_prompts(cls, env_id: str, prompts: Prompts | None) -> dict[str, str]:
