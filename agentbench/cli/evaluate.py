@@ -22,6 +22,7 @@ _AGENTS = "random, heuristic, oracle, hf:MODEL, openai:MODEL, actions:FILE, pack
 _TARGET = "An environment such as searchqa, a suite such as core, or a suite's TOML or JSON file."
 _PANELS = "Play only these panels of a suite; repeatable."
 _OUT = "The run folder, which the same command resumes. By default one under runs/."
+_MIXED = "Resume although the agent has changed. This marks the run as mixed for good."
 
 
 def command(
@@ -38,6 +39,7 @@ def command(
     scheduler: Scheduler = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the agent, never the tasks.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help=_OUT)] = None,
+    allow_mixed: Annotated[bool, typer.Option("--allow-mixed", help=_MIXED)] = False,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="The server of an openai: agent.")] = None,
     device: Annotated[
         str | None, typer.Option(metavar="NAME", help="cpu or cuda, for an hf: or a trained agent.")
@@ -65,6 +67,7 @@ def command(
             executor=client,
             out=out,
             out_root="runs",
+            allow_mixed=allow_mixed,
         )
     if as_json:
         print_json({"path": str(run.path), **run.to_dict()})
@@ -86,6 +89,7 @@ def print_run(run: "Run") -> None:
             *(["privileged agent"] if config.agent.privileged else []),
             *([] if config.environments[name].higher_is_better else ["lower is better"]),
             *([] if summary.complete else ["INCOMPLETE"]),
+            *(["MIXED AGENTS"] if run.mixed else []),
         ]
         print(printable(f"{config.agent.name} on {name}") + (f" ({', '.join(notes)})" if notes else "") + "\n")
         groups = [("all", summary), *(summary.by_type.items() if len(summary.by_type) > 1 else ())]
@@ -95,7 +99,7 @@ def print_run(run: "Run") -> None:
         _print_gaps(summary)
         if summary.by_attempt:
             print("success by attempt:", *(f"{share:.3f}" for share in summary.by_attempt))
-        if config.repeats > 1:
+        if config.repeats > 1 and summary.pass_at:
             print("\n".join(f"pass@{k}: {estimate}" for k, estimate in summary.pass_at.items()))
         _print_counts([summary], show_tokens=bool(config.environments[name].chat))
     print(printable(f"run: {run.path}"))
@@ -109,6 +113,7 @@ def _print_suite_run(run: "Run", suite: "Suite") -> None:
         *(["privileged agent"] if config.agent.privileged else []),
         *([f"{len(run.summaries)} of {len(suite.panels)} panels"] if len(run.summaries) < len(suite.panels) else []),
         *([f"NOT SUBMITTABLE: {', '.join(changes)}"] if changes else []),
+        *(["MIXED AGENTS"] if run.mixed else []),
     ]
     print(printable(f"{config.agent.name} on {suite.id}") + (f" ({'; '.join(notes)})" if notes else "") + "\n")
     rows = [
@@ -176,9 +181,7 @@ def _warn_incomplete(run: "Run") -> None:
             print(printable(f"{count:,} x {error}"), file=sys.stderr)
         unplayed = f", and {summary.unplayed:,} were not played as the server kept failing" if summary.unplayed else ""
         print(f"{summary.errors:,} episodes ended in an error{unplayed}.", file=sys.stderr)
-        if summary.success:
-            share = summary.episodes / (summary.episodes + summary.errors + summary.unplayed)
-            print(
-                f"If all of them were lost, success would be about {summary.success.mean * share:.3f}.", file=sys.stderr
-            )
-    print("They are not in the scores. The same command tries them again.", file=sys.stderr)
+        if summary.partial:
+            low, high = summary.partial.success_bounds
+            print(f"Whatever their outcomes, success lies between {low:.3f} and {high:.3f}.", file=sys.stderr)
+    print("There is no score until every episode has one. The same command tries them again.", file=sys.stderr)

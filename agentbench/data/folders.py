@@ -1,6 +1,7 @@
 """Output folders: naming one, locking it, writing its files atomically, and saying why it cannot be resumed."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -83,12 +84,23 @@ def first_changed_key(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | N
 
 
 @contextlib.contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """A block that writes to `path`. The system's error for a write that finds no room names no file, so this does."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+@contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a binary file that replaces `path` on success, so that a crash leaves the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open("wb") as file:
+        with naming_full_disk(path), draft.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -9,7 +9,7 @@ from typing import TypeVar
 import httpx
 
 from agentbench.core.errors import ServerError, describe
-from agentbench.core.jsonable import public_url
+from agentbench.core.redaction import public_url
 
 T = TypeVar("T")
 

@@ -27,10 +27,10 @@ class Results:
     run: Run
     name: str
     scores: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    """Each task's scores. A task whose episodes all ended in an error has no entry."""
+    """Each task's scores."""
     wins: Counter[str] = field(default_factory=Counter)
     first_digests: dict[str, str] = field(default_factory=dict)
-    failed: Counter[str] = field(default_factory=Counter)
+    errors: int = 0
 
     @property
     def config(self) -> EnvConfig:
@@ -84,10 +84,10 @@ class Contrast(Stored):
     generated: bool
     runs: tuple[int, int]
     tasks: int
-    """The number of tasks that have a score in every run. Only these are compared."""
+    """The number of tasks that every run played. Only these are compared."""
     unshared_tasks: int
-    errors: tuple[int, int]
-    """Each side's episodes that ended in an error."""
+    errors: tuple[int, int] = (0, 0)
+    """Each side's episodes that ended in an error. A run that has any is refused."""
     score: Difference
     success: Difference
     gained: list[Change]
@@ -121,10 +121,12 @@ def compare(runs: RunLike | Iterable[RunLike], vs: RunLike | Iterable[RunLike]) 
         runs: The first side: a run or its folder, or several, such as one for each training seed.
         vs: The second side, which is subtracted.
 
-    Runs with different fingerprints are refused, and so is a run that stands twice on a side.
+    Runs that are incomplete or have different fingerprints are refused, and so is a run that stands twice on a side.
     """
     first, second = _open_side(runs, "the first side"), _open_side(vs, "vs")
     aligned = align_runs(first, second)
+    for results in (each for sides in aligned.values() if all(sides) for side in sides for each in side):
+        _require_complete(results)
     shared = {name: _shared_tasks(sides) for name, sides in aligned.items() if all(sides)}
     contrasts = {name: _contrast(aligned[name], tasks) for name, tasks in shared.items() if tasks}
     if not contrasts:
@@ -135,7 +137,7 @@ def compare(runs: RunLike | Iterable[RunLike], vs: RunLike | Iterable[RunLike]) 
             old = getattr(contrast, measure)
             new = old.model_copy(update={"adjusted_p": p, "verdict": old.verdict if p < LEVEL else "unclear"})
             contrasts[name] = contrast.model_copy(update={measure: new})
-    notes = [*_omissions(aligned, contrasts), *_caveats(aligned, contrasts), *_privileged([*first, *second])]
+    notes = [*_omissions(aligned, contrasts), *_caveats(aligned, contrasts), *_marks([*first, *second])]
     return Comparison(first=[*map(_label, first)], second=[*map(_label, second)], environments=contrasts, notes=notes)
 
 
@@ -194,13 +196,21 @@ def read_results(run: Run) -> dict[str, Results]:
     for record in run.episodes():
         results = found[record.env]
         if record.score is None:
-            results.failed[record.task] += 1
+            results.errors += 1
             continue
         results.scores[record.task].append(record.score)
         results.wins[record.task] += bool(record.success)
         if record.repeat == 0:
             results.first_digests[record.task] = record.digest
     return found
+
+
+def _require_complete(results: Results) -> None:
+    """Refuse results that lack a score. Errors tend to fall on long episodes, so the others are no fair sample."""
+    planned = results.config.tasks * results.run.configuration.repeats_of(results.name)
+    if (missing := max(results.errors, planned - sum(map(len, results.scores.values())))) > 0:
+        cause = f"is incomplete, as {missing:,} episodes of {results.name} have no score"
+        raise UsageError(f"{_label(results.run)}: {cause}; resume its evaluation first")
 
 
 def _other_fingerprint(one: Results, other: Results) -> UsageError:
@@ -250,8 +260,7 @@ def _contrast(sides: Sides, tasks: list[str]) -> Contrast:
         generated=config.generated,
         runs=(len(sides[0]), len(sides[1])),
         tasks=len(tasks),
-        unshared_tasks=len({task for each in all_results for task in (*each.scores, *each.failed)}) - len(tasks),
-        errors=(sum(each.failed.total() for each in sides[0]), sum(each.failed.total() for each in sides[1])),
+        unshared_tasks=len({task for each in all_results for task in each.scores}) - len(tasks),
         score=_difference(scores, sign, rates=rates),
         success=_difference(wins, 1, rates=True),
         gained=changes(wins, np.flatnonzero((ours > 0) & (theirs < 0))),
@@ -285,12 +294,7 @@ def _omissions(aligned: dict[str, Sides], contrasts: dict[str, Contrast]) -> Ite
     for name, contrast in contrasts.items():
         if contrast.unshared_tasks:
             total = contrast.tasks + contrast.unshared_tasks
-            yield f"Left out of {name}: {contrast.unshared_tasks:,} of {total:,} tasks, which lack a score in some run."
-        if any(contrast.errors):
-            yield (
-                f"Left out of {name}: the episodes that ended in an error, {contrast.errors[0]:,} on the first side "
-                f"and {contrast.errors[1]:,} on the second. If hard tasks cause them, the result is biased."
-            )
+            yield f"Left out of {name}: {contrast.unshared_tasks:,} of {total:,} tasks, which some run did not play."
 
 
 def _caveats(aligned: dict[str, Sides], contrasts: dict[str, Contrast]) -> Iterator[str]:
@@ -317,6 +321,9 @@ def _caveats(aligned: dict[str, Sides], contrasts: dict[str, Contrast]) -> Itera
         )
 
 
-def _privileged(runs: list[Run]) -> Iterator[str]:
+def _marks(runs: list[Run]) -> Iterator[str]:
+    for run in runs:
+        if run.mixed:
+            yield f"MIXED AGENTS: {_label(run)} holds episodes of agents that differ in {', '.join(run.mixed)}."
     if names := [_label(run) for run in runs if run.configuration.agent.privileged]:
         yield f"Privileged, and so able to see the environment's hidden state: {', '.join(names)}."

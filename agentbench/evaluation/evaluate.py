@@ -38,6 +38,7 @@ def evaluate(
     executor: Executor | None = None,
     out: str | os.PathLike[str] | None = None,
     out_root: str | os.PathLike[str] | None = None,
+    allow_mixed: bool = False,
 ) -> Run:
     """Score an agent on each task, exactly once per repeat.
 
@@ -60,8 +61,11 @@ def evaluate(
             `out` or `out_root`, the run is kept in memory.
         out_root: Without `out`, store the run under this folder, in one that is named after the run. An equal run
             that is unfinished is resumed, and a finished one is never overwritten.
+        allow_mixed: Resume although the agent's code, options, server or weights have changed. `Run.mixed` then says so
+            for good, and the run cannot be submitted.
 
-    An episode in which the agent or a server fails is recorded as an error and gets no score: check `Run.complete`.
+    An episode in which the agent or a server fails is recorded as an error. Until it is played again, the run has no
+    score, and `Summary.partial` shows what is known.
     """
     plan = make_plan(
         env,
@@ -74,10 +78,12 @@ def evaluate(
         repeats=repeats,
         seed=seed,
     )
-    if plan.suite and plan.suite.changes:
-        _log.info(f"{', '.join(plan.suite.changes)} changes the suite, so this run cannot be submitted.")
-    with open_pool(workers, executor) as pool, write_run(plan, out, out_root) as writer:
+    with open_pool(workers, executor) as pool, write_run(plan, out, out_root, allow_mixed=allow_mixed) as writer:
+        if plan.suite and plan.suite.changes:
+            _log.info(f"{', '.join(plan.suite.changes)} changes the suite, so this run cannot be submitted.")
         _play_missing(plan, writer, pool)
+    if writer.run.mixed:
+        _log.warning(f"This run mixes agents that differ in {', '.join(writer.run.mixed)}, so it cannot be submitted.")
     return writer.run
 
 

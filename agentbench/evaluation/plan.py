@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,8 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, brief, require_count, suggest
 from agentbench.core.imports import load_object
 from agentbench.core.jsonable import to_jsonable
+from agentbench.core.redaction import texts_in, withheld_texts
+from agentbench.evaluation.origin import UserCode
 from agentbench.evaluation.schema import AgentConfig, Configuration, EnvConfig, SuiteConfig
 from agentbench.evaluation.suites import Suite, builtin_suite, check_locations, list_suites, load_suite, make_panel
 from agentbench.evaluation.suites.loading import names_a_suite
@@ -91,6 +94,19 @@ class Plan:
         self.episodes = sum(job.episodes for job in jobs)
         self.chats = chats or {job.name: self.agents[job.name].chat_for(job.env, job.fixed_chat) for job in jobs}
         """A worker is given these, since it may lack the files that they were read from."""
+        self.user_code = UserCode(agent, self.first_agent, self.chats)
+
+    @functools.cached_property
+    def secrets(self) -> set[str]:
+        """The texts that the run does not store, and that its error messages must not hold either."""
+        found: set[str] = set()
+        for name, agent in self.agents.items():
+            arguments = self.jobs[name].env.options.changed()
+            found.update(withheld_texts(agent.given_settings, agent.settings))
+            found.update(withheld_texts(arguments, to_jsonable(arguments)))
+        found.update(withheld_texts({"base_url": self.agent_options.get("base_url") or ""}, {}))
+        public = texts_in([agent.settings for agent in self.agents.values()])
+        return found | self.user_code.possible_keys().difference(public)
 
     def configuration(self) -> Configuration:
         """Everything that decides the episodes, as a run stores it."""
@@ -215,7 +231,7 @@ class AgentFactory:
         _reject_contradiction(self._options, job.fixed_decoding)
         _reject_contradiction(extra_body if isinstance(extra_body, Mapping) else {}, job.fixed_decoding)
         agent = self._build_or_reuse(job)
-        _reject_contradiction(agent.settings, job.fixed_decoding)
+        _reject_contradiction(agent.given_settings, job.fixed_decoding)
         chosen = read_chat_options(agent.chat_options) if job.fixed_chat else {}
         if (wording := job.fixed_chat.get("prompts")) and (given := chosen.get("prompts")):
             chosen["prompts"] = {name: given.get(name) for name in wording}

@@ -2,7 +2,7 @@
 
 import contextlib
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import NamedTuple
 
 from agentbench.core.episode import Episode
@@ -21,6 +21,8 @@ class EpisodeResult(NamedTuple):
     server_failed: bool
     traceback: str | None
     """The traceback of an unexpected error, which is shown to the user and not stored."""
+    modules: Mapping[str, str]
+    """The digests of the user's modules that its process has loaded since its last result."""
 
 
 def play_chunk(plan: Plan, chunk: Chunk) -> Generator[list[EpisodeResult], None, None]:
@@ -39,11 +41,12 @@ def play_chunk(plan: Plan, chunk: Chunk) -> Generator[list[EpisodeResult], None,
 
     with contextlib.closing(play(agent, map(start, chunk.episode_indices), seed=plan.seed)) as finished:
         for episodes in finished:
-            yield [_result(running.pop(episode), job.name, episode) for episode in episodes]
+            yield [_result(plan, running.pop(episode), job.name, episode) for episode in episodes]
 
 
-def _result(episode_index: int, job_name: str, episode: Episode) -> EpisodeResult:
+def _result(plan: Plan, episode_index: int, job_name: str, episode: Episode) -> EpisodeResult:
     error = episode.failure.error if episode.failure else None
     expected = error is None or isinstance(error, AgentBenchError) or error.__traceback__ is None
     trace = None if expected else "".join(traceback.format_exception(error, limit=-8))
-    return EpisodeResult(episode_index, Record.of(job_name, episode), isinstance(error, ServerError), trace)
+    record = Record.of(job_name, episode, () if error is None else plan.secrets)
+    return EpisodeResult(episode_index, record, isinstance(error, ServerError), trace, plan.user_code.new_modules())

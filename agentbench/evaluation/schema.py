@@ -1,14 +1,15 @@
 """The stored format of a run: the models of `run.json` and of the lines of `episodes.jsonl`."""
 
 import json
+from collections.abc import Collection
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from agentbench.core.episode import Episode
-from agentbench.core.errors import describe
 from agentbench.core.history import Reply
 from agentbench.core.jsonable import action_to_json
+from agentbench.core.redaction import describe_redacted
 from agentbench.data.stored import Stored
 from agentbench.rollout.deltas import to_deltas
 from agentbench.rollout.llm_agent import ServerReply
@@ -74,8 +75,8 @@ class Record(_Extended):
     """In a meta-RL trial, whether each attempt that ended succeeded."""
 
     @classmethod
-    def of(cls, env: str, episode: Episode) -> Self:
-        """The record of an episode that has ended."""
+    def of(cls, env: str, episode: Episode, secrets: Collection[str] = ()) -> Self:
+        """The record of an episode that has ended. Its error's message holds none of the `secrets`."""
         failure, last = episode.failure, episode.snapshots[-1]
         replies = [step.reply for step in episode.steps]
         spent = [*replies, failure] if failure else replies
@@ -98,7 +99,7 @@ class Record(_Extended):
             ),
             overflows=sum(bool(reply.overflow) for reply in spent),
             cutoffs=sum(bool(reply.cut_off) for reply in spent),
-            error=describe(failure.error) if failure and failure.error is not None else None,
+            error=describe_redacted(failure.error, secrets) if failure and failure.error is not None else None,
             digest=episode.digest,
             refused=sorted({name for reply in replies if isinstance(reply, ServerReply) for name in reply.refused}),
             replies=texts or None,
@@ -146,7 +147,7 @@ class Estimate(Stored):
 
 
 class Scores(Stored):
-    """The score and success rate on a set of tasks. Episodes that ended in an error are left out."""
+    """The score and success rate on a set of tasks. Both are `None` while an episode lacks its score."""
 
     tasks: int
     episodes: int
@@ -173,13 +174,19 @@ class Published(Stored):
     """The run's shortfall as a share of this mean, or `None` if the paper played other tasks."""
 
 
+class Partial(Stored):
+    """What an incomplete run shows. Errors tend to fall on long episodes, so the means of the others are biased."""
+
+    success_bounds: tuple[float, float]
+    """The success rate if every episode without a score were lost, and if every one were won."""
+    scored_only: Scores
+    """The means over the episodes that have a score."""
+
+
 class Summary(Scores, _Extended):
     """The results on one environment."""
 
-    optional = (
-        "refused",
-        "by_attempt",
-    )
+    optional = ("refused", "by_attempt", "partial")
 
     pass_at: dict[int, Estimate]
     by_type: dict[str, Scores]
@@ -197,6 +204,8 @@ class Summary(Scores, _Extended):
     """The decoding options that a server did not take in some episode."""
     by_attempt: list[float] = []
     """In meta-RL trials, the share of scored episodes whose first, second, ... attempt succeeded."""
+    partial: Partial | None = None
+    """What is known while some episode has no score."""
 
     @property
     def complete(self) -> bool:
@@ -263,8 +272,21 @@ class Configuration(_Extended):
         return self.environments[name].repeats or self.repeats
 
 
-class RunFile(Stored):
+class Origin(Stored):
+    """What tells a run's agent from another of the same name and options."""
+
+    model: dict[str, str] = {}
+    """Where a built-in agent's model came from, such as its server or its commit."""
+    modules: dict[str, str] = {}
+    """A digest of each of the user's modules that was loaded while the user's agent or parser played."""
+    memory: dict[str, str] = {}
+    """Hashes of the code and the values that the user's agent and parser held in memory."""
+
+
+class RunFile(_Extended):
     """The content of `run.json`."""
+
+    optional = ("origin", "mixed")
 
     format: int = FORMAT
     status: Literal["running", "incomplete", "complete"]
@@ -273,6 +295,10 @@ class RunFile(Stored):
     versions: dict[str, str]
     timings: dict[str, float]
     summary: dict[str, Summary]
+    origin: Origin | None = None
+    """The first release did not record this."""
+    mixed: list[str] = []
+    """What changed about the agent when the run was resumed with `allow_mixed`."""
 
     def text(self) -> str:
         """The JSON text of the file."""

@@ -125,6 +125,7 @@ class Agent(Protocol):
     - `layout`: the chat layout that it needs, unless the user sets another.
     - `chat_fields`: likewise, any other fields of the chat layer, by name.
     - `settings`: plain values that tell it from others of its class. A run stores them, and resumes only on equal ones.
+    - `public_settings`: the names of the options and settings whose text may be stored. Other text is stored as a hash.
     """
 
     def act(self, turns: Sequence[Turn]) -> Sequence[Any]:

@@ -6,7 +6,7 @@ import inspect
 import marshal
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError, brief, require_count, suggest
 from agentbench.core.imports import check_call, is_import_string, load_named, load_object
 from agentbench.core.jsonable import to_jsonable
+from agentbench.core.redaction import public_names, withhold
 from agentbench.rollout.agent import Agent, AsyncAgent, Ending, Turn
 from agentbench.rollout.chats.presets import make_chat
 
@@ -92,10 +93,15 @@ class ResolvedAgent:
     chat_options: Mapping[str, Any]
     """The fields of the chat layer that the user set among the agent's options."""
     settings: dict[str, Any]
+    """The agent's options and its own `settings` as files hold them, with a hash for each value that is withheld."""
+    given_settings: Mapping[str, Any] = field(repr=False)
+    """The same with their real values, which must not be stored."""
+    origin: Mapping[str, str]
+    """Where a built-in agent's model comes from, such as its server or its commit."""
     code: str | None = None
     """A digest of the file that defines a user's agent."""
-    opaque: bool = False
-    """Whether it holds values that neither its name nor its settings show."""
+    is_own: bool = False
+    """Whether it is the user's code."""
 
     @property
     def is_concurrent(self) -> bool:
@@ -152,14 +158,18 @@ def _resolve_own(name: str, agent: Any, options: Mapping[str, Any], chat_names: 
         raise UsageError(f"{name} is already built, so it cannot take the option {next(iter(options))!r}")
     else:
         built = functools.update_wrapper(functools.partial(agent, **options), agent) if options else agent
-    stateless = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
-    opaque = not stateless and getattr(built, "settings", None) is None
-    resolved = _read_attributes(name, built, options, chat, concurrency)
-    return replace(resolved, code=_code_digest(origin), opaque=opaque)
+    resolved = _read_attributes(name, built, options, chat, concurrency, is_own=True)
+    return replace(resolved, code=_code_digest(origin))
 
 
 def _read_attributes(
-    name: str, agent: Any, options: Mapping[str, Any], chat_options: Mapping[str, Any], concurrency: int | None = None
+    name: str,
+    agent: Any,
+    options: Mapping[str, Any],
+    chat_options: Mapping[str, Any],
+    concurrency: int | None = None,
+    *,
+    is_own: bool = False,
 ) -> ResolvedAgent:
     """Read an agent's optional attributes. This is the only place that does."""
 
@@ -194,8 +204,14 @@ def _read_attributes(
     settings = {**options, **(declared if isinstance(declared, Mapping) else {})}
     if isinstance(agent, functools.partial):
         settings = {**agent.keywords, **({"args": agent.args} if agent.args else {}), **settings}
-    for operational in ("device", "base_url"):
-        settings.pop(operational, None)
+    settings.pop("device", None)
+    if is_own:
+        stored = withhold(settings, public_names(name, attribute("public_settings", ())))
+    else:
+        # A built-in agent's options are typed, and only `extra_body` takes whatever the user sends.
+        stored = to_jsonable(settings) | (
+            {"extra_body": withhold(body)} if (body := settings.get("extra_body")) else {}
+        )
     return ResolvedAgent(
         name=name,
         agent=agent,
@@ -207,7 +223,10 @@ def _read_attributes(
         privileged=bool(attribute("privileged", False)),
         chat_fields={**attribute("chat_fields", {}), **({"layout": layout} if layout else {})},
         chat_options=chat_options,
-        settings=to_jsonable(settings),
+        settings=stored,
+        given_settings=settings,
+        origin={} if is_own else attribute("origin", {}),
+        is_own=is_own,
     )
 
 

@@ -104,6 +104,7 @@ class HFAgent(LLMAgent):
         )
         self.settings: dict[str, object] = {"temperature": options.temperature}
         self.chat_fields: Mapping[str, object] = {}
+        self.origin: Mapping[str, str] = {}
 
     def reset_cache(self) -> None:
         """Drop the key-value cache of the last turn, which must not outlive a change of the weights."""
@@ -171,4 +172,5 @@ def build(env: AnyEnv, model: str, options: Mapping[str, object]) -> HFAgent:
     agent = HFAgent(load, source.tokenizer, source.context, chosen, max_tokens_is_default="max_tokens" not in options)
     agent.settings = {name: value for name, value in vars(chosen).items() if name not in _OPERATIONAL and value != {}}
     agent.settings |= {"dtype": dtype, "weights": source.identity()}
+    agent.origin = source.origin()
     return agent

@@ -13,6 +13,7 @@ from agentbench.baselines.agents.chat_api.response import RequestError, read_com
 from agentbench.core.chat import Message
 from agentbench.core.env import AnyEnv
 from agentbench.core.options import option
+from agentbench.core.redaction import url_identity
 from agentbench.rollout.llm_agent import ChatAgent, ChatCompletion, ContextOverflowError, PromptSize, require_text
 from agentbench.rollout.sampler import Decoding
 
@@ -78,6 +79,7 @@ class OpenAIAgent(ChatAgent):
         self.concurrency, self.patience = options.concurrency, options.patience
         if "max_tokens" not in chosen and options.extra_body.keys().isdisjoint(_LIMITS):
             self.default_limit = options.max_tokens
+        self.origin = {"server": url_identity(self._server.url)}
         self.settings = {name: getattr(options, name) for name in ("temperature", "top_p", "max_tokens", "extra_body")}
         self.settings |= {name: v for name in ("chat_template_kwargs", "patience") if (v := getattr(options, name))}
         if self._neutral:

@@ -33,6 +33,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief, describe, suggest
 from agentbench.core.imports import check_call, is_import_string, load_named
 from agentbench.core.jsonable import to_jsonable
+from agentbench.core.redaction import public_names, withhold
 
 METHODS: dict[str, type[EstimatesBatches]] = {
     "hpo": HPO,
@@ -59,9 +60,16 @@ class Estimator:
 
     @property
     def settings(self) -> dict[str, object]:
-        """Every option with its value, as plain data."""
+        """Every option with its value, as files hold it. The text of a user's method is withheld, unless public."""
+        if isinstance(self.method, Method):
+            return dict(to_jsonable(self.given_settings))
+        return withhold(self.given_settings, public_names(self.name, getattr(self.method, "public_settings", ())))
+
+    @property
+    def given_settings(self) -> dict[str, object]:
+        """Every option with its real value, which must not be stored."""
         declared = self.method.settings if isinstance(self.method, HasSettings) else None
-        return dict(to_jsonable({**self._options, **(declared if isinstance(declared, Mapping) else {})}))
+        return {**self._options, **(declared if isinstance(declared, Mapping) else {})}
 
     def prepare(self, env: AnyEnv, env_name: EnvName, env_arguments: Mapping[str, object]) -> None:
         """Show the method the environment, and the name and arguments it was made from. Call this before any work."""

@@ -44,6 +44,7 @@ class NoisyOracle:
     def __init__(self, env: AnyEnv, options: Mapping[str, object]) -> None:
         self._options = NoisyOracleOptions.parse(f"the {NAME} agent", options)
         self.settings = vars(self._options)
+        self.public_settings = list(self.settings)
         self._mistakes = _mistakes_of(env)
         self._distributions: dict[Snapshot[object], dict[str, float]] = {}
 

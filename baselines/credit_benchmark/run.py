@@ -23,6 +23,7 @@ from agentbench.core.errors import UsageError, brief, require_count
 from agentbench.core.jsonable import to_jsonable
 from agentbench.core.options import parse_pairs
 from agentbench.core.progress import progress
+from agentbench.core.redaction import is_withheld, redact, slow_hash, withheld_texts
 from agentbench.evaluation.schema import Estimate
 from agentbench.evaluation.stats.intervals import rate
 from agentbench.rollout.agent import HasDistribution, ScoresReplies
@@ -90,6 +91,8 @@ def measure_credit(
         resolved = _make_agent(agent, made, agent_options or {}, device)
     setup = BenchmarkSetup(made, resolved, make_embedder(settings.embedder, device or "cpu"), settings, seed)
     skipped = _prepare(estimators, setup, made.id if isinstance(env, str) else type(made), required=methods is not None)
+    for label, reason in skipped.items():
+        skipped[label] = redact(reason, withheld_texts(estimators[label].given_settings, estimators[label].settings))
     report = _measure(
         setup, chosen, {label: each for label, each in estimators.items() if label not in skipped}, skipped
     )
@@ -143,13 +146,21 @@ def _make_estimators(methods: Methods) -> dict[str, Estimator]:
             estimator = make_estimator(name, parse_pairs(f"the method {brief(name)}", pairs))
         else:
             estimator = make_estimator(method, {})
-        label = str(given or (method if isinstance(method, str) else estimator.name))
+        label = str(given or (_label(method, estimator) if isinstance(method, str) else estimator.name))
         if label in estimators:
             raise UsageError(f"the method {label!r} is listed twice; keep one")
         estimators[label] = estimator
     if not estimators:
         raise UsageError("no method is listed; name one, or leave the list out to measure all")
     return estimators
+
+
+def _label(method: str, estimator: Estimator) -> str:
+    """A method's text as its label. If an option's value is withheld, a hash of the text stands for the options."""
+    name, *pairs = method.split(",")
+    given = parse_pairs(name, pairs)
+    is_secret = any(is_withheld(value) for key, value in estimator.settings.items() if key in given)
+    return f"{name},#{slow_hash('method', method)[:6]}" if is_secret else method
 
 
 def _is_default(agent: AgentLike) -> bool:

@@ -8,6 +8,7 @@ from typing import cast
 import torch
 import transformers
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils.hub import cached_file
 
 from agentbench.baselines.policies import RESUME_FILE
 from agentbench.core.digest import digest
@@ -34,6 +35,11 @@ class Pretrained:
                 adapter = peft.PeftConfig.from_pretrained(self.name, revision=revision)
             self.base = Pretrained(str(adapter.base_model_name_or_path), adapter.revision)
         with self._loading():
+            if not Path(self.name).is_dir():
+                # The cache names a snapshot after its commit. The weights load later, and must be of the same one.
+                revision = self._revision = Path(
+                    str(cached_file(self.name, "config.json", revision=revision))
+                ).parent.name
             self.config: PreTrainedConfig = (
                 self.base.config
                 if self.base
@@ -75,6 +81,14 @@ class Pretrained:
         files = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
         own = [path_digest(file) for file in files if file.name != RESUME_FILE]
         return digest([*own, self.base.identity()] if self.base else own)
+
+    def origin(self) -> dict[str, str]:
+        """What `identity` leaves open: the commit on the hub, or a digest of a folder's configuration and tokenizer."""
+        if not (folder := Path(self.name)).is_dir():
+            return {"commit": str(self._revision)}
+        files = sorted(file for name in ("config.json", "tokenizer*", "chat_template.*") for file in folder.glob(name))
+        of_base = {f"base model's {name}": value for name, value in self.base.origin().items()} if self.base else {}
+        return {"configuration and tokenizer": digest([path_digest(file) for file in files])[:16], **of_base}
 
     @contextlib.contextmanager
     def _loading(self) -> Iterator[None]:

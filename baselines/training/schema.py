@@ -8,6 +8,8 @@ from typing import Any, Literal, Self
 
 from agentbench.baselines.policies import TRAIN_FILE
 from agentbench.core.errors import DataError
+from agentbench.core.jsonable import HIDDEN
+from agentbench.core.redaction import is_withheld, withhold
 from agentbench.data.folders import first_difference
 from agentbench.data.stored import Stored, read_stored
 
@@ -114,7 +116,15 @@ class TrainFile(Progress, _Header):
 
     def difference(self, requested: Self) -> str | None:
         """The first difference that keeps a requested training from resuming this one, in words."""
-        if difference := first_difference(self.identity(), requested.identity()):
+        old, new = self.identity(), requested.identity()
+        for name, value in self.settings.items():
+            # The first release stored the text options of a user's credit method as they were.
+            if is_withheld(now := requested.settings.get(name)) and not is_withheld(value):
+                option = name.rpartition(".")[2]
+                if value == HIDDEN or withhold({option: value})[option] == now:
+                    old = {key: item for key, item in old.items() if key != name and not key.startswith(f"{name}.")}
+                    old |= _flatten({name: now})
+        if difference := first_difference(old, new):
             return difference
         if self.fingerprints == requested.fingerprints:
             return None

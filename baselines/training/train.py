@@ -30,7 +30,7 @@ from agentbench.core.errors import (
 )
 from agentbench.core.imports import is_import_string, load_object, qualified_name
 from agentbench.core.jsonable import to_jsonable
-from agentbench.data.folders import first_difference, folder_name, lock_folder
+from agentbench.data.folders import first_difference, folder_name, lock_folder, naming_full_disk
 from agentbench.data.stored import versions
 from agentbench.rollout.llm_agent import ContextOverflowError
 
@@ -110,7 +110,7 @@ def train(
             from agentbench.baselines.training.loop import Loop
 
             try:
-                with _explain_failures(folder, learner.memory_hint):
+                with naming_full_disk(folder), _explain_failures(folder, learner.memory_hint):
                     Loop(learner, distributed, folder, file, started).run()
             except KeyboardInterrupt:
                 if distributed.is_main:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import httpx
 
 from agentbench.core.errors import ServerError, UsageError
-from agentbench.core.jsonable import public_url
 from agentbench.core.memo import Memo
+from agentbench.core.redaction import public_url
 from agentbench.data.http import with_retries
 from agentbench.envs.retrieval.passages import Hit, ShapeError, as_rankings
 
@@ -46,7 +46,7 @@ class RemoteBackend:
         self._auth = httpx.BasicAuth(url.username, url.password) if url.userinfo else httpx.Auth()
         url = url.copy_with(userinfo=b"", fragment=None)
         self._url = str(url.copy_with(path="/retrieve") if url.path == "/" else url)
-        self.identity = ("url", public_url(self._url))
+        self.identity = ("url", self._url.partition("?")[0])
         self._takes_batches = True
 
     def search(self, queries: Sequence[str], k: int, seed: int) -> list[list[Hit]]:

@@ -13,7 +13,7 @@ from typing import Any
 from agentbench.core import VERSION
 from agentbench.core.errors import AgentBenchError, DataError, UsageError, require_count
 from agentbench.core.progress import progress
-from agentbench.data.folders import atomic_write
+from agentbench.data.folders import atomic_write, naming_full_disk
 from agentbench.leaderboard import limits
 from agentbench.leaderboard.pages import write_page
 from agentbench.leaderboard.site import EPISODES, exports
@@ -171,7 +171,8 @@ def _replace_site(site: Path) -> Iterator[Path]:
     earlier = _read_manifest(site)
     with tempfile.TemporaryDirectory(prefix="agentbench-site-") as name:
         draft = Path(name)
-        yield draft
+        with naming_full_disk(draft):
+            yield draft
         files = {path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()}
         if taken := sorted(file for file in files - earlier if os.path.lexists(site / file)):
             raise UsageError(f"{site / taken[0]}: exists and is no part of the earlier site; move it, or delete it")
@@ -180,7 +181,8 @@ def _replace_site(site: Path) -> Iterator[Path]:
         for file in sorted(files):
             (site / file).parent.mkdir(exist_ok=True)
             (site / file).unlink(missing_ok=True)
-            shutil.move(draft / file, site / file)
+            with naming_full_disk(site / file):
+                shutil.move(draft / file, site / file)
     for path in (site / file for file in earlier - files):
         if path.parent.resolve().is_relative_to(site.resolve()) and path.is_file():
             path.unlink()

@@ -88,17 +88,18 @@ def test_wrong_arguments_in_python():
     for wrong in ([], None, [3]):
         with pytest.raises(UsageError, match="vs"):
             compare(run, wrong)
-    with pytest.raises(UsageError, match="no task has a score in every run"):
-        compare(run, Simulated({"a": [NAN, NAN]}))
 
 
-def test_errors_and_unshared_tasks_are_left_out_and_counted():
-    ours = Simulated({"a": [[1, NAN], [NAN, NAN], [0, 1], [1, 1]]})
-    comparison = compare(ours, Simulated({"a": [0, 0, 0]}))
+def test_an_incomplete_run_is_refused():
+    with pytest.raises(UsageError, match="is incomplete, as 3 episodes of a have no score"):
+        compare(Simulated({"a": [0, 0, 0]}), Simulated({"a": [[1, NAN], [NAN, NAN], [0, 1]]}))
+
+
+def test_unshared_tasks_are_left_out_and_counted():
+    comparison = compare(Simulated({"a": [[1, 1], [0, 1], [1, 1]]}), Simulated({"a": [0, 0]}))
     contrast = only(comparison)
-    assert (contrast.tasks, contrast.unshared_tasks, contrast.errors, contrast.score.mean) == (2, 2, (3, 0), 0.75)
-    assert "2 of 4 tasks" in comparison.notes[0]
-    assert "3 on the first side and 0 on the second" in comparison.notes[1]
+    assert (contrast.tasks, contrast.unshared_tasks, contrast.score.mean) == (2, 1, 0.75)
+    assert "1 of 3 tasks" in comparison.notes[0]
 
 
 def test_a_task_flips_when_the_majority_does():

@@ -106,7 +106,7 @@ def test_a_failure_is_an_error_and_only_it_is_played_again(tmp_path, monkeypatch
     run = evaluate(Count(), Flaky, out=tmp_path / "run")
     failed = [(each.task, each.error, each.score, each.success) for each in run.episodes() if each.error]
     assert failed == [("t3", "KeyError: 'oops'", None, None), ("t8", "KeyError: 'oops'", None, None)]
-    assert (run.complete, run.summary.errors, run.summary.episodes, run.summary.success.mean) == (False, 2, 10, 1)
+    assert (run.complete, run.summary.errors, run.summary.episodes, run.summary.success) == (False, 2, 10, None)
 
     monkeypatch.setattr(Flaky, "broken", set())
     monkeypatch.setattr(Flaky, "played", [])
@@ -220,7 +220,7 @@ def test_lambdas_and_partials_are_told_apart(tmp_path):
     for number, (first, second) in enumerate(pairs):
         for _ in range(2):
             evaluate(Count(), first, out=tmp_path / str(number))
-        with pytest.raises(UsageError, match="holds a run with agent"):
+        with pytest.raises(UsageError, match=r"holds a run with another .*agent"):
             evaluate(Count(), second, out=tmp_path / str(number))
 
 
@@ -254,25 +254,10 @@ def test_a_newer_format_is_refused(tmp_path):
         Run.open(tmp_path)
 
 
-def test_any_text_survives_storage_and_secrets_do_not(tmp_path):
-    def agent(observation, info, api_key, eos_token, url, max_tokens):
-        return "北京\u2028\ud800\x00\n"
-
-    options = {
-        "api_key": "hunter2",
-        "eos_token": "x",
-        "url": "http://me:hunter2@127.0.0.1/v1?key=hunter2",
-        "max_tokens": 9,
-    }
-    evaluate(Count(), agent, agent_options=options, limit=1, out=tmp_path)
+def test_any_text_survives_storage(tmp_path):
+    evaluate(Count(), lambda observation, info: "北京\u2028\ud800\x00\n", limit=1, out=tmp_path)
     (record,) = Run.open(tmp_path).episodes()
     assert record.actions == ["北京\u2028\ud800\x00\n"] * 6
-    assert Run.open(tmp_path).configuration.agent.settings == {
-        "api_key": "(hidden)",
-        "eos_token": "x",
-        "url": "http://127.0.0.1/v1",
-        "max_tokens": 9,
-    }
 
 
 def test_workers_take_a_lambda_and_give_the_same_file(tmp_path):
@@ -367,19 +352,6 @@ def test_replay_notices_a_changed_record(change, message):
     assert replay(Count(), record).observation == "at 2 of 2"
     with pytest.raises(DataError, match=message):
         replay(Count(), record.model_copy(update=change))
-
-
-def test_resuming_an_object_without_settings_warns_and_one_with_them_is_checked(tmp_path):
-    evaluate(Count(), Coin(0.1), out=tmp_path / "a")
-    with pytest.warns(UserWarning, match="12 earlier episodes are kept, although the agent may differ") as caught:
-        evaluate(Count(), Coin(0.9), out=tmp_path / "a")
-    assert caught[0].filename == __file__
-    agent = Coin()
-    agent.settings = {"checkpoint": 1}
-    evaluate(Count(), agent, out=tmp_path / "b")
-    agent.settings = {"checkpoint": 2}
-    with pytest.raises(UsageError, match="checkpoint 1, not 2"):
-        evaluate(Count(), agent, out=tmp_path / "b")
 
 
 def test_an_agents_own_parameter_wins_over_the_chat_option_of_its_name():

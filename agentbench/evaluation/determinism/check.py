@@ -21,6 +21,7 @@ from agentbench.core.digest import encode
 from agentbench.core.errors import UsageError, brief, describe, require_count, suggest
 from agentbench.core.imports import import_own, is_import_string, load_object, qualified_name
 from agentbench.core.rng import keyed
+from agentbench.data.folders import naming_full_disk
 from agentbench.evaluation.determinism.probe import EXCEPTION, Conditions, EpisodeSpec, Fields
 from agentbench.rollout.resolve import AgentLike
 
@@ -187,7 +188,8 @@ def _run_probe(
     """Play the episodes in a child process. Returns the fields of each episode's turns, and the pickled actions."""
     with tempfile.TemporaryDirectory() as folder:
         request, answer = Path(folder, "request"), Path(folder, "answer")
-        request.write_bytes(pickle.dumps((sys.path, now, conditions, spec, actions)))
+        with naming_full_disk(request):
+            request.write_bytes(pickle.dumps((sys.path, now, conditions, spec, actions)))
         variables = os.environ | {"PYTHONHASHSEED": str(conditions.hash_seed), "PYTHONPATH": _python_path()}
         command = [sys.executable, "-P", "-c", _CHILD, str(request), str(answer)]
         try:

@@ -86,6 +86,7 @@ class WorkerSpec:
         # These are unpickled only in `worker_init`, once the user's modules can be found.
         self._arguments = pickle_for_workers((plan.chats, jobs, agent, plan.agent_options, plan.seed))
         self._settings = {name: agent.settings for name, agent in plan.agents.items()}
+        self._origin = dict(plan.first_agent.origin)
         self._working_directory = str(Path.cwd())
 
     def worker_init(self) -> Callable[[Chunk], ChunkResult]:
@@ -100,6 +101,8 @@ class WorkerSpec:
             if digest(agent.settings) != digest(self._settings[name]):
                 difference = first_difference(agent.settings, self._settings[name])
                 raise UsageError(f"its agent has {difference}; give it the same files, or set that option")
+        if difference := first_difference(plan.first_agent.origin, self._origin):
+            raise UsageError(f"its agent has the {difference}; give it the same files and variables")
         lock = _shared_agent_lock if _is_shared_by_threads(plan) else contextlib.nullcontext()
 
         def play(chunk: Chunk) -> ChunkResult:

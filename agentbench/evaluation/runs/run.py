@@ -10,7 +10,8 @@ from typing import Any, BinaryIO, Self
 from agentbench.core import registry
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief
-from agentbench.core.jsonable import OBJECT
+from agentbench.core.jsonable import OBJECT, lacks_a_secret
+from agentbench.core.redaction import redact
 from agentbench.data.stored import read_stored
 from agentbench.evaluation.schema import (
     EPISODES_FILE,
@@ -46,7 +47,9 @@ class Run:
         """Open the run in a folder. The summary of an unfinished run is computed from its episodes."""
         folder = Path(folder).expanduser()
         run = cls(read_run_file(folder), folder / EPISODES_FILE)
-        if run._file.status == "running":
+        # The first release stored the means of an incomplete run as its scores.
+        has_false_scores = any(not (each.complete or each.partial) for each in run.summaries.values())
+        if run._file.status == "running" or has_false_scores:
             config = run.configuration
             tallies = {
                 name: Tally(tasks=env.tasks, repeats=config.repeats_of(name))
@@ -92,6 +95,11 @@ class Run:
         """Whether every episode has a score."""
         return all(summary.complete for summary in self.summaries.values())
 
+    @property
+    def mixed(self) -> list[str]:
+        """What changed about the agent when the run was resumed with `allow_mixed`. It is empty for one agent's run."""
+        return self._file.mixed
+
     def game(self, name: str, changes: Mapping[str, Any] | None = None) -> AnyEnv:
         """Make one of the run's environments again, as the agent had it. `name` is what records carry as `env`.
 
@@ -104,6 +112,8 @@ class Run:
             if isinstance(value, dict) and OBJECT in value:
                 hint = "give it again as an environment option"
                 raise UsageError(f"the run's {key} was the object {value[OBJECT]}; {hint}")
+            if lacks_a_secret(value):
+                raise UsageError(f"the run's {key} may be a secret, so it was not stored; give it again with --set")
         try:
             env = registry.make(config.id, arguments)
             if env.fingerprint != self.fingerprints[name]:
@@ -148,6 +158,9 @@ class Run:
             for row, line in enumerate(file, 1):
                 record = Record.parse(line)
                 if record and record.env in self.fingerprints:
+                    if record.error and self._file.origin is None:
+                        # The first release stored messages whole.
+                        record = record.model_copy(update={"error": redact(record.error)})
                     yield record
                 elif line.strip() and (line.endswith(b"\n") or self._file.status != "running"):
                     raise DataError(f"{self._episodes!s}, row {row}: is damaged; run the evaluation again to mend it")
@@ -161,8 +174,9 @@ class Run:
             raise DataError(f"{self._episodes}: cannot be read: {error.strerror}") from None
 
     def __repr__(self) -> str:
-        scores = ", ".join(f"{name}: {summary.score}" for name, summary in self.summaries.items())
-        return f"Run({self.configuration.agent.name} on {scores}{'' if self.complete else ', incomplete'})"
+        scores = ", ".join(f"{name}: {summary.score or 'no score'}" for name, summary in self.summaries.items())
+        marks = ", incomplete" * (not self.complete) + ", mixed agents" * bool(self.mixed)
+        return f"Run({self.configuration.agent.name} on {scores}{marks})"
 
 
 _KNOWN_MISREADINGS = {

@@ -5,40 +5,52 @@ import io
 import json
 import logging
 import os
+import shutil
 import time
 import warnings
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.errors import DataError
-from agentbench.data.folders import atomic_write, lock_folder
+from agentbench.core.errors import DataError, UsageError
+from agentbench.data.folders import atomic_write, lock_folder, naming_full_disk
 from agentbench.data.stored import versions
 from agentbench.evaluation.plan import Chunk, Plan
 from agentbench.evaluation.play import EpisodeResult
-from agentbench.evaluation.runs.resume import default_folder, read_resumable, reason_for_doubt
-from agentbench.evaluation.runs.run import Run
-from agentbench.evaluation.schema import EPISODES_FILE, RUN_FILE, Record, RunFile
+from agentbench.evaluation.runs.resume import MIXING_HINT, continued, default_folder, reason_for_doubt
+from agentbench.evaluation.runs.run import Run, read_run_file
+from agentbench.evaluation.schema import EPISODES_FILE, RUN_FILE, Origin, Record, RunFile
 from agentbench.evaluation.stats.summary import Tally, with_gaps
 from agentbench.rollout.tasks import finder
 
 _log = logging.getLogger("agentbench")
 
 _UNPLAYED = -1
+_MAX_EPISODES = 50_000_000
+_LEAST_LINE_BYTES = 250
+"""The keys and the digest alone make a line of `episodes.jsonl` this long."""
 
 
 @contextlib.contextmanager
 def write_run(
-    plan: Plan, out: str | os.PathLike[str] | None, out_root: str | os.PathLike[str] | None
+    plan: Plan,
+    out: str | os.PathLike[str] | None,
+    out_root: str | os.PathLike[str] | None,
+    *,
+    allow_mixed: bool = False,
 ) -> Iterator["RunWriter"]:
     """Open a run for writing: in the folder `out`, or else in one under `out_root`, or else in memory.
 
     However the block ends, a folder is left with its episodes in order and with their summary.
     """
+    place = out_root if out is None else out
+    if plan.episodes > _MAX_EPISODES:
+        cause = f"{_count_episodes(plan)}, and a run holds at most {_MAX_EPISODES:,}; lower --repeats, or set --limit"
+        raise UsageError(cause if place is None else f"{os.fspath(place)}: {cause}")
     file = RunFile(
         status="running",
         configuration=plan.configuration(),
@@ -46,30 +58,62 @@ def write_run(
         versions=versions(),
         timings={"seconds": 0.0},
         summary={},
+        # A run in memory is never resumed.
+        origin=Origin() if place is None else plan.user_code.origin(),
     )
-    if out is not None:
-        yield from _write_to_folder(plan, file, Path(out).expanduser())
-    elif out_root is not None:
-        yield from _write_to_folder(plan, file, default_folder(Path(out_root).expanduser(), file))
+    if place is not None:
+        folder = Path(place).expanduser()
+        if out is None:
+            folder = default_folder(folder, plan, file, allow_mixed=allow_mixed)
+        yield from _write_to_folder(plan, file, folder, allow_mixed)
     else:
-        writer, ordered = RunWriter(plan, file, io.BytesIO(), ""), io.BytesIO()
+        writer, ordered = RunWriter(plan, io.BytesIO(), "", lambda _: None), io.BytesIO()
         yield writer
-        writer.run = Run(writer.finish(ordered), ordered.getvalue())
+        writer.run = Run(writer.finish(file, ordered), ordered.getvalue())
 
 
-def _write_to_folder(plan: Plan, file: RunFile, folder: Path) -> Iterator["RunWriter"]:
+def _count_episodes(plan: Plan) -> str:
+    tasks, repeats = sum(len(job.tasks) for job in plan.jobs.values()), max(job.repeats for job in plan.jobs.values())
+    return f"{tasks:,} tasks with repeats={repeats} make {plan.episodes:,} episodes"
+
+
+def _check_room(plan: Plan, folder: Path) -> None:
+    """Refuse a new run that cannot fit on its disk. Putting the episodes in order takes a second copy of them."""
+    needed, free = 2 * _LEAST_LINE_BYTES * plan.episodes, shutil.disk_usage(folder).free
+    # Some network file systems report no free space at all. A disk that is really full fails at the first write.
+    if 0 < free < needed:
+        cause = f"{_count_episodes(plan)}, which need over {needed:,} bytes, and the disk has {free:,} free"
+        raise DataError(f"{folder}: {cause}; free some space, or lower --repeats")
+
+
+def _write_to_folder(plan: Plan, file: RunFile, folder: Path, allow_mixed: bool) -> Iterator["RunWriter"]:
+    def note_modules(loaded: Mapping[str, str]) -> None:
+        """Record the modules that the agent has loaded since, before any episode that they played is stored."""
+        nonlocal file
+        assert file.origin
+        known = file.origin.modules
+        changed = [f"the module {name}" for name, value in loaded.items() if known.get(name, value) != value]
+        if changed and not allow_mixed:
+            raise UsageError(f"{folder}: holds a run with another version of {changed[0]}; {MIXING_HINT}")
+        if not loaded.items() <= known.items():
+            origin = file.origin.model_copy(update={"modules": {**known, **loaded}})
+            file = file.model_copy(update={"origin": origin, "mixed": list(dict.fromkeys([*file.mixed, *changed]))})
+            _write_run_file(folder, file)
+
     episodes = folder / EPISODES_FILE
     with lock_folder(folder, RUN_FILE):
-        if earlier := read_resumable(folder, file):
-            file = file.model_copy(update={"timings": earlier.timings})
+        if earlier := read_run_file(folder) if (folder / RUN_FILE).exists() else None:
+            file = continued(folder, plan, file, earlier, allow_mixed=allow_mixed)
+        else:
+            _check_room(plan, folder)
         for draft in (*folder.glob(f".{RUN_FILE}.*.tmp"), *folder.glob(f".{EPISODES_FILE}.*.tmp")):
             draft.unlink()
         _write_run_file(folder, file)
-        with episodes.open("a+b") as log:
-            writer = RunWriter(plan, file, log, str(episodes))
+        with naming_full_disk(episodes), episodes.open("a+b") as log:
+            writer = RunWriter(plan, log, str(episodes), note_modules)
             if earlier and (kept := writer.scored()):
                 _log.info(f"Resuming {folder}: {kept:,} of {plan.episodes:,} episodes are kept.")
-                if doubt := reason_for_doubt(plan, earlier):
+                if doubt := reason_for_doubt(plan, earlier, file):
                     warnings.warn(f"{folder}: {kept:,} earlier episodes are kept, although {doubt}", stacklevel=5)
             try:
                 yield writer
@@ -78,7 +122,7 @@ def _write_to_folder(plan: Plan, file: RunFile, folder: Path) -> Iterator["RunWr
                 raise
             finally:
                 with atomic_write(episodes) as ordered:
-                    file = writer.finish(ordered)
+                    file = writer.finish(file, ordered)
                     log.close()  # Windows cannot replace an open file.
                 _write_run_file(folder, file)
     writer.run = Run(file, episodes)
@@ -95,8 +139,10 @@ class RunWriter:
     run: Run
     """The finished run, once the block of `write_run` has ended."""
 
-    def __init__(self, plan: Plan, file: RunFile, log: BinaryIO, log_name: str) -> None:
-        self._plan, self._file, self._log = plan, file, log
+    def __init__(
+        self, plan: Plan, log: BinaryIO, log_name: str, note_modules: Callable[[Mapping[str, str]], None]
+    ) -> None:
+        self._plan, self._log, self._note_modules = plan, log, note_modules
         self._offsets = {name: np.full(job.episodes, _UNPLAYED, dtype=np.int64) for name, job in plan.jobs.items()}
         self._failed = {name: np.zeros(job.episodes, dtype=bool) for name, job in plan.jobs.items()}
         self._index_earlier_lines(log_name)
@@ -139,14 +185,16 @@ class RunWriter:
         """Append episodes and flush them, so that they outlive this process."""
         self._log.seek(0, os.SEEK_END)
         for result in results:
+            if result.modules:
+                self._note_modules(result.modules)
             offset = self._log.tell()
             self._log.write(result.record.line())
             self._note(result.episode_index, result.record, offset)
         self._log.flush()
 
-    def finish(self, ordered: BinaryIO) -> RunFile:
-        """Copy the latest line of each episode to `ordered`, and return the `run.json` that summarises them."""
-        seconds = self._file.timings.get("seconds", 0.0) + time.perf_counter() - self._started
+    def finish(self, file: RunFile, ordered: BinaryIO) -> RunFile:
+        """Copy the latest line of each episode to `ordered`, and return `file` with their summary."""
+        seconds = file.timings.get("seconds", 0.0) + time.perf_counter() - self._started
         summaries = {}
         for name, job in self._plan.jobs.items():
             tally = Tally(tasks=len(job.tasks), repeats=job.repeats, ids=job.tasks)
@@ -163,7 +211,7 @@ class RunWriter:
             "timings": {"seconds": round(seconds, 3)},
             "versions": versions(),
         }
-        return self._file.model_copy(update=changes)
+        return file.model_copy(update=changes)
 
     def _note(self, episode_index: int, record: Record, offset: int) -> None:
         self._offsets[record.env][episode_index] = offset

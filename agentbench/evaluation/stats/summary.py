@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress, zip_longest
 
 from agentbench.core.env import AnyEnv
-from agentbench.evaluation.schema import Estimate, Gap, Published, Record, Scores, Summary, Tokens
+from agentbench.evaluation.schema import Estimate, Gap, Partial, Published, Record, Scores, Summary, Tokens
 from agentbench.evaluation.stats import intervals
 from agentbench.rollout.tasks import finder
 
@@ -60,10 +60,10 @@ class Tally:
         self._graded |= record.score not in (0, 1)
 
     def summary(self) -> Summary:
-        """The summary of the records that were added so far."""
+        """The summary of the records that were added so far. It has scores only once every episode has one."""
         by_type, overall, counts = self._rows_by_type, self._scores(self._rows(1)), self._counts
         sizes = sorted({*(1 << power for power in range(self._repeats.bit_length())), self._repeats})
-        return Summary(
+        summary = Summary(
             **dict(overall),
             pass_at={k: estimate for k in sizes if (estimate := self._pass_at(k))},
             by_type={kind: self._scores(by_type[kind]) for kind in sorted(by_type)},
@@ -78,6 +78,14 @@ class Tally:
             refused=sorted(self._refused),
             by_attempt=[wins / overall.episodes for wins in self._attempts],
         )
+        if summary.complete:
+            return summary
+        wins, missing = sum(self._wins), self._planned - overall.episodes
+        partial = Partial(success_bounds=(wins / self._planned, (wins + missing) / self._planned), scored_only=overall)
+        unscored = {"score": None, "success": None}
+        counted = {kind: scores.model_copy(update=unscored) for kind, scores in summary.by_type.items()}
+        changes = {**unscored, "pass_at": {}, "by_type": counted, "by_attempt": [], "partial": partial}
+        return summary.model_copy(update=changes)
 
     def means(self) -> Mapping[str, float]:
         """The mean score of each task that has one."""
@@ -129,6 +137,8 @@ def with_gaps(summary: Summary, env: AnyEnv, scores: Mapping[str, float]) -> Sum
         share = (best - score if env.higher_is_better else score - best) / abs(best)
         return round(share, 12) + 0.0  # Rounding errors are no gap, and -0.0 becomes 0.0.
 
+    if not summary.complete:
+        return summary
     # A gap is a share of the best score, so tasks whose best is 0 are left out.
     known = {task: best for task in scores if (best := env.best_known(task)) and best.score}
     changes: dict[str, object] = {}

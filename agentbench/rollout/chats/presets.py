@@ -1,6 +1,7 @@
 """Making the chat layer that a user's options ask for, and restoring the one that a run recorded."""
 
 import dataclasses
+import functools
 import json
 import os
 import tomllib
@@ -11,7 +12,7 @@ from typing import Any
 from agentbench.core.chat import CHAT_OPTIONS, Chat
 from agentbench.core.env import AnyEnv
 from agentbench.core.errors import DataError, UsageError, brief, suggest
-from agentbench.core.imports import load_object
+from agentbench.core.imports import is_import_string, load_object
 from agentbench.data.text import decode
 from agentbench.rollout.chats.prompt_files import read_prompts
 from agentbench.rollout.chats.published import PublishedChat
@@ -111,4 +112,12 @@ def restore_chat(own: Chat, recorded: Mapping[str, Any]) -> Chat:
     names = {field.name for field in dataclasses.fields(kind)}
     # A record leaves out the fields that are switched off.
     fields = {name: value for name, value in vars(own).items() if name in names} | Chat.SWITCHED_OFF
-    return kind(**fields | {name: value for name, value in recorded.items() if name in names})
+    fields |= {name: value for name, value in recorded.items() if name in names}
+    if isinstance(parser := fields["parser"], str) and not is_import_string(parser):
+        fields["parser"] = functools.partial(_lost_parser, parser)
+    return kind(**fields)
+
+
+def _lost_parser(name: str, reply: str) -> str:
+    """Stands for a lambda or a closure. Replay needs no parser, since a run stores its actions."""
+    raise UsageError(f"the run's parser {name} cannot be imported; give the chat its parser again")

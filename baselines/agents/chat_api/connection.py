@@ -16,7 +16,7 @@ import httpx
 
 from agentbench.baselines.agents.chat_api.response import RequestError, read_error
 from agentbench.core.errors import ServerError, UsageError, describe
-from agentbench.core.jsonable import public_url
+from agentbench.core.redaction import public_url
 from agentbench.data import http
 
 T = TypeVar("T")
