@@ -39,7 +39,7 @@ function passing(section, { outcome, type, update, sort }, matches) {
 function showTally(section, places) {
   const { outcome, score, attempts } = section.columns;
   const mean = (values) => values.reduce((total, value) => total + value, 0) / values.length;
-  const ended = places.filter((place) => outcome[place] !== "error");
+  const ended = section.incomplete ? [] : places.filter((place) => outcome[place] !== "error");
   const scores = ended.map((place) => score[place]).filter((value) => value !== null);
   const parts = [
     (places.length < section.count ? `${places.length.toLocaleString("en")} of ` : "") + counted(section.count, "episode"),

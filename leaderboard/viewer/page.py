@@ -30,6 +30,8 @@ class Section(NamedTuple):
     records: Iterable[Record | Credited]
     note: str = ""
     """A notice above the episodes, such as that the run is unfinished."""
+    incomplete: bool = False
+    """Whether some episode of the run has no score, so that the page must show no mean."""
 
 
 class Link(NamedTuple):
@@ -60,7 +62,7 @@ def write_viewer(
     """Write a page with a section for each environment. `total` is the number of episodes, for the progress bar."""
     blocks, index, unreplayed = _Blocks(), [], 0
     with progress("Replaying", total=total, unit="episode") as bar:
-        for name, (env, records, note) in sections.items():
+        for name, (env, records, note, incomplete) in sections.items():
             first, columns = blocks.episodes, dict[str, list[Any]]()
             for shown in replay_records(env, records):
                 blocks.add(turn_data(shown, blocks.text))
@@ -69,6 +71,7 @@ def write_viewer(
                 unreplayed += shown.episode is None
                 bar.update()
             facts = {"name": visible(name), "note": visible(note), "first": first, "count": blocks.episodes - first}
+            facts["incomplete"] = incomplete
             index.append({**facts, "lowerIsBetter": bool(env and not env.higher_is_better), "columns": columns})
     blocks.close()
     write_page(

@@ -97,13 +97,16 @@ def _write_run(run: Run, target: Path, limit: int | None, overrides: Mapping[str
         notes = {
             _NO_ENV: env is None,
             f"The run is unfinished, with {summary.unplayed:,} still to be played.": summary.unplayed,
+            "Some episodes have no score, so no means are shown.": not summary.complete,
             f"These are the first {limit} of {stored:,} episodes.": limit and limit < stored,
         }
-        sections[name] = Section(env, records(name), " ".join(note for note, holds in notes.items() if holds))
+        notice = " ".join(note for note, holds in notes.items() if holds)
+        sections[name] = Section(env, records(name), notice, incomplete=not summary.complete)
     # Pages are passed on, so a path in the agent's name is cut to its last part.
     agent = re.sub(r"(^|(?<=:))(~|\.\.?|[A-Za-z]:)?[/\\](.*[/\\])?", "", config.agent.name)
     title = f"{agent} on {config.suite.id if config.suite else ', '.join(config.environments)}"
     subtitle = f"seed {config.seed}{' · privileged agent' if config.agent.privileged else ''}"
+    subtitle += " · mixed agents" if run.mixed else ""
     return write_viewer(target, title, sections, subtitle=subtitle, total=total)
 
 

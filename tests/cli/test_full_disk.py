@@ -53,7 +53,7 @@ def room_for(size):
         ("submit suite-run --suite suite.toml --name Mine --out mine.json.gz", 100, "mine.json.gz"),
         ("board entries --suite suite.toml --out site", 100, "site"),
         ("data index passages.jsonl", 10, "cache"),
-        pytest.param("check textcraft", 10, "agentbench", marks=pytest.mark.slow),
+        pytest.param("check textcraft", 10, "request", marks=pytest.mark.slow),
         pytest.param("credit textcraft --method grpo --limit 1 --out report", 100, "report", marks=pytest.mark.slow),
         *(
             pytest.param(
