@@ -108,8 +108,8 @@ def _runs_by_panel(runs: Sequence[Run], suite: Suite) -> dict[str, list[Run]]:
         if changes := _suite_config(run).changes:
             raise UsageError(f"{_name_run(run)}: departs from its suite by {', '.join(changes)}; run it without")
         if run.mixed:
-            cause = f"mixes agents that differ in {', '.join(run.mixed)}"
-            raise UsageError(f"{_name_run(run)}: {cause}; evaluate one agent into a new folder")
+            mixing = f"mixes agents that differ in {', '.join(run.mixed)}"
+            raise UsageError(f"{_name_run(run)}: {mixing}; evaluate one agent into a new folder")
         shared = [each.name for each in played.panels if each in suite.panels and each.name in run.fingerprints]
         if not shared:
             raise UsageError(f"{_name_run(run)}: is on {played.id}, and holds no panel of {suite.id}")

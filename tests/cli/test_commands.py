@@ -68,7 +68,7 @@ def test_without_out_an_unfinished_run_resumes_and_a_finished_one_is_kept(cli, t
     assert paths == [paths[0], paths[0], paths[0] + "-2"]
 
 
-def test_an_edited_agent_starts_a_new_run_or_is_warned_of(cli, tmp_path):
+def test_an_edited_agent_starts_a_new_run_or_is_refused(cli, tmp_path):
     def write(body):
         (tmp_path / "edited.py").write_text(f"def act(observation, info):\n    return {body}\n")
         sys.modules.pop("edited", None)
@@ -78,9 +78,7 @@ def test_an_edited_agent_starts_a_new_run_or_is_warned_of(cli, tmp_path):
     first = json.loads(cli(*command, status=1).out)["path"]
     write("'<answer>no</answer>'")
     assert json.loads(cli(*command).out)["path"] != first
-    said = cli(*command, "--out", first).err
-    assert "1 of 2 episodes are kept" in said
-    assert "the file that defines the agent has changed" in said
+    assert "another version of the agent's code" in cli(*command, "--out", first, status=2).err
 
 
 def test_users_text_stays_text(cli, tmp_path):

@@ -84,8 +84,8 @@ class Tally:
         partial = Partial(success_bounds=(wins / self._planned, (wins + missing) / self._planned), scored_only=overall)
         unscored = {"score": None, "success": None}
         counted = {kind: scores.model_copy(update=unscored) for kind, scores in summary.by_type.items()}
-        changes = {**unscored, "pass_at": {}, "by_type": counted, "by_attempt": [], "partial": partial}
-        return summary.model_copy(update=changes)
+        emptied: dict[str, object] = {**unscored, "pass_at": {}, "by_attempt": []}
+        return summary.model_copy(update={**emptied, "by_type": counted, "partial": partial})
 
     def means(self) -> Mapping[str, float]:
         """The mean score of each task that has one."""

@@ -143,6 +143,14 @@ def test_credit_is_shown_for_each_turn_and_filtered_by_update(browser, page_file
     expect(page, "#facts").to_contain_text("update 10")
 
 
+def test_an_incomplete_run_shows_no_means(browser, tmp_path):
+    run = agentbench.evaluate("textcraft", "oracle", limit=1)
+    (record,) = run.episodes()
+    env = run.game(record.env)
+    write_viewer(tmp_path / "view.html", "A run", {record.env: Section(env, [record], incomplete=True)})
+    expect(opened(browser, tmp_path / "view.html"), "#tally").to_have_text("1 episode")
+
+
 def test_pictures_follow_the_turn(browser, page_file):
     def count(selector, letter):
         return page.locator(f"#picture path{selector}").get_attribute("d").count(letter)

@@ -58,7 +58,8 @@ def test_an_unfinished_run_opens(kept, run):
     (run / "episodes.jsonl").write_bytes(b"".join(lines[:kept]) + lines[2][:40])
     (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"status": "running"}))
     (section,), _ = unpacked(agentbench.view(run))
-    assert (section["count"], section["note"]) == (kept, f"The run is unfinished, with {3 - kept} still to be played.")
+    assert (section["count"], section["incomplete"]) == (kept, True)
+    assert section["note"].startswith(f"The run is unfinished, with {3 - kept} still to be played.")
 
 
 def test_a_suite_has_a_section_for_each_panel(tmp_path):
