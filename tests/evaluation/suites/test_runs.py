@@ -177,7 +177,6 @@ def test_a_model_is_held_to_the_protocol_and_told_which_part_it_can_play(tmp_pat
             ("core", {}, "needs a text environment.*; run text, the part of core that this agent can play"),
             ("smoke", {}, "with --panel searchqa,textcraft,alfworld,webshop$"),
             ("combinatorial", {}, "Orienteering-v0 is not$"),
-            (PROTOCOL, {}, "give it the option layout=rebuild"),
             (PROTOCOL, {"layout": "turns"}, "fixes layout at 'rebuild', not 'turns'"),
             (PROTOCOL, {"temperature": 0}, "fixes temperature at 0.4, not 0"),
             (PROTOCOL, {"extra_body": {"max_tokens": 9}}, "fixes max_tokens at 77, not 9"),
@@ -186,7 +185,7 @@ def test_a_model_is_held_to_the_protocol_and_told_which_part_it_can_play(tmp_pat
                 evaluate(suite, "openai:m", agent_options={"base_url": url, **options}, out=tmp_path / "run")
         assert not asked
         assert not (tmp_path / "run").exists()
-        assert evaluate(PROTOCOL, "openai:m", agent_options={"base_url": url, "layout": "rebuild"}).complete
+        assert evaluate(PROTOCOL, "openai:m", agent_options={"base_url": url}).complete
     assert asked == [(0.4, 77, 1)] * 18
 
 
