@@ -9,8 +9,8 @@ from typing import cast
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import Cache, PreTrainedModel
-from transformers.cache_utils import DynamicLayer
+from transformers import Cache, DynamicCache, PreTrainedModel
+from transformers.cache_utils import CacheLayerMixin, DynamicLayer
 
 from agentbench.rollout.sampler import Ids
 
@@ -19,6 +19,24 @@ def without_cudnn_attention() -> AbstractContextManager[object]:
     """A block that avoids cuDNN's attention, which plans anew for every shape. Here no two passes have the same."""
     kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     return cast("AbstractContextManager[object]", sdpa_kernel(kernels))
+
+
+def without_adapter_wrapper(model: PreTrainedModel) -> PreTrainedModel:
+    """The model inside a LoRA wrapper, adapters included, or else the model itself."""
+    return cast("PreTrainedModel", getattr(model, "get_base_model", lambda: model)())
+
+
+def rope_switch(model: PreTrainedModel) -> int | None:
+    """For LongRoPE, the longest input that gets the short factors. One longer row changes them for a whole batch."""
+    rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+    for own in (rope, *rope.values()):  # Some models have parameters for each type of layer.
+        if isinstance(own, dict) and own.get("rope_type") == "longrope":
+            return int(own["original_max_position_embeddings"])
+    return None
+
+
+class UnbatchableModelError(Exception):
+    """A model keeps a state of its own kind, or cannot be told where the tokens of a padded row stand."""
 
 
 class DecodeBatch:
@@ -38,8 +56,7 @@ class DecodeBatch:
     def __init__(self, model: PreTrainedModel, mask: Tensor, cache: Cache | None, unread: Tensor) -> None:
         self._model, self._mask = model, mask
         # A LoRA wrapper takes any argument, so ask the model inside it.
-        inner = getattr(model, "get_base_model", lambda: model)()
-        self._parameters = inspect.signature(inner.forward).parameters
+        self._parameters = inspect.signature(without_adapter_wrapper(model).forward).parameters
         self._forward(unread, cache)
 
     def extend(self, parents: Sequence[int], tokens: Sequence[int]) -> None:
@@ -52,14 +69,21 @@ class DecodeBatch:
         self._forward(torch.tensor(tokens, device=self._mask.device)[:, None], self.cache)
 
     def _forward(self, ids: Tensor, cache: Cache | None) -> None:
-        cache_name = "cache" if "cache" in self._parameters else "past_key_values"  # Renamed within transformers 5.
+        # The argument was renamed within transformers 5.
+        cache_name = next((name for name in ("cache", "cache_params") if name in self._parameters), "past_key_values")
         optional = {"position_ids": (self._mask.cumsum(-1)[:, -ids.shape[1] :] - 1).clamp(min=0), "logits_to_keep": 1}
         accepted = {name: value for name, value in optional.items() if name in self._parameters}
+        # A model without attention, such as Mamba, multiplies its input by the mask.
+        mask = self._mask if cache is None or _has_attention(cache) else self._mask[:, -ids.shape[1] :]
         with without_cudnn_attention():
-            output = self._model(
-                input_ids=ids, attention_mask=self._mask, use_cache=True, **accepted, **{cache_name: cache}
-            )
-        self.logits, self.cache = output.logits[:, -1], output[cache_name]
+            output = self._model(input_ids=ids, attention_mask=mask, use_cache=True, **accepted, **{cache_name: cache})
+        self.logits, self.cache = output.logits[:, -1], output.get(cache_name)
+        if type(self.cache) is not DynamicCache or ("position_ids" not in accepted and _has_attention(self.cache)):
+            raise UnbatchableModelError
+
+
+def _has_attention(cache: Cache) -> bool:
+    return any(isinstance(layer, CacheLayerMixin) for layer in cache.layers)
 
 
 class PrefixCache:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from agentbench.baselines.samplers.prefix_cache import without_cudnn_attention
+from agentbench.baselines.samplers.prefix_cache import rope_switch, without_cudnn_attention
 from agentbench.baselines.samplers.transformers import log_softmax
+from agentbench.rollout.sampler import Ids
 from agentbench.rollout.tokens import TokenSequence
 
 
@@ -47,9 +48,27 @@ def _forward(
     model: PreTrainedModel, sequences: Sequence[TokenSequence], positions: Sequence[Sequence[int]]
 ) -> tuple[Tensor, Tensor]:
     """The logits (tokens, vocabulary) that predict these positions, and their hidden states (tokens, hidden)."""
-    width = max(len(sequence.ids) for sequence in sequences)
+    rows, switch = [sequence.ids for sequence in sequences], rope_switch(model)
+    if switch is None or max(map(len, rows)) <= switch:
+        return _one_pass(model, rows, positions)
+    # Under LongRoPE, the tokens up to the switch were sampled with other rotations than a longer input gets.
+    early = [[position for position in own if position <= switch] for own in positions]
+    late = [[position for position in own if position > switch] for own in positions]
+    if not any(early):
+        return _one_pass(model, rows, positions)
+    short = _one_pass(model, [row[:switch] for row in rows], early)
+    if not any(late):
+        return short
+    long = _one_pass(model, rows, late)
+    is_late = torch.tensor([position > switch for own in positions for position in own], device=model.device)
+    order = is_late.argsort(stable=True).argsort()
+    return torch.cat([short[0], long[0]])[order], torch.cat([short[1], long[1]])[order]
+
+
+def _one_pass(model: PreTrainedModel, rows: Sequence[Ids], positions: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+    width = max(map(len, rows))
     # Padding stands at the right, where a causal model never looks, so no mask is needed.
-    ids = torch.tensor([each.ids + (0,) * (width - len(each.ids)) for each in sequences], device=model.device)
+    ids = torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=model.device)
     flat = [row * width + position - 1 for row, own in enumerate(positions) for position in own]
     wanted = torch.tensor(flat, device=model.device)
     states: list[Tensor] = []

@@ -6,15 +6,22 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase, StoppingCriteriaList
 
 from agentbench.baselines.samplers.gumbel import NoiseKey
 from agentbench.baselines.samplers.gumbel_cuda import gumbel_on
-from agentbench.baselines.samplers.prefix_cache import PrefixCache
-from agentbench.rollout.sampler import Completion, Decoding, FinishReason, SampleRequest
+from agentbench.baselines.samplers.prefix_cache import (
+    PrefixCache,
+    UnbatchableModelError,
+    rope_switch,
+    without_adapter_wrapper,
+    without_cudnn_attention,
+)
+from agentbench.rollout.sampler import Completion, Decoding, FinishReason, Ids, SampleRequest
 
 Scope = Callable[[], AbstractContextManager[object]]
 """Gives the block that a model must run in, such as autocast."""
@@ -33,10 +40,24 @@ class _Draft:
     position: int = 0
     """The next token's place within its line."""
 
+    @property
+    def goes_on(self) -> bool:
+        return self.finish_reason == "length" and len(self.ids) < self.request.max_tokens
+
+    @property
+    def length(self) -> int:
+        """How many tokens the model reads to give the next."""
+        return len(self.request.prompt) + len(self.ids)
+
+    @property
+    def noise_key(self) -> NoiseKey:
+        return (*self.request.seed, self.line, self.position)
+
 
 class TransformersSampler:
     """A plain decoding loop. `model.generate` would apply the checkpoint's own penalties, and keep finished rows.
 
+    A model whose state cannot be padded and reordered, such as RWKV, goes through `generate`, one reply at a time.
     The model is loaded at first use, so a process that only plans a run never loads it.
     """
 
@@ -49,29 +70,36 @@ class TransformersSampler:
     ) -> None:
         self._load_model, self._tokenizer, self._decoding, self.scope = load_model, tokenizer, decoding, scope
         self._piece = functools.cache(lambda token: str(tokenizer.decode([token])))
-        self._cache: PrefixCache | None = None
+        self._caches: dict[bool, PrefixCache] = {}
+        """The caches of short and of long prompts. Only LongRoPE has any long ones."""
+        self._batchable = True
+        self._end_tokens: set[object] = set()
 
     @functools.cached_property
     def model(self) -> PreTrainedModel:
         """The model, which must run inside `scope`."""
-        return self._load_model()
+        model = self._load_model()
+        named = getattr(model.generation_config, "eos_token_id", None)
+        self._end_tokens = {*(named if isinstance(named, list) else [named]), self._tokenizer.eos_token_id} - {None}
+        return model
 
     def reset_cache(self) -> None:
         """Drop the key-value cache of the last turn, which must not outlive a change of the weights."""
-        self._cache = None
+        self._caches = {}
 
     def sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:
         """One completion for each request. A batch too large for the GPU is halved."""
         try:
             with self.scope(), torch.no_grad():
-                self._cache = self._cache or PrefixCache(self.model)
-                # A prompt that must be read whole goes apart, or all beside it would be read whole too.
-                uncached = [request for request in requests if not request.cached]
-                if not 0 < len(uncached) < len(requests):
-                    return self._decode(requests, self._cache)
-                extending = iter(self._decode([request for request in requests if request.cached], self._cache))
-                whole = iter(self._decode(uncached, PrefixCache(self.model)))
-                return [next(extending if request.cached else whole) for request in requests]
+                drafts = [_Draft(request) for request in requests]
+                if self._batchable:
+                    try:
+                        self._decode_in_batches(drafts)
+                    except UnbatchableModelError:
+                        self._batchable = False
+                for draft in drafts if not self._batchable else ():
+                    self._generate(draft)
+                return [Completion(tuple(d.ids), d.logprobs, d.finish_reason, d.entropies) for d in drafts]
         except torch.OutOfMemoryError:
             self.reset_cache()
             if len(requests) == 1:
@@ -79,25 +107,68 @@ class TransformersSampler:
         half = len(requests) // 2
         return [*self.sample(requests[:half]), *self.sample(requests[half:])]
 
-    def _decode(self, requests: Sequence[SampleRequest], cache: PrefixCache) -> list[Completion]:
-        """Requests share a row of the batch for as long as their tokens agree, as a group's do at first."""
-        cached = {request.prompt: request.cached for request in requests}
+    def _decode_in_batches(self, drafts: Sequence[_Draft]) -> None:
+        """Under LongRoPE, short and long inputs go apart, and a reply that crosses the switch is read again."""
+        switch = rope_switch(self.model) or math.inf
+        for is_long, limit in ((False, switch), (True, math.inf)):
+            waiting = [draft for draft in drafts if draft.goes_on and draft.length <= limit]
+            # A prompt that must be read whole goes apart, or all beside it would be read whole too.
+            extending = [draft for draft in waiting if draft.request.cached and not draft.ids]
+            whole = [draft for draft in waiting if not draft.request.cached or draft.ids]
+            kept = self._caches.setdefault(is_long, PrefixCache(self.model))
+            if extending:
+                self._decode(extending, kept, limit)
+            if whole:
+                self._decode(whole, PrefixCache(self.model) if extending else kept, limit)
+
+    def _decode(self, drafts: Sequence[_Draft], cache: PrefixCache, limit: float) -> None:
+        """Sample until each draft ends or outgrows `limit`. Drafts share a row for as long as their tokens agree."""
+        prompts: list[Ids] = [draft.request.prompt + tuple(draft.ids) for draft in drafts]
+        cached = {prompt: draft.request.cached for prompt, draft in zip(prompts, drafts, strict=True)}
         batch = cache.prefill(list(cached), list(cached.values()))
         rows = {prompt: row for row, prompt in enumerate(cached)}
-        drafts = [_Draft(request) for request in requests]
-        active = [(draft, rows[draft.request.prompt]) for draft in drafts]
+        active = [(draft, rows[prompt]) for prompt, draft in zip(prompts, drafts, strict=True)]
         while True:
-            keys = [(*draft.request.seed, draft.line, draft.position) for draft, _ in active]
+            keys = [draft.noise_key for draft, _ in active]
             drawn = sample_tokens(batch.logits, [row for _, row in active], keys, self._decoding)
             next_rows: dict[tuple[int, int], int] = {}
             active = [
                 (draft, next_rows.setdefault((row, token), len(next_rows)))
                 for (draft, row), (token, logprob, entropy) in zip(active, drawn, strict=True)
-                if self._append(draft, token, logprob, entropy)
+                if self._append(draft, token, logprob, entropy) and draft.length <= limit
             ]
             if not active:
-                return [Completion(tuple(d.ids), d.logprobs, d.finish_reason, d.entropies) for d in drafts]
+                return
             batch.extend([row for row, _ in next_rows], [token for _, token in next_rows])
+
+    def _generate(self, draft: _Draft) -> None:
+        """Sample one reply through `generate`, which knows every model's state. The tokens are still drawn here."""
+        model = without_adapter_wrapper(self.model)
+
+        def draw(_ids: Tensor, logits: Tensor) -> Tensor:
+            ((token, logprob, entropy),) = sample_tokens(logits, [0], [draft.noise_key], self._decoding)
+            self._append(draft, token, logprob, entropy)
+            forced = torch.full_like(logits, -math.inf)
+            forced[0, token] = 0
+            return forced
+
+        def is_over(ids: Tensor, _scores: object, **_: object) -> Tensor:
+            return torch.tensor([not draft.goes_on], device=ids.device)
+
+        ids = torch.tensor([draft.request.prompt], device=model.device)
+        # `generate` takes the checkpoint's own penalties for all that it is not told.
+        own, model.generation_config = model.generation_config, GenerationConfig()
+        try:
+            with without_cudnn_attention():
+                cast("Any", model).generate(
+                    ids,
+                    attention_mask=torch.ones_like(ids),
+                    max_new_tokens=draft.request.max_tokens,
+                    logits_processor=[draw],
+                    stopping_criteria=StoppingCriteriaList([is_over]),
+                )
+        finally:
+            model.generation_config = own
 
     def _append(self, draft: _Draft, token: int, logprob: float, entropy: float) -> bool:
         """Add a token to a reply, and say whether the reply goes on."""
@@ -114,12 +185,7 @@ class TransformersSampler:
             draft.finish_reason = "end"
         elif any(stop in self._tokenizer.decode(draft.ids[-len(stop.encode()) - 1 :]) for stop in possible):
             draft.finish_reason = "stop"
-        return draft.finish_reason == "length" and len(draft.ids) < draft.request.max_tokens
-
-    @functools.cached_property
-    def _end_tokens(self) -> set[object]:
-        named = getattr(self.model.generation_config, "eos_token_id", None)
-        return {*(named if isinstance(named, list) else [named]), self._tokenizer.eos_token_id} - {None}
+        return draft.goes_on
 
 
 def sample_tokens(

@@ -12,7 +12,7 @@ from agentbench.rollout.driver import rollout
 from agentbench.rollout.llm_agent import ContextOverflowError
 from agentbench.rollout.resolve import resolve_agent
 from agentbench.rollout.sampler import Decoding
-from tests.baselines.tiny import ARCHITECTURES, tiny_model
+from tests.baselines.tiny import ARCHITECTURES, LONGROPE_SWITCH, UNUSUAL_ARCHITECTURES, tiny_model
 from tests.toy import Count
 
 pytestmark = pytest.mark.slow
@@ -46,6 +46,13 @@ def by_hand(model, prompt, reply, temperature):
     with torch.no_grad():
         logits = model(torch.tensor([prompt + reply], device=model.device)).logits[0, len(prompt) - 1 : -1]
     return (logits / temperature).log_softmax(-1)[range(len(reply)), reply].cpu().numpy()
+
+
+def next_logprob(model, ids, token, temperature):
+    import torch
+
+    with torch.no_grad():
+        return (model(torch.tensor([ids])).logits[0, -1] / temperature).log_softmax(-1)[token].item()
 
 
 @contextlib.contextmanager
@@ -97,6 +104,42 @@ def test_sampling_through_the_cache_and_scoring_equal_plain_passes(kind, layout,
             expected = by_hand(model, step.reply.prompt.ids, step.reply.completion.ids, 0.8)
             np.testing.assert_allclose(step.reply.completion.logprobs, expected, atol=1e-3)
             assert total == pytest.approx(expected.sum(), abs=3e-3)
+
+
+@pytest.mark.parametrize("kind", UNUSUAL_ARCHITECTURES)
+def test_a_batch_decodes_as_transformers_decodes_each_prompt_alone(kind):
+    import torch
+
+    from agentbench.baselines.samplers.transformers import TransformersSampler
+    from agentbench.rollout.sampler import SampleRequest
+
+    model, tokenizer = tiny_model(kind)
+    # One reply stays below LongRoPE's switch, one crosses it, and one starts beyond it.
+    prompts = [tuple(range(9, 9 + size)) for size in (5, LONGROPE_SWITCH - 3, LONGROPE_SWITCH + 4)]
+    asked = {"max_new_tokens": 7, "do_sample": False, "return_dict_in_generate": True, "output_logits": True}
+    expected = [model.generate(torch.tensor([prompt]), **asked) for prompt in prompts]
+    model.generation_config.repetition_penalty = 5.0
+    requests = [SampleRequest(prompt, (), 7, (0, 0, 0)) for prompt in prompts]
+    written = TransformersSampler(lambda: model, tokenizer, Decoding()).sample(requests)
+    for prompt, reply, theirs in zip(prompts, written, expected, strict=True):
+        assert list(reply.ids) == theirs.sequences[0, len(prompt) :].tolist()
+        np.testing.assert_allclose(reply.logprobs, torch.cat(theirs.logits).log_softmax(-1).amax(-1), atol=1e-3)
+    assert model.generation_config.repetition_penalty == 5
+
+
+@pytest.mark.parametrize("kind", ["phi3", "mamba", "rwkv"])
+def test_whole_episodes_are_sampled_and_scored_as_a_pass_for_each_token_gives(kind):
+    model, tokenizer = tiny_model(kind)
+    policy = make_policy(model, tokenizer)
+    episodes = play(policy, turns=3)
+    spans = [(step.reply.prompt_tokens, step.reply.completion_tokens) for each in episodes for step in each.steps]
+    assert any(start < LONGROPE_SWITCH < start + size - 1 for start, size in spans)
+    for episode, totals in zip(episodes, policy.rescore(episodes)[0], strict=True):
+        for step, total in zip(episode.steps, totals, strict=True):
+            prompt, ids = step.reply.prompt.ids, step.reply.completion.ids
+            expected = [next_logprob(model, prompt + ids[:at], token, 0.8) for at, token in enumerate(ids)]
+            np.testing.assert_allclose(step.reply.completion.logprobs, expected, atol=1e-3)
+            assert total == pytest.approx(sum(expected), abs=3e-3)
 
 
 def test_an_episode_depends_on_its_key_and_not_on_the_batch(device):
