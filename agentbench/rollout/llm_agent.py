@@ -54,6 +54,9 @@ class ReasoningLimitError(AgentBenchError):
     def __str__(self) -> str:
         return f"the model spent the default max_tokens={self.args[0]} on reasoning; set max_tokens, such as to 8192"
 
+    def __repr__(self) -> str:
+        return f"ReasoningLimitError({str(self)!r})"  # Inspect reports an error by its repr.
+
 
 def read_reply(chat: Chat, answer: ChatCompletion, *, overflow: bool, default_limit: int | None) -> Reply:
     """The reply that a model's answer stands for. `default_limit` is its token limit, unless somebody chose that."""
@@ -183,7 +186,7 @@ class LLMAgent:
             sampled, unfinished = self.sampler.sample(list(requests.values())), {}
             for (turn, request), part in zip(requests.items(), sampled, strict=True):
                 whole = completions[turn] = completions[turn].followed_by(part) if turn in completions else part
-                if part.finish_reason != "stop" or turn.chat.has_stop(self._text(turn.chat, prompts[turn], whole)):
+                if part.finish_reason != "stop" or turn.chat.has_stop(self._text(prompts[turn], whole)):
                     continue
                 if part.ids and len(part.ids) < request.max_tokens:
                     unfinished[turn] = request.after(part)
@@ -192,16 +195,17 @@ class LLMAgent:
             requests = unfinished
         return [completions[turn] for turn in prompts]
 
-    def _text(self, chat: Chat, prompt: Prompt, completion: Completion) -> str:
+    def _text(self, prompt: Prompt, completion: Completion) -> str:
         """A completion's text, after the tag that opens its reasoning if the chat template wrote that."""
-        opener = f"<{chat.think_tag}>"
-        return (opener if prompt.text.rstrip().endswith(opener) else "") + self.tokenizer.decode(completion)
+        return prompt.opening + self.tokenizer.decode(completion)
 
     def _reply(self, chat: Chat, prompt: Prompt, completion: Completion) -> SampledReply:
-        text, reached_limit = self._text(chat, prompt, completion), completion.finish_reason == "length"
+        text, reached_limit = self._text(prompt, completion), completion.finish_reason == "length"
         answer = ChatCompletion(text, reached_limit, len(prompt.ids), len(completion.ids))
         shown = chat.replace(window=prompt.window) if prompt.overflow else chat
-        reply = read_reply(shown, answer, overflow=prompt.overflow, default_limit=self._default_limit)
+        # A reply that is shorter than `max_tokens` met another limit, such as a trainer's for the whole episode.
+        default_limit = self._default_limit if len(completion.ids) >= self.max_tokens else None
+        reply = read_reply(shown, answer, overflow=prompt.overflow, default_limit=default_limit)
         fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
         if prompt.cut_messages is not None:
             fields |= {"messages": prompt.cut_messages, "chat_prompt": False}

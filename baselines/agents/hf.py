@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from agentbench.core.chat import Chat
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import UsageError, missing_extra
@@ -153,11 +154,14 @@ class HFAgent(LLMAgent):
         return rows, sum(len(sequence.ids) for sequence in distinct)
 
 
-def check_options(source: Pretrained, options: LocalModelOptions) -> None:
-    """Refuse options with which a model cannot play."""
+def check_options(source: Pretrained, options: LocalModelOptions, chat: Chat | None = None) -> None:
+    """Refuse options, and a chat layer, with which a model cannot play."""
     if not options.plain and not source.tokenizer.chat_template:
         raise UsageError(f"{source.name} has no chat template; take its instruction-tuned version, or set plain=true")
     options.context_within(source.context)
+    if chat is not None:
+        tokenizer = ChatTokenizer(source.tokenizer, plain=options.plain, template_options=options.chat_template_kwargs)
+        tokenizer.check_tools(chat)
 
 
 def build(env: AnyEnv, model: str, options: Mapping[str, object]) -> HFAgent:

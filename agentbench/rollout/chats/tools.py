@@ -16,12 +16,16 @@ from agentbench.core.history import Reply
 from agentbench.core.reasoning import blank_reasoning, split_reasoning
 from agentbench.rollout.chats.commands import CommandChat
 
-# Hermes and Qwen, Mistral and Llama put one of these before a JSON object. Qwen's coding models write XML.
+# Hermes and Qwen, Mistral and Llama put one of these before a JSON object. Qwen's coding models and GLM write XML, and
+# Mistral's later models write the name before the arguments.
 _CALL_START = re.compile(
     r"(?:<tool_call>\s{0,9}|\[TOOL_CALLS\]\s{0,9}\[?|<\|python_tag\|>)?(?:(?P<json>\{)\s{0,9}\"(?:name|type|arguments)\""
     r"|<function=(?P<name>\w{1,64})>)"
+    r"|<tool_call>(?P<glm>\w{1,64})\s{0,9}(?=<arg_key>|</tool_call>)"
+    r"|\[TOOL_CALLS\](?P<mistral>\w{1,64})(?:\[CALL_ID\]\w{1,64})?\[ARGS\]"
 )
 _XML_PARAMETER = re.compile(r"<parameter=(\w{1,64})>([^<]*)</parameter>")
+_GLM_PARAMETER = re.compile(r"<arg_key>(\w{1,64})</arg_key>\s{0,9}<arg_value>([^<]*)</arg_value>")
 _MOST_TRIES = 8
 
 
@@ -47,8 +51,13 @@ def find_call(text: str) -> ToolCall | None:
         if found["name"]:
             parameters = _XML_PARAMETER.findall(text[found.end() :].partition("</function>")[0])
             return ToolCall(found.start(), found["name"], {name: value.strip() for name, value in parameters})
+        if found["glm"]:
+            parameters = _GLM_PARAMETER.findall(text[found.end() :].partition("</tool_call>")[0])
+            return ToolCall(found.start(), found["glm"], dict(parameters))
         try:
-            call = json.JSONDecoder(strict=False).raw_decode(text, found.start("json"))[0]
+            start = found.end() if found["mistral"] else found.start("json")
+            call = json.JSONDecoder(strict=False).raw_decode(text, start)[0]
+            call = {"name": found["mistral"], "arguments": call} if found["mistral"] else call
             arguments = call.get("arguments", call.get("parameters")) or {}
             arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
         except (ValueError, RecursionError):
