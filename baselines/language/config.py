@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agentbench.baselines.agents.hf import LocalModelOptions, check_options
 from agentbench.baselines.credit.estimators import make_estimator, option_names
-from agentbench.baselines.language.agent import stored_settings
+from agentbench.baselines.language.agent import stored_settings, unnamed_parser_error
 from agentbench.baselines.language.splits import Splits
 from agentbench.baselines.language.toy import model as toy
 from agentbench.baselines.policies import POLICY_FILE, read_policy
@@ -16,6 +16,7 @@ from agentbench.baselines.training.learner import Schedule, Setup
 from agentbench.core import registry
 from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import UsageError, brief, suggest
+from agentbench.core.imports import is_import_string, load_object, qualified_name
 from agentbench.core.options import option
 from agentbench.rollout.chats.presets import make_chat, read_chat_options
 
@@ -162,7 +163,12 @@ class LanguageConfig:
         arguments = {**self._preset_arguments, **setup.env_options}
         self.splits = Splits(setup.env, arguments, options.dev_split, options.dev_tasks)
 
-        self.chat_fields = {**(toy.CHAT if self.is_small else {}), **earlier_chat, **read_chat_options(of_chat)}
+        chosen_chat = _storable(read_chat_options(of_chat))
+        if earlier_chat.get("parser") and "parser" not in chosen_chat:
+            raise unnamed_parser_error(Path(str(model)), earlier_chat["parser"])
+        if chosen_chat.get("chat", earlier_chat.get("chat")) != earlier_chat.get("chat"):
+            earlier_chat = {name: value for name, value in earlier_chat.items() if name != "prompts"}
+        self.chat_fields = {**(toy.CHAT if self.is_small else {}), **earlier_chat, **chosen_chat}
         """The fields in which the chat layer differs from the environment's own."""
         self.chat = make_chat(self.splits.train, self.chat_fields) or self.splits.chat
         self.source = None if model is None else Pretrained(model, options.revision)
@@ -187,7 +193,9 @@ class LanguageConfig:
         if options.tasks < (processes := setup.distributed.world_size):
             raise UsageError(f"{processes} processes need as many tasks in an update; raise tasks")
         if source:
-            check_options(source, options)
+            check_options(source, options, self.chat)
+        elif self.chat.tool_schemas():
+            raise UsageError("the small model's chat template has no tools; take chat=react, or name a model")
         else:
             options.context_within(toy.CONTEXT)
         if source and (unused := [name for name in _WARM_START_OPTIONS if name in given]):
@@ -195,11 +203,21 @@ class LanguageConfig:
         if options.lora_rank and (source is None or source.base):
             raise UsageError("LoRA adapts a whole pretrained model; name one, or leave lora_rank out")
         if self.teacher:
-            check_options(self.teacher, options)
+            check_options(self.teacher, options, self.chat)
             if not self.estimator.needs_skill:
                 raise UsageError(f"{self.estimator.name} asks no teacher; leave the option out")
             if source is None or self.teacher.tokenizer.get_vocab() != source.tokenizer.get_vocab():
                 raise UsageError("the teacher scores the policy's token ids, so name two models of one vocabulary")
+
+
+def _storable(chat_options: Mapping[str, Any]) -> dict[str, Any]:
+    """Chat options as `policy.json` holds them, which is with a parser's name in place of the function."""
+    stored = dict(chat_options)
+    if callable(parser := stored.get("parser")):
+        stored["parser"] = name = qualified_name(parser)
+        if not is_import_string(name) or load_object(name) is not parser:
+            raise UsageError("a training stores its parser by name, so define it as a function at the top of a module")
+    return stored
 
 
 def _earlier_policy(model: str | None) -> Mapping[str, object]:

@@ -136,7 +136,9 @@ class LanguageLearner:
 
     def export(self, folder: Path) -> None:
         self._actor.export(folder)
-        kept = ("max_tokens", "context", "plain", "patience", "dtype", "batch_size", "chat_template_kwargs")
+        # A token limit that nobody chose stays a default in `eval` too.
+        chosen = () if self._config.max_tokens_is_default else ("max_tokens",)
+        kept = (*chosen, "context", "plain", "patience", "dtype", "batch_size", "chat_template_kwargs")
         write_policy(
             folder,
             "language",

@@ -237,6 +237,49 @@ def test_mistakes_are_named_before_any_work(train, tmp_path, arguments, message)
     assert not (tmp_path / "run").exists()
 
 
+def first_line(reply):
+    return reply.partition("\n")[0]
+
+
+def evaluated(training, env="textcraft", **options):
+    return agentbench.evaluate(env, training.path, agent_options=options, env_options={"max_turns": 1}, limit=1)
+
+
+def test_a_policy_is_evaluated_under_the_chat_and_the_template_arguments_of_its_training(train, tmp_path):
+    (tmp_path / "chat.toml").write_text('chat = "react"\nsystem = "Craft."')
+    arguments = {"enable_thinking": False}
+    training = train(updates=1, chat=tmp_path / "chat.toml", chat_template_kwargs=arguments)
+    (tmp_path / "chat.toml").unlink()
+    own, other = (evaluated(training, env).configuration for env in ("textcraft", "alfworld"))
+    assert own.agent.settings["chat_template_kwargs"] == arguments
+    chats = [each.chat for run in (own, other) for each in run.environments.values()]
+    assert [(chat["chat"], chat["system"]) for chat in chats] == [("react", "Craft."), ("react", "")]
+    with pytest.raises(UsageError, match=r"chat\.chat"):
+        train(updates=2, system="Craft.", chat_template_kwargs=arguments)
+
+
+def test_the_small_model_starts_under_a_preset_too(train):
+    training = train(model=None, updates=1, warm_steps=2, chat="react")
+    (config,) = evaluated(training).configuration.environments.values()
+    assert config.chat["chat"] == "react"
+
+
+def test_the_parser_that_a_folder_names_runs_only_if_the_user_names_it(train):
+    training, name = train(updates=1, parser=first_line), f"{__name__}:first_line"
+    for call in (lambda: evaluated(training), lambda: train("next", model=training.path)):
+        with pytest.raises(UsageError, match=f"add the option parser={name}"):
+            call()
+    assert evaluated(training, parser=name).complete
+    with pytest.raises(UsageError, match="stores its parser by name"):
+        train("other", parser=lambda reply: reply)
+
+
+def test_tools_are_refused_before_any_work_if_the_template_has_none(train, tmp_path):
+    with pytest.raises(UsageError, match="template has no tools"):
+        train(chat="tools")
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_damaged_policy_file_is_named(train):
     path = train(updates=1).path / "policy.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "chat": {"code": "x"}}))
