@@ -28,7 +28,6 @@ config = GRPOConfig(
     num_generations=arguments.group,
     per_device_train_batch_size=arguments.group,
     num_generations_eval=1,
-    max_completion_length=2048,  # of a whole episode, with its observations
     bf16=torch.cuda.is_available(),
 )
 task = grpo_arguments(train, eval_env=dev, eval_tasks=dev.task_ids[: arguments.tasks], max_tokens=arguments.max_tokens)

@@ -16,14 +16,16 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
-from agentbench.core.errors import UsageError, brief, missing_extra, require_count
+from agentbench.core.errors import UsageError, brief, missing_extra, require_count, suggest
 from agentbench.rollout.agent import Turn
+from agentbench.rollout.chats.presets import make_chat
 from agentbench.rollout.driver import rollout
 from agentbench.rollout.llm_agent import LLMAgent, require_text
 from agentbench.rollout.resolve import resolve_agent
-from agentbench.rollout.sampler import Completion, FinishReason, SampleRequest
+from agentbench.rollout.sampler import Completion, Decoding, FinishReason, SampleRequest
 from agentbench.rollout.tasks import choose_tasks, make_env
 from agentbench.rollout.tokens import ChatTokenizer, Prompt, sampled_replies, trajectory
 
@@ -42,19 +44,25 @@ def grpo_arguments(
     tasks: Iterable[str] | None = None,
     eval_env: gymnasium.Env[Any, Any] | None = None,
     eval_tasks: Iterable[str] | None = None,
-    max_tokens: int = 500,
+    max_tokens: int | None = None,
+    **chat: Any,
 ) -> dict[str, Any]:
     """The keywords that make a `GRPOTrainer` play `env`: its data sets, `rollout_func` and `reward_funcs`.
 
     `tasks` are all of the environment's by default. `eval_env` or `eval_tasks` adds an evaluation data set.
-    `max_tokens` bounds one reply; the trainer's `max_completion_length` bounds a whole episode.
+    `max_tokens` bounds one reply, by default to 500 tokens. The trainer's `max_completion_length` bounds a whole
+    episode, unless it is left at TRL's default. Further keywords are options of the chat layer, such as `chat="tools"`.
     """
     if importlib.util.find_spec("trl") is None:
         raise missing_extra("training with TRL", "trl")
-    require_count("max_tokens", max_tokens)
-    envs = {"train": _private_copy(env)}
+    if max_tokens is not None:
+        require_count("max_tokens", max_tokens)
+    if unknown := [name for name in chat if name not in CHAT_OPTIONS]:
+        known = ("tasks", "eval_env", "eval_tasks", "max_tokens", *CHAT_OPTIONS)
+        raise UsageError(f"grpo_arguments has no option {unknown[0]!r}; {suggest(unknown[0], known)}")
+    envs = {"train": _private_copy(env, chat)}
     if eval_env is not None or eval_tasks is not None:
-        envs["eval"] = _private_copy(env if eval_env is None else eval_env)
+        envs["eval"] = _private_copy(env if eval_env is None else eval_env, chat)
     given = {"train": tasks, "eval": eval_tasks}
     chosen = {use: list(choose_tasks(own, given[use], None)) for use, own in envs.items()}
 
@@ -83,22 +91,23 @@ def episode_return(episode: Sequence[Episode], log_metric: Callable[[str, float]
     return [each.total_reward for each in episode]
 
 
-def _private_copy(env: gymnasium.Env[Any, Any]) -> AnyEnv:
+def _private_copy(env: gymnasium.Env[Any, Any], chat_options: Mapping[str, Any]) -> AnyEnv:
     """A copy of an environment, which must show each prompt as an extension of the last."""
     if isinstance(env, str):
         raise UsageError(f"TRL takes an environment, not the name {env!r}; make it with gymnasium.make")
     own = make_env(env, None)
+    own.chat = make_chat(own, chat_options)
     chat = require_text(own, "TRL")
     cause, hint = "TRL trains on an episode as one growing sequence, which", "or use agentbench train"
     if chat.layout == "rebuild":
-        raise UsageError(f"{cause} the rebuild layout is not; set env.chat = env.chat.replace(layout='turns'), {hint}")
+        raise UsageError(f"{cause} the rebuild layout is not; pass layout='turns', {hint}")
     if chat.window is not None and chat.window < own.max_turns - 1:
-        raise UsageError(f"{cause} a chat window cuts; set env.chat = env.chat.replace(window=None), {hint}")
+        raise UsageError(f"{cause} a chat window cuts; pass window=None, {hint}")
     return own
 
 
 def _rollout(
-    envs: Mapping[str, AnyEnv], max_tokens: int, prompts: Sequence[object], trainer: _Trainer
+    envs: Mapping[str, AnyEnv], max_tokens: int | None, prompts: Sequence[object], trainer: _Trainer
 ) -> dict[str, Any]:
     """TRL's `rollout_func`. TRL has already repeated each prompt for its group, so each gets one episode."""
     if trainer.tools:
@@ -139,21 +148,30 @@ def _episodes(envs: Mapping[str, AnyEnv], prompts: Sequence[object]) -> Iterator
 class _OneSequenceAgent(LLMAgent):
     """An agent whose episodes are one sequence each. One that outgrows its room stops, and never drops old turns."""
 
-    def __init__(self, sampler: "_TrainerSampler", trainer: _Trainer, max_tokens: int, batch_size: int) -> None:
+    def __init__(self, sampler: "_TrainerSampler", trainer: _Trainer, max_tokens: int | None, batch_size: int) -> None:
         config = trainer.args
-        if config.max_completion_length is not None and config.max_completion_length < 2:
-            raise UsageError(
-                f"max_completion_length={config.max_completion_length} leaves no room for an episode; raise it"
-            )
+        budget = config.max_completion_length
+        # TRL's default is meant for one reply, and would cut most episodes short. Nothing shows whether it was chosen.
+        if budget == config.__dataclass_fields__["max_completion_length"].default:
+            budget = None
+        if budget is not None and budget < 2:
+            raise UsageError(f"max_completion_length={budget} leaves no room for an episode; raise it")
         own = getattr(trainer.model.config.get_text_config(), "max_position_embeddings", None)
         served = config.vllm_max_model_length if trainer.use_vllm else None
         # One token of each limit stays free, for the last token that `_rollout` may add.
-        self._budget: int = (config.max_completion_length or sys.maxsize) - 1
+        self._budget: int = (budget or sys.maxsize) - 1
         self._limit: int = min(own or sys.maxsize, served or sys.maxsize)
         plain, options = sampler.tokenizer.chat_template is None, config.chat_template_kwargs
         tokenizer = ChatTokenizer(sampler.tokenizer, plain=plain, template_options=options, append_only=True)
-        max_tokens = min(max_tokens, self._budget)
-        super().__init__(sampler, tokenizer, context=sys.maxsize, max_tokens=max_tokens, batch_size=batch_size)
+        usual = Decoding().max_tokens
+        super().__init__(
+            sampler,
+            tokenizer,
+            context=sys.maxsize,
+            max_tokens=min(max_tokens or usual, self._budget),
+            max_tokens_is_default=max_tokens is None and usual <= self._budget,
+            batch_size=batch_size,
+        )
 
     def is_out_of_tokens(self, episode: Episode) -> bool:
         """Whether the next prompt would leave no room for a reply."""

@@ -179,12 +179,81 @@ def test_a_full_context_drops_old_turns_and_a_refusal_is_an_error_not_a_loss():
     assert (log.results.completed_samples, log.results.scores[0].metrics["mean"].value) == (1, 1)
 
 
-def test_a_limit_of_inspects_ends_the_episode_where_it_stands():
+@pytest.mark.parametrize("limit", [{"token_limit": 12}, {"message_limit": 5}])
+def test_an_episode_that_a_limit_of_inspects_ends_is_an_error_and_no_loss(limit):
     with scripted(Count(), 4) as (url, _):
-        (sample,) = run_inspect(make_task(Count(), tasks=["t3"]), url, token_limit=12).samples
-    assert sample.limit.type == "token"
-    assert sample.scores["outcome"].value == {"success": 0, "score": 0}
-    assert sample.scores["outcome"].metadata == {"turns": 2, "finished": False}
+        log = run_inspect(make_task(Count(), tasks=["t3"]), url, **limit)
+    (sample,) = log.samples
+    assert (log.status, bool(sample.scores)) == ("error", False)
+    assert "one of Inspect's limits ended the episode" in sample.error.message
+
+
+def with_message(ending="stop", **fields):
+    body = completion(None, ending)
+    body["choices"][0]["message"] |= fields
+    return body
+
+
+def with_call(action):
+    function = {"name": "act", "arguments": json.dumps({"command": action})}
+    return with_message("tool_calls", tool_calls=[{"id": "x", "type": "function", "function": function}])
+
+
+def played_by(reply, chat=None, **options):
+    """The sample of a model that answers the right action with `reply(action)`, and the requests that it got."""
+    requests = []
+
+    def answer(request):
+        requests.append(request.json)
+        request.send(reply(solve(request.json["messages"][-1]["content"].split("\n")[-1], {})))
+
+    with serve(answer) as url:
+        (sample,) = run_inspect(make_task(Count(), tasks=["t1"], **(chat or {})), url, **options).samples
+    return sample, requests
+
+
+@pytest.mark.parametrize(
+    ("chat", "reply"),
+    [
+        ({}, lambda action: completion(f"<think>Not <do>wait</do>.</think><do>{action}</do>")),
+        ({}, lambda action: completion(f"Not <do>wait</do>.</think><do>{action}</do>")),
+        ({}, lambda action: with_message(content=f"<do>{action}</do>", reasoning_content="Not <do>wait</do>.")),
+        ({"chat": "react"}, lambda action: completion(f"Thought: Hm.\nAction: {action}\nObservation: at 9")),
+    ],
+    ids=["inline", "opened by the template", "in a field", "react"],
+)
+def test_every_form_of_a_reply_gives_the_same_actions(chat, reply):
+    sample, _ = played_by(reply, chat)
+    assert sample.store[EPISODE]["actions"] == ["up", "up", "stop"]
+
+
+def test_tools_are_offered_and_each_call_is_answered_by_the_environment():
+    sample, requests = played_by(with_call, {"chat": "tools"})
+    assert sample.store[EPISODE]["actions"] == ["up", "up", "stop"]
+    (tool,) = requests[0]["tools"]
+    assert (tool["function"]["name"], tool["function"]["parameters"]["required"]) == ("act", ["command"])
+    _, said, result = requests[1]["messages"]
+    assert (result["role"], result["content"]) == ("tool", "at 1 of 2")
+    assert result["tool_call_id"] == said["tool_calls"][0]["id"]
+    assert json.loads(said["tool_calls"][0]["function"]["arguments"]) == {"command": "up"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (with_call, "it was offered none"),
+        (lambda _: completion("<do>", "insufficient_system_resource"), "ended the reply with 'unknown'"),
+        (lambda _: completion("<think>Hm", "length"), "default max_tokens=500"),
+        (lambda _: with_message("length", reasoning_content="Hm"), "default max_tokens=500"),
+    ],
+)
+def test_a_reply_that_says_nothing_of_the_model_is_an_error(reply, message):
+    assert message in played_by(reply)[0].error.message
+
+
+def test_reasoning_that_fills_a_chosen_limit_costs_the_turn():
+    sample, requests = played_by(lambda _: completion("<think>Hm", "length"), max_tokens=500)
+    assert (sample.scores["outcome"].value["success"], len(requests)) == (0, 6)
 
 
 def test_the_command_line_finds_the_task_and_stays_in_its_folder(tmp_path):

@@ -13,6 +13,7 @@ import agentbench
 from agentbench import Episode, UsageError
 from agentbench.integrations.trl import grpo_arguments
 from agentbench.rollout.driver import rollout
+from agentbench.rollout.llm_agent import ReasoningLimitError
 from agentbench.rollout.resolve import resolve_agent
 from tests.baselines.tiny import tiny_model
 from tests.conftest import ROOT
@@ -237,6 +238,49 @@ def test_an_episode_that_runs_out_of_tokens_is_the_one_that_trl_calls_truncated(
     assert trainer._metrics["train"]["agentbench/out_of_tokens"] == [done.count(False) / 32]
 
 
+def scripted(trainer, reply):
+    """Makes the trainer's back end go on with `reply(observation)` from wherever the prompt has got to."""
+    tokenizer = trainer.processing_class
+
+    def generate(prompts, *_, **__):
+        parts = [tokenizer.decode(ids).rpartition("<|assistant|>") for ids in prompts]
+        texts = [reply("at " + seen.rpartition("at ")[2][:6]).removeprefix(said) for seen, _, said in parts]
+        return [tokenizer.encode(text + END) for text in texts], None, None
+
+    trainer._generate_single_turn = generate
+    return trainer.rollout_func(["train/t3"], trainer)
+
+
+def ponder(seen, words=60):
+    return f"<think><do>stop</do>{' so' * words}</think><do>{solve(seen, {})}</do>"
+
+
+def test_trls_default_length_does_not_bound_an_episode_and_reasoning_is_sampled_past_its_stop_strings(make):
+    trainer = make(adapter={"max_tokens": None})
+    played = scripted(trainer, ponder)
+    (episode,), (ids,), (mask,) = played["episode"], played["completion_ids"], played["env_mask"]
+    assert (episode.total_reward, len(ids) > trainer.args.max_completion_length) == (1, True)
+    assert [trainer.processing_class.decode(ids[span]) for span in spans(mask)] == [
+        ponder(step.observation) for step in episode.steps
+    ]
+
+
+def test_reasoning_that_fills_the_default_limit_is_an_error_and_a_chosen_limit_costs_the_turn(make):
+    endless = functools.partial(ponder, words=600)
+    with pytest.raises(ReasoningLimitError, match="max_tokens=500"):
+        scripted(make(adapter={"max_tokens": None}), endless)
+    (episode,) = scripted(make(adapter={"max_tokens": 500}), endless)["episode"]
+    assert [step.reply.cut_off for step in episode.steps] == [True] * 6
+    (episode,) = scripted(make(adapter={"max_tokens": None}, max_completion_length=300), endless)["episode"]
+    assert (len(episode.steps), episode.done) == (1, False)
+
+
+def test_a_preset_is_a_keyword(make):
+    trainer = make(adapter={"max_tokens": 40, "chat": "react"})
+    (episode,) = scripted(trainer, lambda seen: f"Thought: Hm.\nAction: {solve(seen, {})}")["episode"]
+    assert episode.total_reward == 1
+
+
 def test_the_trainers_sampling_settings_hold_and_are_left_as_they_were(make):
     trainer = make(top_k=1)
     settings = trainer.generation_config.to_dict()
@@ -324,6 +368,7 @@ def test_the_example_trains_a_model_that_eval_can_load(tmp_path, monkeypatch, ca
         (lambda: grpo_arguments("textcraft"), "make it with gymnasium.make"),
         (lambda: grpo_arguments(Count(), tasks=["t99"]), "no task 't99'"),
         (lambda: grpo_arguments(Count(), max_tokens=0), "max_tokens must be"),
+        (lambda: grpo_arguments(Count(), max_token=9), "did you mean 'max_tokens'"),
     ],
 )
 def test_what_cannot_work_is_refused_at_once(call, message):
