@@ -66,8 +66,8 @@ $(VENV)/.train: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[test,train]"
 	@touch $@
 
-# The slow tests also start a real model server, drive a browser, and run the MaskablePPO example.
+# The slow tests also start real model servers, drive a browser, and run the MaskablePPO example.
 $(VENV)/.slow: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[test,train,textworld,metaworld,dask,trl,inspect,fast,serve]" \
-		"transformers[serving]" playwright sb3-contrib
+		"transformers[serving]" gguf playwright sb3-contrib
 	@touch $@

@@ -213,7 +213,7 @@ class LLMAgent:
 
 
 class PromptSize(NamedTuple):
-    """The size of a prompt as it was sent, and as the server counted it."""
+    """The size of a prompt as JSON in ASCII, and as the server counted it."""
 
     characters: int
     tokens: int
@@ -264,17 +264,18 @@ class ChatAgent(ABC):
 
     async def _reply(self, turn: Turn) -> Reply:
         seed, chats = turn.rng.below(1 << 31), list(shorter_chats(turn.chat, len(turn.history)))
-        last, too_long = None, math.inf
+        last, too_long, clipped = None, math.inf, False
         if turn.history and isinstance(before := turn.history[-1].reply, ServerReply):
             last, too_long = PromptSize(before.prompt_characters, before.prompt_tokens), before.too_long
         for dropped, chat in enumerate(chats):
             messages, tools = chat.messages(turn.history, turn.observation, turn.info), chat.tool_schemas()
-            characters = len(json.dumps([messages, tools], ensure_ascii=False))
+            characters = len(json.dumps([messages, tools]))
             if characters >= too_long and chat is not chats[-1]:
                 continue
             try:
                 answer = await self._checked(chat, await self.complete(messages, tools, seed), messages)
-                if await self.was_clipped(messages, tools, PromptSize(characters, answer.prompt_tokens), last):
+                size = PromptSize(characters, answer.prompt_tokens)
+                if clipped := await self.was_clipped(messages, tools, size, last):
                     raise ContextOverflowError
             except ContextOverflowError:
                 too_long = min(too_long, characters)
@@ -285,7 +286,8 @@ class ChatAgent(ABC):
             fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
             return ServerReply(**fields, prompt_characters=characters, too_long=too_long, refused=answer.refused)
         cause = "the task and the latest turn do not fit the server's context; enlarge it, or lower max_tokens"
-        return Reply(error=ContextOverflowError(cause), overflow=True)
+        sign = " (by its token counts, the server answered without reading the start of the prompt)" if clipped else ""
+        return Reply(error=ContextOverflowError(cause + sign), overflow=True)
 
     async def _checked(self, chat: Chat, answer: ChatCompletion, messages: list[Message]) -> ChatCompletion:
         """An answer that can be played, with the opening tag put in if it was cut off in reasoning that lacks one."""

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from agentbench.baselines.agents.chat_api.clipping import ClippingWatch, lengthened
+from agentbench.baselines.agents.chat_api.clipping import ClippingCheck
 from agentbench.baselines.agents.chat_api.connection import Connection
 from agentbench.baselines.agents.chat_api.response import RequestError, read_completion, read_prompt_tokens
 from agentbench.core.chat import Message
 from agentbench.core.env import AnyEnv
+from agentbench.core.errors import ServerError
 from agentbench.core.options import option
 from agentbench.core.redaction import url_identity
 from agentbench.rollout.llm_agent import ChatAgent, ChatCompletion, ContextOverflowError, PromptSize, require_text
@@ -24,6 +25,8 @@ _NEUTRAL = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0, "repeat_penalt
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _EMPTY = "(empty)"
 """The content of a message that has none, which some servers refuse."""
+_FEWEST_TOKENS = 16
+"""The lowest `max_tokens` that every server takes."""
 _TRIAL_PROMPT, _TRIAL_TOKENS = "What is 1 + 1? Answer with the number.", 1024
 
 
@@ -72,7 +75,7 @@ class OpenAIAgent(ChatAgent):
         ]
         self._expendable = [name for name in expendable if name not in options.extra_body]
         self._refused = {"max_tokens"} if self._server.is_openai else set()
-        self._watch = None if self._server.is_openai else ClippingWatch()
+        self._clipping = ClippingCheck()
         self._trial: str | None = "" if self._server.is_openai else None
         self._trial_lock = asyncio.Lock()
 
@@ -95,25 +98,27 @@ class OpenAIAgent(ChatAgent):
     async def was_clipped(
         self, messages: list[Message], tools: list[dict[str, Any]], size: PromptSize, last: PromptSize | None
     ) -> bool:
-        if self._watch is None or not self._watch.suspects(messages, size, last):
-            return False
-        try:
-            body = _with_limit(self._body(lengthened(messages), tools, 0), 16)
-            return await self._post(body, read_prompt_tokens) == size.tokens
-        except ContextOverflowError:
-            return False
+        async def count_tokens(padded: list[Message]) -> int | None:
+            return await self._post(_with_limit(self._body(padded, tools, 0), _FEWEST_TOKENS), read_prompt_tokens)
+
+        return not self._server.is_openai and await self._clipping.was_clipped(messages, size, last, count_tokens)
 
     async def starts_in_reasoning(self, tag: str) -> bool:
         """The API does not show the template. So the model is asked one easy question, to see if it closes a block."""
         async with self._trial_lock:
             if self._trial is None:
-                body = _with_limit(self._body([{"role": "user", "content": _TRIAL_PROMPT}], [], 0), _TRIAL_TOKENS)
-                try:
-                    self._trial = (await self._post(body, functools.partial(read_completion, max_tokens=None))).text
-                except ContextOverflowError:
-                    self._trial = ""
+                self._trial = await self._ask_easy_question()
         before, closed, _ = self._trial.partition(f"</{tag}>")
         return bool(closed) and f"<{tag}>" not in before
+
+    async def _ask_easy_question(self) -> str:
+        """The model's reply, with room to finish its reasoning if the server grants that."""
+        body = self._body([{"role": "user", "content": _TRIAL_PROMPT}], [], 0)
+        read = functools.partial(read_completion, max_tokens=None)
+        try:
+            return (await self._post(_with_limit(body, max(_TRIAL_TOKENS, _limit(body) or 0)), read)).text
+        except (ContextOverflowError, ServerError):
+            return (await self._post(body, read)).text
 
     async def _post(self, body: Mapping[str, object], read: Callable[[bytes], T]) -> T:
         """Send a request without the fields that the server refuses. A refusal is believed once leaving out helped."""

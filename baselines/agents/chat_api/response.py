@@ -171,7 +171,8 @@ def _error_fields(said: object) -> tuple[str, str, str]:
 
 def _text_and_reasoning(message: _Message) -> tuple[str, str]:
     parts = message.content if isinstance(message.content, list) else [message.content or ""]
-    text, thoughts = [], []
+    text: list[str] = []
+    thoughts: list[str] = []
     for part in parts:
         is_thought = isinstance(part, dict) and (part.get("type") in _THINKING_PARTS or part.get("thought"))
         (thoughts if is_thought else text).append(_flatten(part))
