@@ -15,7 +15,7 @@ from urllib.parse import quote, quote_plus, unquote
 import numpy as np
 
 from agentbench.core.digest import encode
-from agentbench.core.errors import UsageError, brief, describe
+from agentbench.core.errors import AgentBenchError, UsageError, brief, describe
 from agentbench.core.imports import qualified_name
 
 WITHHELD = "$withheld"
@@ -34,6 +34,12 @@ ADDRESS = re.compile(r"(?<![a-z0-9+])[a-z][a-z0-9+]*://\S+", re.IGNORECASE)
 _HOST = re.compile(r"([\w.-]*|\[[0-9a-fA-F:.]+\])(:\d{1,5})?")
 _PLAIN_PATH = re.compile(r"(/(v\d{1,2}|api|openai|chat|completions|models|retrieve|search))*/?")
 _AUTHORIZATION = re.compile(r"\b(Bearer|Basic) [\w.~+/=-]{8,}")
+_LIKE_A_SECRET = re.compile(
+    r"""(?<=\w=)(?:'[^']*'|"[^"]*"|[^\s&,;)=]+)"""  # the value in name=value, as in a query or a connection string
+    r"|(?<=\w:)[^\s:@/]+(?=@)"  # the password in user:password@host
+    r"|(?<![\w+-])(?=[\w+-]*\d)(?=[\w+-]*[A-Za-z])[\w+-]{20,}"  # a long word of letters and digits
+)
+"""What is masked in the messages of other code than ours, whose secrets we cannot know."""
 _MESSAGE_CHARS = 500
 _SHORTEST = 4
 _SHORTEST_VARIABLE = 8
@@ -152,7 +158,8 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
 
 def describe_redacted(error: BaseException, secrets: Iterable[str]) -> str:
     """An exception as one line that may be stored. It is cut last, since a secret that is cut short is hard to find."""
-    return redact(describe(error, 4 * _MESSAGE_CHARS), secrets)[:_MESSAGE_CHARS]
+    text = redact(describe(error, 4 * _MESSAGE_CHARS), secrets)
+    return (text if isinstance(error, AgentBenchError) else _LIKE_A_SECRET.sub(MASK, text))[:_MESSAGE_CHARS]
 
 
 def _public_address(found: re.Match[str]) -> str:

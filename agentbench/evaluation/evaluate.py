@@ -81,7 +81,10 @@ def evaluate(
     with open_pool(workers, executor) as pool, write_run(plan, out, out_root, allow_mixed=allow_mixed) as writer:
         if plan.suite and plan.suite.changes:
             _log.info(f"{', '.join(plan.suite.changes)} changes the suite, so this run cannot be submitted.")
-        _play_missing(plan, writer, pool)
+        try:
+            _play_missing(plan, writer, pool)
+        finally:
+            plan.user_code.note_end_of_play()
     if writer.run.mixed:
         _log.warning(f"This run mixes agents that differ in {', '.join(writer.run.mixed)}, so it cannot be submitted.")
     return writer.run

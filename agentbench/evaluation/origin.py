@@ -15,6 +15,12 @@ from agentbench.rollout.user_code import Contents, ModuleWatch
 
 _SHORTEST_KEY = 8
 
+_before_play: dict[str, str] = {}
+"""For the values that an agent held after a run in this process, the hash of those that it held before.
+
+What an agent changes while it plays, such as a counter or a memory, is its working state, and makes no other agent.
+"""
+
 
 class UserCode:
     """The user's agent and chat parsers, if there are any. `chats` are keyed by the job's name."""
@@ -26,6 +32,7 @@ class UserCode:
             if chat and chat.parser:
                 self._parts[f"{name} parser" if len(chats) > 1 else "parser"] = _loaded(chat.parser)
         self._from_class = {"agent"} if agent.is_own and inspect.isclass(_loaded(given)) else set()
+        self._hashes: dict[str, str] = {}
         self._watch = ModuleWatch(set(map(_package_of, self._parts.values())))
 
     def new_modules(self) -> dict[str, str]:
@@ -37,14 +44,14 @@ class UserCode:
         memory = {}
         for name, contents in self._contents.items():
             memory[f"{name}'s code"] = digest(sorted(contents.code))[:16]
-            if self._has_settings(name):
-                continue
-            # An agent that was built here is known by its options. Its attributes may hold its start time, say.
-            values = Contents(type(self._parts[name])).values if name in self._from_class else contents.values
-            held = [*values, *contents.models]
-            may_be_secret = any(isinstance(value, str | bytes) for value in held)
-            memory[f"{name}'s values"] = slow_hash("values", held) if may_be_secret else digest(held)[:16]
+            if not self._has_settings(name):
+                memory[f"{name}'s values"] = self._hashes[name] = self._hash_values(name, contents)
         return Origin(model=dict(self._model), modules=self.new_modules(), memory=memory)
+
+    def note_end_of_play(self) -> None:
+        """Remember that the values which it now holds came from playing."""
+        for name, before in self._hashes.items():
+            _before_play[digest(self._held(name, Contents(self._parts[name])))] = before
 
     def is_opaque(self) -> bool:
         """Whether it holds something that neither its settings nor its origin show."""
@@ -59,6 +66,17 @@ class UserCode:
     @functools.cached_property
     def _contents(self) -> dict[str, Contents]:
         return {name: Contents(part) for name, part in self._parts.items()}
+
+    def _held(self, name: str, contents: Contents) -> list[object]:
+        # An agent that was built here is known by its options. Its attributes may hold its start time, say.
+        values = Contents(type(self._parts[name])).values if name in self._from_class else contents.values
+        return [*values, *contents.models]
+
+    def _hash_values(self, name: str, contents: Contents) -> str:
+        held = self._held(name, contents)
+        if (plain := digest(held)) in _before_play:
+            return _before_play[plain]
+        return slow_hash("values", held) if any(isinstance(value, str | bytes) for value in held) else plain[:16]
 
     def _has_settings(self, name: str) -> bool:
         return isinstance(getattr(self._parts[name], "settings", None), Mapping)

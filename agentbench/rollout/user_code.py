@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.util
 import inspect
+import itertools
 import os
 import re
 import site
@@ -24,7 +25,8 @@ from agentbench.core.redaction import without_credentials
 
 _MAIN = ("__main__", "__mp_main__")
 _MAX_VALUES = 100_000
-_MAX_DEPTH = 12
+_MAX_DEPTH = 40
+_OPERATIONAL = ("batch_size", "concurrency", "device", "workers")
 
 _loaded: dict[str, tuple[object, str | None]] = {}
 """Each module's spec, with the digest that its file had when it was first seen. A reload makes a new spec."""
@@ -103,7 +105,9 @@ class Contents:
     """What a function or an object holds that no module's file shows.
 
     That is the code of lambdas, closures, scripts and notebooks, and the values in their cells, defaults, global
-    variables and attributes. An object of an installed library is known by its class, its weights and its server.
+    variables and attributes. Of a module with a file, the global numbers and texts count that the code reads, since
+    they may have been set from outside; its containers are taken for caches. An object of an installed library is known
+    by its class, its weights and its server.
     """
 
     def __init__(self, root: object) -> None:
@@ -159,9 +163,12 @@ class Contents:
             return self._parts_of_function(thing)
         if inspect.isclass(thing):
             self.values.append([qualified_name(thing)])
-            members = vars(thing).items() if _is_unfiled(thing) else ()
+            if _is_library(thing.__module__):
+                return ()
+            members = [(name, value) for name, value in vars(thing).items() if name not in _OPERATIONAL]
             own = [value for name, value in members if inspect.isfunction(value) or not name.startswith(("__", "_abc"))]
-            return [*own, *thing.__bases__] if members else ()
+            is_in_a_file = "<" not in thing.__qualname__ and _has_file(thing.__module__)
+            return [*(filter(_is_code_or_constant, own) if is_in_a_file else own), *thing.__bases__]
         return self._parts_of_object(thing)
 
     def _parts_of_function(self, function: types.FunctionType) -> Iterable[object]:
@@ -177,9 +184,16 @@ class Contents:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # The cell is empty.
                 variables[name] = cell.cell_contents
-        if not _has_file(function.__module__):
-            names = (step.argval for step in steps if step.opname == "LOAD_GLOBAL")
-            variables |= {name: function.__globals__[name] for name in names if name in function.__globals__}
+        for step, following in itertools.pairwise(steps):
+            if step.opname != "LOAD_GLOBAL" or (name := step.argval) not in function.__globals__:
+                continue
+            value, is_in_a_file = function.__globals__[name], _has_file(function.__module__)
+            if inspect.ismodule(value) and following.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                if _is_library(value.__name__):
+                    continue
+                name, value, is_in_a_file = f"{name}.{following.argval}", vars(value).get(following.argval), True
+            if not is_in_a_file or _is_code_or_constant(value):
+                variables[name] = value
         # A variable that the function assigns is its working state, and says nothing of which agent it is.
         assigned = {step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_GLOBAL")}
         kept = (value for name, value in variables.items() if name not in assigned)
@@ -206,7 +220,7 @@ class Contents:
 
 
 def _without_operational(values: Mapping[str, object]) -> list[object]:
-    return [value for name, value in values.items() if name not in ("batch_size", "concurrency", "device")]
+    return [value for name, value in values.items() if name not in _OPERATIONAL]
 
 
 def _has_file(module: str) -> bool:
@@ -219,9 +233,8 @@ def _is_library(module: str) -> bool:
     return module not in _MAIN and (is_known or (file is not None and _is_installed(file)))
 
 
-def _is_unfiled(thing: type) -> bool:
-    """Whether a class's name and module leave open what its code is."""
-    return not _is_library(thing.__module__) and ("<" in thing.__qualname__ or not _has_file(thing.__module__))
+def _is_code_or_constant(value: object) -> bool:
+    return isinstance(value, str | int | float | type | types.FunctionType | staticmethod | classmethod | property)
 
 
 def _nested_codes(code: types.CodeType) -> list[types.CodeType]:

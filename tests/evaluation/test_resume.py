@@ -1,6 +1,7 @@
 """Resuming never mixes two agents unnoticed, and a run that is incomplete has no score."""
 
 import json
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -196,6 +197,49 @@ def test_working_state_makes_no_other_agent_and_what_cannot_be_read_is_named(tmp
     with pytest.warns(UserWarning, match="12 earlier episodes are kept, although the agent holds objects") as caught:
         evaluate(Count(), Holder(np.random.default_rng(1)), out=tmp_path / "b")
     assert caught[0].filename == __file__
+
+
+def test_what_an_agent_changes_while_it_plays_makes_no_other_agent(tmp_path):
+    memory = {"word": "stop"}
+
+    def remembering(observation, info):
+        memory["last"] = info["task"]
+        return memory["word"]
+
+    for _ in range(3):
+        assert evaluate(Count(), remembering, out=tmp_path).complete
+    memory["word"] = "up"
+    with pytest.raises(UsageError, match="the agent's values"):
+        evaluate(Count(), remembering, out=tmp_path)
+
+
+@pytest.mark.parametrize("agent", ["play", "Player"])
+@pytest.mark.parametrize("module", ["my_agent", "eager_part"])
+def test_a_module_s_constant_counts_and_stays_out_of_errors(project, agent, module):
+    Path("eager_part.py").write_text("WORD = 'sword-fish'")
+    Path("my_agent.py").write_text(
+        "import eager_part\nWORD = 'open-sesame'\n"
+        "def play(_, info):\n    assert info['task'] != 't5', WORD + ' ' + eager_part.WORD\n    return 'stop'\n"
+        "class Player:\n    def act(self, turns): return [play(None, turn.info) for turn in turns]\n"
+    )
+    run = evaluate(Count(), f"my_agent:{agent}", out="run")
+    assert [episode.error for episode in run.episodes() if episode.error] == ["AssertionError: *** ***"]
+    sys.modules[module].WORD = "other"
+    with pytest.raises(UsageError, match="the agent's values"):
+        evaluate(Count(), f"my_agent:{agent}", out="run")
+
+
+def test_a_script_may_change_around_its_agent(project):
+    script = "import agentbench\ndef play(*_): return {!r}\nagentbench.evaluate('textcraft', play, limit=1, out='r')\n"
+
+    def run(text):
+        Path("script.py").write_text(text)
+        runpy.run_path("script.py", run_name="__main__")
+
+    run(script.format("look"))
+    run(script.format("look") + "print('done')")
+    with pytest.raises(UsageError, match="the agent's code"):
+        run(script.format("inventory"))
 
 
 def test_another_server_is_refused_and_an_old_run_says_how_to_go_on(tmp_path):

@@ -198,3 +198,20 @@ def test_a_message_keeps_what_is_no_secret(monkeypatch):
     message = f"KeyError: 'oops' in {folder}, from (http://127.0.0.1:1/v1)."
     assert redact(message, ["a", "unrelated"]) == message
     assert redact("hunter2 is not hunter2", ["hunter2"]) == "*** is not ***"
+
+
+@pytest.mark.parametrize(
+    ("message", "stored"),
+    [
+        ("host=db password='a b' failed", "host=*** password=*** failed"),
+        ("GET db:5432/x?sig=abc&n=1 failed", "GET db:5432/x?sig=***&n=*** failed"),
+        ("me:hunter2@db refused", "me:***@db refused"),
+        ("bad key sk-proj-4f9a8b7c6d5e4f3a2b1c.", "bad key ***."),
+    ],
+)
+def test_what_looks_like_a_secret_is_masked_although_nobody_told_us_of_it(message, stored):
+    def agent(observation, info):
+        raise RuntimeError(message)
+
+    (episode,) = evaluate(Count(), agent, limit=1).episodes()
+    assert episode.error == f"RuntimeError: {stored}"

@@ -21,7 +21,7 @@ _SCRIPTED = ("random", "heuristic", "oracle", "actions")
 MIXING_HINT = "choose another folder, or pass --allow-mixed (allow_mixed=True), which marks the run as mixed for good"
 
 
-def continued(folder: Path, plan: Plan, fresh: RunFile, earlier: RunFile, *, allow_mixed: bool) -> RunFile:
+def resumed_run_file(folder: Path, plan: Plan, fresh: RunFile, earlier: RunFile, *, allow_mixed: bool) -> RunFile:
     """The `run.json` with which a plan goes on from the earlier run in a folder. Another run or agent is refused."""
     if difference := _difference(plan, earlier, fresh):
         raise UsageError(f"{folder}: holds a run with {difference}; {_hint(difference, earlier, fresh)}")
@@ -69,7 +69,7 @@ def default_folder(root: Path, plan: Plan, fresh: RunFile, *, allow_mixed: bool)
                 return True
             if (earlier := read_run_file(folder)).status == "complete":
                 return False
-            continued(folder, plan, fresh, earlier, allow_mixed=allow_mixed)
+            resumed_run_file(folder, plan, fresh, earlier, allow_mixed=allow_mixed)
         except DataError:
             return False
         except UsageError as error:
@@ -157,7 +157,9 @@ def _agent_changes(plan: Plan, earlier: RunFile, fresh: RunFile) -> Iterator[tup
         sides = [{key: side[key]} if key in side else {} for side in (old, new)]
         yield key, f"another {key}" if WITHHELD in texts_in(sides) else str(first_difference(*sides))
     one, other = earlier.configuration.agent, fresh.configuration.agent
-    if one.code != other.code or one.name != other.name:
+    # A script also holds the call of `evaluate`. If its agent could be read from memory, only that counts.
+    is_read = earlier.origin and "agent's values" in earlier.origin.memory and not plan.user_code.is_opaque()
+    if one.name != other.name or (one.code != other.code and not (is_read and one.name.startswith("__main__:"))):
         yield "the agent's code", "another version of the agent's code"
     if earlier.origin is None or fresh.origin is None:
         return

@@ -21,7 +21,7 @@ from agentbench.data.folders import atomic_write, lock_folder, naming_full_disk
 from agentbench.data.stored import versions
 from agentbench.evaluation.plan import Chunk, Plan
 from agentbench.evaluation.play import EpisodeResult
-from agentbench.evaluation.runs.resume import MIXING_HINT, continued, default_folder, reason_for_doubt
+from agentbench.evaluation.runs.resume import MIXING_HINT, default_folder, reason_for_doubt, resumed_run_file
 from agentbench.evaluation.runs.run import Run, read_run_file
 from agentbench.evaluation.schema import EPISODES_FILE, RUN_FILE, Origin, Record, RunFile
 from agentbench.evaluation.stats.summary import Tally, with_gaps
@@ -103,7 +103,7 @@ def _write_to_folder(plan: Plan, file: RunFile, folder: Path, allow_mixed: bool)
     episodes = folder / EPISODES_FILE
     with lock_folder(folder, RUN_FILE):
         if earlier := read_run_file(folder) if (folder / RUN_FILE).exists() else None:
-            file = continued(folder, plan, file, earlier, allow_mixed=allow_mixed)
+            file = resumed_run_file(folder, plan, file, earlier, allow_mixed=allow_mixed)
         else:
             _check_room(plan, folder)
         for draft in (*folder.glob(f".{RUN_FILE}.*.tmp"), *folder.glob(f".{EPISODES_FILE}.*.tmp")):
