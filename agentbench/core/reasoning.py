@@ -24,20 +24,24 @@ def reasoning_spans(text: str, tag: str | None) -> list[Span]:
     """The (start, end) of each block of reasoning, with its tags. A block that is never closed runs to the end.
 
     A closing tag that no opening tag matches makes all before it reasoning. Either the chat template opened the block
-    at the end of the prompt, or an earlier closing tag was a quotation. An opening tag in the middle of a line counts
-    only if it is closed and follows another block, as when a model goes on to make up its next turn.
+    at the end of the prompt, or an earlier closing tag was a quotation. A spare one at the very end is ignored.
+
+    An opening tag in the middle of a line counts only if it is closed, and follows another block or touches its text.
     """
     if tag is None or f"{tag}>" not in text:
         return []
     spans: list[Span] = []
     start = in_text = None
+    length = len(text.rstrip())
     for mark in _marks(tag).finditer(text):
         if mark["open"] and start is None:
             start = mark.start("open")
-        elif mark["in_text"] and spans and in_text is None:
+        elif mark["in_text"] and in_text is None and (spans or text[mark.end() : mark.end() + 1] not in " `'\",.)"):
             in_text = mark.start()
         elif mark["close"]:
             start = in_text if start is None else start
+            if start is None and spans and mark.end() == length:
+                break
             spans = [(0, mark.end())] if start is None else [*spans, (start, mark.end())]
             start = in_text = None
     return spans if start is None else [*spans, (start, len(text))]

@@ -3,7 +3,9 @@
 Both meet a full context in the same way, by `shorter_chats`.
 """
 
+import asyncio
 import dataclasses
+import functools
 import json
 import math
 from abc import ABC, abstractmethod
@@ -52,7 +54,8 @@ class ReasoningLimitError(AgentBenchError):
         super().__init__(max_tokens)
 
     def __str__(self) -> str:
-        return f"the model spent the default max_tokens={self.args[0]} on reasoning; set max_tokens, such as to 8192"
+        hint = "set max_tokens, such as to 8192, for a new run"
+        return f"the model spent the default max_tokens={self.args[0]} on reasoning; {hint}"
 
     def __repr__(self) -> str:
         return f"ReasoningLimitError({str(self)!r})"  # Inspect reports an error by its repr.
@@ -244,6 +247,7 @@ class ChatAgent(ABC):
     """The token limit of a reply, unless somebody chose it. Reasoning that fills a default limit is an error."""
     patience: int | None = None
     """After this many invalid turns in a row, an episode's remaining turns pass with empty replies."""
+    _trial: str | None = None
 
     @abstractmethod
     async def complete(self, messages: list[Message], tools: list[dict[str, Any]], seed: int) -> ChatCompletion:
@@ -255,16 +259,31 @@ class ChatAgent(ABC):
         """Whether the server answered after dropping part of a prompt. `last` is the size of the last turn's."""
         return False
 
-    async def starts_in_reasoning(self, tag: str) -> bool:
-        """Whether the server's chat template opens a block of reasoning at the end of the prompt."""
-        return False
+    async def ask_aside(self, question: str, max_tokens: int) -> str:
+        """The text of the model's reply to a question that is no part of an episode, or "" if it is not asked."""
+        return ""
+
+    async def _starts_in_reasoning(self, tag: str) -> bool:
+        """Whether the server's chat template opens a block of reasoning at the end of the prompt.
+
+        The API does not show the template. So the model is asked one easy question, to see if it closes a block.
+        """
+        async with self._trial_lock:
+            if self._trial is None:
+                self._trial = await self.ask_aside("What is 1 + 1? Answer with the number.", 1024)
+        before, closed, _ = self._trial.partition(f"</{tag}>")
+        return bool(closed) and f"<{tag}>" not in before
+
+    @functools.cached_property
+    def _trial_lock(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     async def act(self, turns: Sequence[Turn]) -> list[Reply]:
         return [Reply("", text="") if has_given_up(turn, self.patience) else await self._reply(turn) for turn in turns]
 
     async def _reply(self, turn: Turn) -> Reply:
         seed, chats = turn.rng.below(1 << 31), list(shorter_chats(turn.chat, len(turn.history)))
-        last, too_long, clipped = None, math.inf, False
+        last, too_long, sign = None, math.inf, ""
         if turn.history and isinstance(before := turn.history[-1].reply, ServerReply):
             last, too_long = PromptSize(before.prompt_characters, before.prompt_tokens), before.too_long
         for dropped, chat in enumerate(chats):
@@ -273,12 +292,14 @@ class ChatAgent(ABC):
             if characters >= too_long and chat is not chats[-1]:
                 continue
             try:
-                answer = await self._checked(chat, await self.complete(messages, tools, seed), messages)
+                answer = await self._playable(chat, await self.complete(messages, tools, seed), messages)
                 size = PromptSize(characters, answer.prompt_tokens)
-                if clipped := await self.was_clipped(messages, tools, size, last):
-                    raise ContextOverflowError
-            except ContextOverflowError:
-                too_long = min(too_long, characters)
+                if await self.was_clipped(messages, tools, size, last):
+                    raise ContextOverflowError(
+                        "by its token counts, the server answered without reading the start of the prompt"
+                    )
+            except ContextOverflowError as error:
+                too_long, sign = min(too_long, characters), f" ({error})" if error.args else ""
                 continue
             except ServerError as error:
                 return Reply(error=error, overflow=dropped > 0)
@@ -286,17 +307,16 @@ class ChatAgent(ABC):
             fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
             return ServerReply(**fields, prompt_characters=characters, too_long=too_long, refused=answer.refused)
         cause = "the task and the latest turn do not fit the server's context; enlarge it, or lower max_tokens"
-        sign = " (by its token counts, the server answered without reading the start of the prompt)" if clipped else ""
         return Reply(error=ContextOverflowError(cause + sign), overflow=True)
 
-    async def _checked(self, chat: Chat, answer: ChatCompletion, messages: list[Message]) -> ChatCompletion:
+    async def _playable(self, chat: Chat, answer: ChatCompletion, messages: list[Message]) -> ChatCompletion:
         """An answer that can be played, with the opening tag put in if it was cut off in reasoning that lacks one."""
         if answer.called_tool and not chat.tool_schemas():
             raise ServerError("the model called a tool, though none was offered; to offer tools, set chat=tools")
         tag, text = chat.think_tag, answer.text
         is_bare = text and f"{tag}>" not in text and not (answer.reasoning or answer.called_tool)
         is_new_message = messages[-1]["role"] != "assistant"
-        if tag and answer.reached_limit and is_bare and is_new_message and await self.starts_in_reasoning(tag):
+        if tag and answer.reached_limit and is_bare and is_new_message and await self._starts_in_reasoning(tag):
             answer = answer._replace(text=f"<{tag}>{text}")
         if answer.context_full and not chat.has_stop(answer.text):
             raise ContextOverflowError

@@ -1,6 +1,5 @@
 """The `openai:MODEL` agent, for any server that speaks the chat completions API."""
 
-import asyncio
 import functools
 import json
 import re
@@ -27,7 +26,6 @@ _EMPTY = "(empty)"
 """The content of a message that has none, which some servers refuse."""
 _FEWEST_TOKENS = 16
 """The lowest `max_tokens` that every server takes."""
-_TRIAL_PROMPT, _TRIAL_TOKENS = "What is 1 + 1? Answer with the number.", 1024
 
 
 class OpenAIOptions(Decoding):
@@ -76,8 +74,6 @@ class OpenAIAgent(ChatAgent):
         self._expendable = [name for name in expendable if name not in options.extra_body]
         self._refused = {"max_tokens"} if self._server.is_openai else set()
         self._clipping = ClippingCheck()
-        self._trial: str | None = "" if self._server.is_openai else None
-        self._trial_lock = asyncio.Lock()
 
         self.concurrency, self.patience = options.concurrency, options.patience
         if "max_tokens" not in chosen and options.extra_body.keys().isdisjoint(_LIMITS):
@@ -103,20 +99,14 @@ class OpenAIAgent(ChatAgent):
 
         return not self._server.is_openai and await self._clipping.was_clipped(messages, size, last, count_tokens)
 
-    async def starts_in_reasoning(self, tag: str) -> bool:
-        """The API does not show the template. So the model is asked one easy question, to see if it closes a block."""
-        async with self._trial_lock:
-            if self._trial is None:
-                self._trial = await self._ask_easy_question()
-        before, closed, _ = self._trial.partition(f"</{tag}>")
-        return bool(closed) and f"<{tag}>" not in before
-
-    async def _ask_easy_question(self) -> str:
-        """The model's reply, with room to finish its reasoning if the server grants that."""
-        body = self._body([{"role": "user", "content": _TRIAL_PROMPT}], [], 0)
+    async def ask_aside(self, question: str, max_tokens: int) -> str:
+        """The reply has room for `max_tokens` only if the server grants that. OpenAI's never shows its reasoning."""
+        if self._server.is_openai:
+            return ""
+        body = self._body([{"role": "user", "content": question}], [], 0)
         read = functools.partial(read_completion, max_tokens=None)
         try:
-            return (await self._post(_with_limit(body, max(_TRIAL_TOKENS, _limit(body) or 0)), read)).text
+            return (await self._post(_with_limit(body, max(max_tokens, _limit(body) or 0)), read)).text
         except (ContextOverflowError, ServerError):
             return (await self._post(body, read)).text
 

@@ -22,6 +22,10 @@ CHAT = Chat(tag="do", stop=("</do>",))
         ("<think>Never closed: <do>no</do>", ""),
         ("<think>a</think><do>up</do>\nat 1 of 4\n<think>b</think><do>no</do>", "up"),
         ("<think>a</think><do>up</do> at 1 of 4 <think>b</think><do>no</do>", "up"),
+        ("<do>up</do> Done. <think>hmm</think>", "up"),
+        ("<do>up</do> Done. <think>hmm</think><do>no</do>", "up"),
+        ("<think>a</think><do>up</do></think>", "up"),
+        ("Not <do>no</do>, and I think in <think> tags.</think><do>up</do>", "up"),
         ("Well. <think>Not <do>no</do>.</think> <do>up</do>", "up"),
     ],
 )

@@ -251,6 +251,16 @@ def test_a_reply_that_says_nothing_of_the_model_is_an_error(reply, message):
     assert message in played_by(reply)[0].error.message
 
 
+def test_reasoning_that_a_template_opened_fills_the_default_limit_too():
+    def answer(request):
+        is_aside = "1 + 1" in request.json["messages"][0]["content"]
+        request.send(completion("Easy.</think>2") if is_aside else completion("Hm, so", "length"))
+
+    with serve(answer) as url:
+        (sample,) = run_inspect(make_task(Count(), tasks=["t1"]), url).samples
+    assert "default max_tokens=500" in sample.error.message
+
+
 def test_reasoning_that_fills_a_chosen_limit_costs_the_turn():
     sample, requests = played_by(lambda _: completion("<think>Hm", "length"), max_tokens=500)
     assert (sample.scores["outcome"].value["success"], len(requests)) == (0, 6)

@@ -27,6 +27,8 @@ def chat(name, env=None, **arguments):
         ("Observation: at 0\nThought: go.\nAction: up\nThat should do.", "up"),
         ("Thought: my last action: wait was bad.\nAction: up", "up"),
         ("Action:\n```\nup\n```", "up"),
+        ("Action: up\nThought: so\nAction: stop", "up"),
+        ("Thought: wait. Action: no.\nAction: up\nThat is my action. Action: yes", "up"),
         ("up", "up"),
     ],
 )

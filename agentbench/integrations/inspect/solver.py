@@ -28,7 +28,7 @@ from agentbench.core.digest import digest
 from agentbench.core.env import AnyEnv
 from agentbench.core.episode import Episode
 from agentbench.core.errors import AgentBenchError, ServerError, UsageError
-from agentbench.rollout.chats.tools import call_text
+from agentbench.rollout.chats.tools import call_text, text_with_calls
 from agentbench.rollout.driver import play_episode
 from agentbench.rollout.llm_agent import ChatAgent, ChatCompletion, ContextOverflowError
 from agentbench.rollout.resolve import resolve_agent
@@ -134,6 +134,9 @@ class _InspectAgent(ChatAgent):
             raise ServerError(f"{state.model} reached its token limit before it wrote a token")
         return answer
 
+    async def ask_aside(self, question: str, max_tokens: int) -> str:
+        return _answer(await get_model().generate(question, config=GenerateConfig(max_tokens=max_tokens))).text
+
 
 def _continuation(state: TaskState, messages: Sequence[Message]) -> dict[str, Any]:
     """Providers that can continue a message do so unasked. The generic one needs vLLM's fields."""
@@ -151,7 +154,7 @@ def _answer(output: ModelOutput) -> ChatCompletion:
     calls = [call_text(call.function, call.arguments) for call in output.message.tool_calls or ()]
     usage = output.usage or ModelUsage()
     return ChatCompletion(
-        "\n".join(filter(None, (inline + output.message.text, *calls))),
+        text_with_calls(inline + output.message.text, calls),
         reached_limit=output.stop_reason == "max_tokens",
         prompt_tokens=usage.input_tokens,
         completion_tokens=usage.output_tokens,

@@ -14,13 +14,22 @@ _ACTION = re.compile(
     r"(?:^|(?<=[.!?] ))[ \t*#>-]{0,9}Action(?: [0-9]{1,4})?\*{0,2}:\*{0,2}", re.MULTILINE | re.IGNORECASE
 )
 _THOUGHT = re.compile(r"^\W{0,9}Thought(?: [0-9]{1,4})?\*{0,2}:\*{0,2}", re.IGNORECASE)
-_OBSERVATION = re.compile(r"\n[ \t*]{0,9}Observation(?: [0-9]{1,4})?\*{0,2}:")
+_NEXT_STEP = re.compile(r"\n[ \t*]{0,9}(?:Observation|Thought|Action)(?: [0-9]{1,4})?\*{0,2}:")
 _BRACKETS = re.compile(r"(\w{1,40})\s?\[(.*)\]\.?")
+
+
+def _action_label(text: str) -> re.Match[str] | None:
+    """The first `Action:` that starts a line, or else the last one that starts a sentence, before any observation."""
+    labels = list(_ACTION.finditer(text))
+    if labels and (made_up := text.find("\nObservation", labels[0].end())) >= 0:
+        labels = [label for label in labels if label.start() < made_up]
+    starting_a_line = (label for label in labels if text[label.start() - 1 : label.start()] in ("", "\n"))
+    return next(starting_a_line, labels[-1] if labels else None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReActChat(CommandChat):
-    """The action is the line after the last `Action:`. An `Observation:` that the model makes up ends its reply."""
+    """The action is the line after `Action:`. An observation or a step that the model makes up ends its reply."""
 
     preset: ClassVar[str | None] = "react"
 
@@ -39,17 +48,17 @@ class ReActChat(CommandChat):
     def stop_at(self, reply: str) -> int | None:
         visible = blank_reasoning(reply, self.think_tag)
         # A model may repeat the last observation before it acts.
-        if (acted := _ACTION.search(visible.replace("\0", "\n"))) is None:
+        if (acted := _action_label(visible.replace("\0", "\n"))) is None:
             return None
-        found = _OBSERVATION.search(visible + ":", acted.end())
+        found = _NEXT_STEP.search(visible + ":", acted.end())
         return found.start() if found else None
 
     def _parse(self, reply: str) -> str:
         reasoning, visible = split_reasoning(reply, self.think_tag)
-        if not (labels := list(_ACTION.finditer(visible))):
+        if (label := _action_label(visible)) is None:
             return "" if self.bare_task else visible.strip()
-        thought = reasoning or _THOUGHT.sub("", visible[: labels[-1].start()].strip())
-        first, *others = visible[labels[-1].end() :].strip().strip("`").strip().split("\n")
+        thought = reasoning or _THOUGHT.sub("", visible[: label.start()].strip())
+        first, *others = visible[label.end() :].strip().strip("`").strip().split("\n")
         # A second command is joined to the first, as AgentGym's client did, so that the turn does not count as valid.
         repeated = itertools.takewhile(lambda line: line.split()[:1] == first.split()[:1], others)
         return self._after_thought(thought, self._command(first.strip().strip("`") + "".join(repeated)))

@@ -6,14 +6,14 @@ process writes the form of its own template.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from agentbench.core.chat import Chat, Message, Tool
 from agentbench.core.errors import UsageError
 from agentbench.core.history import Reply
-from agentbench.core.reasoning import blank_reasoning, split_reasoning
+from agentbench.core.reasoning import as_reasoning, blank_reasoning, split_reasoning
 from agentbench.rollout.chats.commands import CommandChat
 
 # Hermes and Qwen, Mistral and Llama put one of these before a JSON object. Qwen's coding models and GLM write XML, and
@@ -43,6 +43,16 @@ def call_text(name: str, arguments: Mapping[str, Any] | str) -> str:
     # The escape keeps a tag in an argument from being read as one.
     call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False).replace("<", "\\u003c")
     return f"<tool_call>\n{call}\n</tool_call>"
+
+
+def text_with_calls(prose: str, calls: Sequence[str]) -> str:
+    """A server's text and its calls as one reply. Prose that would hide the first call is marked as reasoning."""
+    reply = "\n".join(filter(None, (prose, *calls)))
+    if prose and calls:
+        visible = blank_reasoning(reply, "think")
+        if (call := find_call(visible)) is None or call.start < len(prose) or "</tool_call>" in visible[: len(prose)]:
+            return "\n".join((as_reasoning(prose, "think"), *calls))
+    return reply
 
 
 def find_call(text: str) -> ToolCall | None:

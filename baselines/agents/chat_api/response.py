@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from agentbench.rollout.chats.tools import call_text
+from agentbench.rollout.chats.tools import call_text, text_with_calls
 from agentbench.rollout.llm_agent import ChatCompletion, ContextOverflowError
 
 SMALLEST_CONTEXT = 128
@@ -94,7 +94,8 @@ def read_error(status: int, said: object) -> RequestError | ContextOverflowError
     message, kind, code = _error_fields(said)
     meant = int(code) if status == 200 and re.fullmatch(r"[45]\d\d", code) else status
     may_overflow = meant in (200, 400, 422) or meant >= 500
-    if meant == 413 or (may_overflow and _OVERFLOW.search(f"{message} {kind}") and _SHARED_CACHE_FULL not in message):
+    is_too_large = meant == 413 and "rate_limit" not in kind
+    if is_too_large or (may_overflow and _OVERFLOW.search(f"{message} {kind}") and _SHARED_CACHE_FULL not in message):
         return ContextOverflowError(message)
     transient = meant in (200, 408, 409, 429) or meant >= 500
     answered = "200 with an error" if status == 200 else status
@@ -126,10 +127,13 @@ def read_completion(content: bytes, max_tokens: int | None) -> ChatCompletion:
             raise ContextOverflowError("it wrote no token")
         if ending in ("tool_calls", "function_call", "tool_use"):
             raise RequestError(f"ended the reply with {ending!r}, but gave no call", transient=True)
+        # A model that ends its turn at once still writes its end token.
+        if not written and (choice.message.content is None or usage.completion_tokens == 0):
+            raise RequestError("answered with no text and no token", transient=True)
     # The margin is for gateways that count with another tokenizer than the model's.
     ended_early = max_tokens is not None and 0 < written < 0.9 * max_tokens and read + written >= SMALLEST_CONTEXT
     return ChatCompletion(
-        "\n".join(filter(None, [text, *map(_call_text, calls)])),
+        text_with_calls(text, list(map(_call_text, calls))),
         reached_limit,
         read,
         written,

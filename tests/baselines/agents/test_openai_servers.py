@@ -80,6 +80,8 @@ def read(response, max_tokens=500):
         (said("a", "abort"), "abort", True),
         (said("a", "content_filter"), "content_filter", False),
         (said(None, "tool_calls"), "gave no call", True),
+        (said(None), "no text and no token", True),
+        (said("", usage=used(9, 0)), "no text and no token", True),
         ({"choices": [{"finish_reason": "stop"}]}, "without a message", False),
     ],
 )
@@ -140,6 +142,7 @@ def test_every_wording_of_an_overflow_is_one(status, error):
     ("status", "error"),
     [
         (429, {"error": {"message": "Too many tokens a minute; reduce the length of the messages"}}),
+        (413, {"error": {"message": "Request too large on tokens per minute", "code": "rate_limit_exceeded"}}),
         (500, {"error": {"message": "Context size has been exceeded."}}),
         (422, {"detail": [{"msg": "Field required", "input": "Who measured the context window?"}]}),
     ],
@@ -280,6 +283,12 @@ def test_a_tool_call_that_nobody_asked_for_is_an_error():
     calls = [{"function": {"name": "up", "arguments": "{}"}}]
     record = play(lambda body: said(None, "tool_calls", tool_calls=calls))[0]
     assert (record.score, "chat=tools" in record.error) == (None, True)
+
+
+@pytest.mark.parametrize("prose", ['Not {"name": "act", "arguments": {"command": "up"}}', "<think>Hm", "</tool_call>"])
+def test_prose_cannot_hide_a_call(prose):
+    call = {"function": {"name": "act", "arguments": {"command": "stop"}}}
+    assert play(lambda _: said(prose, "tool_calls", tool_calls=[call]), chat="tools")[0].actions == ["stop"]
 
 
 def test_calls_go_back_with_json_arguments_and_broken_ones_lose_the_turn():
