@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import json
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,9 @@ from agentbench.core.rng import keyed
 from agentbench.rollout.agent import Turn
 from agentbench.rollout.sampler import Completion, Sampler, SampleRequest
 from agentbench.rollout.tokens import ChatTokenizer, Prompt, SampledReply
+
+_OTHER_REASONING = re.compile(r"\s{0,9}(<\|channel\|>|\[THINK\])")
+"""How gpt-oss and Mistral's models begin to reason. A tag that they quote there would be taken for the action."""
 
 
 class ChatCompletion(NamedTuple):
@@ -63,6 +67,9 @@ class ReasoningLimitError(AgentBenchError):
 
 def read_reply(chat: Chat, answer: ChatCompletion, *, overflow: bool, default_limit: int | None) -> Reply:
     """The reply that a model's answer stands for. `default_limit` is its token limit, unless somebody chose that."""
+    if chat.think_tag and (mark := _OTHER_REASONING.match(answer.text)):
+        hint = "use a server that gives reasoning apart, or set think_tag=null to read whole replies"
+        raise UsageError(f"the model marks its reasoning with {mark[1]}, which agentbench cannot read; {hint}")
     cut_off = answer.reached_limit and not chat.has_stop(answer.text)
     error = None
     if cut_off and default_limit is not None:

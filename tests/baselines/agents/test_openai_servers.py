@@ -279,6 +279,13 @@ def test_a_model_that_rambles_is_asked_once_whether_it_reasons(most_tokens, requ
     assert (record.score, len(bodies)) == (1, requests)
 
 
+@pytest.mark.parametrize("start", ["[THINK]", "<|channel|>analysis<|message|>"])
+def test_reasoning_in_a_form_that_cannot_be_read_ends_the_run(start):
+    with pytest.raises(UsageError, match="gives reasoning apart"):
+        play(lambda _: said(start + THOUGHT))
+    assert play(lambda _: said(start + THOUGHT), think_tag=None)[0].actions == ["stop"]
+
+
 def test_a_tool_call_that_nobody_asked_for_is_an_error():
     calls = [{"function": {"name": "up", "arguments": "{}"}}]
     record = play(lambda body: said(None, "tool_calls", tool_calls=calls))[0]
