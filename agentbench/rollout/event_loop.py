@@ -5,7 +5,6 @@ loop lasts as long as the process, because an async HTTP client keeps connection
 """
 
 import asyncio
-import functools
 import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Generator
@@ -20,13 +19,18 @@ _THREAD = "agentbench-event-loop"
 _CLEANUP_SECONDS = 2.0
 """How long Ctrl-C waits for the `finally` blocks of cancelled agents."""
 
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+"""The loop of each process. A forked child has lost its parent's thread, and so needs its own."""
 
-@functools.cache
-def _loop(process: int) -> asyncio.AbstractEventLoop:
-    """The loop of a process. A forked child has lost its parent's thread, and so needs its own."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
-    return loop
+
+def _loop() -> asyncio.AbstractEventLoop:
+    if (process := os.getpid()) not in _loops:
+        # Two threads may get here at once, and must end up with the same loop.
+        if _loops.setdefault(process, loop := asyncio.new_event_loop()) is loop:
+            threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+        else:
+            loop.close()
+    return _loops[process]
 
 
 def wait_for(awaitable: Awaitable[T]) -> T:
@@ -45,7 +49,7 @@ def wait_for(awaitable: Awaitable[T]) -> T:
         finally:
             ended.set()
 
-    future = asyncio.run_coroutine_threadsafe(outcome(), _loop(os.getpid()))
+    future = asyncio.run_coroutine_threadsafe(outcome(), _loop())
     try:
         result = future.result()
     except BaseException:
@@ -67,6 +71,6 @@ def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
         try:
             yield item
         except BaseException:
-            closing = asyncio.run_coroutine_threadsafe(items.aclose(), _loop(os.getpid()))
+            closing = asyncio.run_coroutine_threadsafe(items.aclose(), _loop())
             futures.wait([closing], _CLEANUP_SECONDS)
             raise

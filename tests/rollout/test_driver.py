@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from agentbench import Episode, Reply, UsageError, evaluate
 from agentbench.rollout.driver import play, play_async, rollout
+from agentbench.rollout.event_loop import wait_for
 from agentbench.rollout.resolve import resolve_agent
 from tests.conftest import ROOT
 from tests.toy import Count, solve
@@ -147,6 +149,23 @@ def test_evaluate_works_inside_a_running_event_loop_and_keeps_one_loop_of_its_ow
     assert asyncio.run(notebook_cell()).complete
     assert evaluate(Count(), agent).complete
     assert len(loops) == 1
+
+
+def test_threads_that_start_together_share_one_loop(monkeypatch):
+    together, make = threading.Barrier(2), asyncio.new_event_loop
+
+    async def running_loop():
+        return asyncio.get_running_loop()
+
+    def make_slowly():
+        together.wait(20)
+        return make()
+
+    monkeypatch.setattr("os.getpid", lambda: -1)  # As in a new process.
+    monkeypatch.setattr("asyncio.new_event_loop", make_slowly)
+    with ThreadPoolExecutor(2) as threads:
+        one, other = threads.map(wait_for, [running_loop(), running_loop()])
+    assert one is other
 
 
 def test_a_slow_episode_holds_up_no_other_and_slots_are_refilled():

@@ -212,7 +212,7 @@ def test_names_and_model_output_stay_text(browser, tmp_path):
     for selector in ("title", "h1", "#top p", "#back bdi", "#section-note", "#task", ".action", ".seen", ".name bdi"):
         assert page.locator(selector).first.text_content() == SHOWN
     assert page.locator(".reply").first.text_content() == f"said {SHOWN}"
-    assert "<img src=x" in page.locator("#notices").text_content()
+    assert "</script><img src=" in page.locator("#notices").text_content()
     assert (page.locator("img").count(), page.locator("#problem").is_hidden(), overflow(page)) == (0, True, 0)
     assert len(page.locator("#turns").text_content()) < 5000
     while page.locator(".reply .more").count():
