@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 
 Span = tuple[int, int]
 
@@ -49,39 +50,36 @@ def reasoning_spans(text: str, tag: str | None) -> list[Span]:
 
 def split_reasoning(text: str, tag: str | None = "think") -> tuple[str, str]:
     """A reply's reasoning without its tags, and the rest of the reply."""
-    blocks, rest, end = [], [], 0
-    for start, stop in reasoning_spans(text, tag):
-        rest.append(text[end:start])
-        blocks.append(_inside(text[start:stop], str(tag)).strip())
-        end = stop
-    return "\n\n".join(blocks), "".join([*rest, text[end:]])
+    spans = reasoning_spans(text, tag)
+    reasoning = "\n\n".join(_inside(text[start:stop], str(tag)).strip() for start, stop in spans)
+    return reasoning, _replace_spans(text, spans, lambda block: "")
 
 
 def blank_reasoning(text: str, tag: str | None) -> str:
     """The text with a NUL in place of each character of reasoning, so that positions in it are those of the text."""
-    pieces, end = [], 0
-    for start, stop in reasoning_spans(text, tag):
-        pieces += [text[end:start], "\0" * (stop - start)]
-        end = stop
-    return "".join([*pieces, text[end:]])
+    return _replace_spans(text, reasoning_spans(text, tag), lambda block: "\0" * len(block))
 
 
 def defuse_reasoning(text: str, tag: str | None) -> str:
     """The text with `&lt;` for the `<` of each tag inside its reasoning, and with any missing opening tag put in."""
-    pieces, end = [], 0
-    for start, stop in reasoning_spans(text, tag):
-        block = text[start:stop]
-        pieces += [
-            text[end:start],
-            as_reasoning(_inside(block, str(tag)), str(tag), closed=block.endswith(f"</{tag}>")),
-        ]
-        end = stop
-    return "".join([*pieces, text[end:]])
+
+    def defuse(block: str) -> str:
+        return as_reasoning(_inside(block, str(tag)), str(tag), closed=block.endswith(f"</{tag}>"))
+
+    return _replace_spans(text, reasoning_spans(text, tag), defuse)
 
 
 def as_reasoning(thought: str, tag: str, *, closed: bool = True) -> str:
     """A thought as a block of reasoning in which no tag can be read."""
     return f"<{tag}>{_TAG_START.sub('&lt;', thought)}" + (f"</{tag}>" if closed else "")
+
+
+def _replace_spans(text: str, spans: list[Span], replace: Callable[[str], str]) -> str:
+    pieces, end = [], 0
+    for start, stop in spans:
+        pieces += [text[end:start], replace(text[start:stop])]
+        end = stop
+    return "".join([*pieces, text[end:]])
 
 
 def _inside(block: str, tag: str) -> str:
