@@ -1,9 +1,14 @@
-"""Scripted HTTP servers on loopback."""
+"""HTTP servers on loopback: scripted ones, and real model servers."""
 
 import contextlib
 import json
+import socket
+import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
 
 
 class Request(BaseHTTPRequestHandler):
@@ -46,3 +51,22 @@ def serve(handle):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def model_server(command, log, *, poll_seconds):
+    """Run a server's command with `--host` and `--port` added, and yield its API's URL once `/health` answers."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            for _ in range(600):
+                assert process.poll() is None, log.read_text()
+                with contextlib.suppress(httpx.TransportError):
+                    if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
+                        break
+                time.sleep(poll_seconds)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()

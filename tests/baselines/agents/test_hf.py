@@ -1,17 +1,13 @@
 """The agents on a real model: in this process, and behind a real server."""
 
-import contextlib
-import socket
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-import httpx
 import pytest
 
 from agentbench import UsageError, evaluate
 from agentbench.rollout.sampler import Decoding
+from tests.servers import model_server
 from tests.toy import Count
 
 pytestmark = pytest.mark.slow
@@ -86,30 +82,12 @@ def test_a_folder_without_a_model_is_named(tmp_path):
         evaluate(Count(), f"hf:{tmp_path}")
 
 
-@contextlib.contextmanager
-def model_server(log):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    program = Path(sys.executable).with_name("transformers")
-    command = [program, "serve", MODEL, "--host", "127.0.0.1", "--port", str(port), "--dtype", "float32"]
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
-        try:
-            for _ in range(600):
-                assert server.poll() is None, log.read_text()
-                with contextlib.suppress(httpx.TransportError):
-                    if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
-                        break
-                time.sleep(0.3)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
-
-
 def test_real_questions_get_the_same_replies_in_process_and_from_a_real_server(real_data, tmp_path):
     task = {"env_options": {"data": real_data / "searchqa" / "nq-open-oracle.jsonl.xz", "max_turns": 2}, "limit": 3}
     options = {"max_tokens": 16, "layout": "turns"}
     local = evaluate("searchqa", f"hf:{MODEL}", agent_options=options | {"device": "cpu"}, **task)
-    with model_server(tmp_path / "log") as url:
+    command = [Path(sys.executable).with_name("transformers"), "serve", MODEL, "--dtype", "float32"]
+    with model_server(command, tmp_path / "log", poll_seconds=0.3) as url:
         served = evaluate("searchqa", f"openai:{MODEL}", agent_options=options | {"base_url": url}, **task)
     assert (local.complete, served.complete) == (True, True)
     assert all(all(record.replies) for record in local.episodes())

@@ -1,18 +1,14 @@
 """The `openai:` agent on a real llama.cpp server whose context is too small for its episodes."""
 
-import contextlib
 import json
 import shutil
-import socket
-import subprocess
-import time
 from pathlib import Path
 
 import httpx
 import pytest
 
 from agentbench import evaluate
-from tests.servers import serve
+from tests.servers import model_server, serve
 
 pytestmark = [
     pytest.mark.slow,
@@ -86,22 +82,13 @@ def write_gguf(path):
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama")
     write_gguf(weights := folder / "model.gguf")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} --offline --no-webui --ctx-size {CONTEXT} --parallel 1 --threads 1"
-    command, log = ["llama-server", "--model", weights, *flags.split()], folder / "log"
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
-        try:
-            for _ in range(600):
-                assert process.poll() is None, log.read_text()
-                with contextlib.suppress(httpx.TransportError):
-                    if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
-                        break
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            process.kill()
-            weights.unlink()
+    flags = f"--offline --no-webui --ctx-size {CONTEXT} --parallel 1 --threads 1"
+    command = ["llama-server", "--model", weights, *flags.split()]
+    try:
+        with model_server(command, folder / "log", poll_seconds=0.1) as url:
+            yield url
+    finally:
+        weights.unlink()
 
 
 def play(server, target, *, options, **arguments):
