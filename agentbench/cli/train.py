@@ -26,6 +26,7 @@ _OUT = "The training folder, which the same command resumes and a larger budget 
 _CONFIG = "A TOML or JSON file with any of these arguments, which the command line overrides."
 _SEED = "Seeds the training, never the tasks. By default 0."
 _DEVICE = "cpu or cuda. By default auto, which takes CUDA if there is one."
+_WORKERS = "Processes that step the simulators of a meta-RL method. Results do not depend on it. By default 1."
 _WANDB = "Also log to this project of Weights & Biases."
 
 
@@ -47,6 +48,7 @@ def command(
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help=_SEED)] = None,
     device: Annotated[str | None, typer.Option(metavar="NAME", help=_DEVICE)] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help=_WORKERS)] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help=_OUT)] = None,
     wandb: Annotated[str | None, typer.Option(metavar="PROJECT", help=_WANDB)] = None,
     as_json: AsJson = False,
@@ -67,6 +69,7 @@ def command(
         "instances": instances,
         "seed": seed,
         "device": device,
+        "workers": workers,
         "out": out,
         "wandb": wandb,
     }

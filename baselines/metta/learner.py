@@ -72,7 +72,7 @@ class MettaLearner:
         key = (self._setup.seed, self._model_digest, number, distributed.rank)
         tasks = self.train_tasks(number)[distributed.rank :: distributed.world_size]
         generator = torch.Generator(distributed.device).manual_seed(keyed("actions", *key))
-        rollouts = play(self.policy, env, tasks, generator)
+        rollouts = play(self.policy, env, tasks, generator, self._setup.pool.batch)
         families, family_count = self._task_families[tasks], len(self._family_names)
         targets = make_targets(rollouts, families, family_count, self._returns, options, distributed.sum)
         falling = (1 - progress) / options.cool_down if options.cool_down else 1.0
@@ -92,7 +92,8 @@ class MettaLearner:
     def validate(self) -> Metrics:
         env, distributed = self.dev_env, self._distributed
         tasks = np.arange(distributed.rank, min(self._options.dev_tasks, len(env.task_ids)), distributed.world_size)
-        own = [trial_results(env, tasks, play(self.policy, env, tasks))] if len(tasks) else []
+        batch = self._setup.pool.batch
+        own = [trial_results(env, tasks, play(self.policy, env, tasks, None, batch))] if len(tasks) else []
         results = Results.concatenate([part for parts in distributed.gather(own) for part in parts])
         self._results_to_draw = results
         return {**results.metrics(env), **results.dev_metrics(env)}

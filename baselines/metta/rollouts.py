@@ -16,7 +16,7 @@ from agentbench.baselines.metta.memories import TokenLayout
 from agentbench.baselines.metta.network import Policy
 from agentbench.baselines.training.learner import NotFiniteError
 from agentbench.envs.meta.trials import Array, Observation, clip_actions
-from agentbench.envs.meta.vector import MazeBatch, SnapshotBatch, make_batch
+from agentbench.envs.meta.vector import Batch, make_batch
 
 
 class Rollouts(NamedTuple):
@@ -55,7 +55,7 @@ def play(
     env: AnyTrialEnv,
     tasks: Array,
     generator: torch.Generator | None = None,
-    batch_factory: Callable[[AnyTrialEnv, Array], MazeBatch | SnapshotBatch] = make_batch,
+    batch_factory: Callable[[AnyTrialEnv, Array], Batch] = make_batch,
 ) -> Rollouts:
     """Play one trial of each task. Actions are sampled with a generator, and are the policy's mean without one.
 

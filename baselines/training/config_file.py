@@ -32,6 +32,7 @@ class _Arguments(BaseModel):
     instances: int | None = None
     seed: int | None = None
     device: str | None = None
+    workers: int | None = None
     out: str | None = None
     wandb: str | None = None
     env_options: dict[str, Any] = {}

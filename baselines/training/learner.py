@@ -1,12 +1,13 @@
 """The interface between a family of methods and the shared training loop. Importing it needs no torch."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from agentbench.core.errors import AgentBenchError
 from agentbench.core.options import Options, option
+from agentbench.envs.meta.pool import TrialPool
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,6 +55,8 @@ class Setup:
     distributed: "Distributed"
     stored_settings: Mapping[str, Any] | None = None
     """The settings of the training that the named folder holds, if it has a checkpoint to resume."""
+    pool: TrialPool = field(default_factory=TrialPool)
+    """The workers that step meta-RL trials. The trainer closes it."""
 
 
 @dataclass(frozen=True, kw_only=True)

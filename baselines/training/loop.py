@@ -21,6 +21,7 @@ from agentbench.baselines.training.logging import Log, draw_curve, json_metrics
 from agentbench.baselines.training.schema import UNITS, DevResult, LoopState, Row, Status, TrainFile
 from agentbench.core.progress import progress
 from agentbench.data.folders import atomic_write
+from agentbench.envs.meta.pool import TrialPool
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -40,7 +41,7 @@ class Loop:
     """The training loop over one folder. Every process runs it, and only the main process writes.
 
     `started` is the `time.monotonic()` at which `train` was called, so that loading counts towards the minutes.
-    `mirror` is given each row of the log.
+    `mirror` is given each row of the log. The CPU time and memory of `pool`'s workers count as the training's.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Loop:
         file: TrainFile,
         started: float,
         mode: LoopMode,
+        pool: TrialPool,
         mirror: Callable[[Row], None] | None = None,
     ) -> None:
         self._learner, self._distributed, self._folder, self._file = learner, distributed, folder, file
@@ -59,7 +61,7 @@ class Loop:
         self._log: Log | None = None
         self._is_saved = False
         self._last_drawn, self._last_saved = -math.inf, started
-        self._mode, self._cpu_origin = mode, usage.cpu_seconds()
+        self._mode, self._pool, self._cpu_origin = mode, pool, usage.cpu_seconds()
 
     def run(self) -> str | None:
         """Begin or resume the training, and go on to the end of its budget.
@@ -228,7 +230,8 @@ class Loop:
             if self._mode.keep == "all":
                 self._learner.report(self._folder)
             self._log.sync()
-            cpu, peak = usage.cpu_seconds() - self._cpu_origin, max(self._state.peak_memory, usage.peak_memory())
+            cpu = usage.cpu_seconds() + self._pool.cpu_seconds - self._cpu_origin
+            peak = max(self._state.peak_memory, usage.peak_memory() + sum(map(usage.peak_memory, self._pool.pids)))
             self._set_state(rows=len(self._log.rows), cpu_seconds=round(cpu, 3), peak_memory=peak)
             checkpoint.write_checkpoint(self._folder, tensors, self._state)
             self._export()

@@ -34,6 +34,7 @@ from agentbench.core.imports import is_import_string, load_object, qualified_nam
 from agentbench.core.jsonable import to_jsonable
 from agentbench.data.folders import first_difference, folder_name, lock_folder, naming_full_disk
 from agentbench.data.stored import versions
+from agentbench.envs.meta.pool import TrialPool, WorkerDiedError
 from agentbench.rollout.llm_agent import ContextOverflowError
 from agentbench.rollout.resolve import policy_folder
 
@@ -44,12 +45,13 @@ _logger = logging.getLogger("agentbench")
 
 _LANGUAGE = "agentbench.baselines.language.learner:build"
 _SCORER = "agentbench.baselines.scorer.learner:build"
+_META = "agentbench.baselines.metta.learner:build"
 METHODS = {
     **dict.fromkeys(("hpo", "agentopsd", "twice", "grpo", "ppo", "gigpo", "vineppo"), _LANGUAGE),
     **dict.fromkeys(("rloo", "drgrpo", "hgpo", "graphgpo", "salt", "trim", "shuffled", "ceiling"), _LANGUAGE),
     "sft": "agentbench.baselines.language.sft.learner:build",
     **dict.fromkeys(("rwpo", "po", "pomo"), "agentbench.baselines.rwpo.learner:build"),
-    **dict.fromkeys(("metta", "rl2", "transformer", "memoryless"), "agentbench.baselines.metta.learner:build"),
+    **dict.fromkeys(("metta", "rl2", "transformer", "memoryless"), _META),
 }
 """Each built-in method's `build(setup) -> Learner`. Any other method is a user's credit estimator."""
 
@@ -71,6 +73,7 @@ def train(
     instances: int | None = None,
     seed: int = 0,
     device: str = "auto",
+    workers: int = 1,
     out: str | os.PathLike[str] | None = None,
     wandb: str | None = None,
 ) -> Training:
@@ -89,6 +92,7 @@ def train(
         instances: The instances that a combinatorial method may solve. With no budget, the option `updates` decides.
         seed: Seeds the training, never the tasks.
         device: `cpu`, `cuda`, `cuda:1` and so on. `auto` takes CUDA where there is one.
+        workers: The processes that step the simulators of a meta-RL method. Results do not depend on their number.
         out: The folder, by default under `runs/`. The same call resumes it, and a larger budget extends it.
         wandb: A project of Weights & Biases, to which the settings and the log are also sent.
     """
@@ -115,6 +119,7 @@ def train(
         seed=seed,
         device=device,
         folder=folder,
+        workers=workers,
     )
     folder = trainer.distributed.broadcast(folder or _default_folder(trainer.requested))
     training, _ = trainer.run(folder, started, LoopMode(), wandb)
@@ -139,9 +144,14 @@ class Trainer:
         seed: int,
         device: str,
         folder: Path | None,
+        workers: int = 1,
     ) -> None:
         name = method_name(method)
         require_count("seed", seed, 0)
+        self._pool = TrialPool(workers)
+        if workers > 1 and METHODS.get(name) != _META:
+            takers = ", ".join(each for each, build in METHODS.items() if build == _META)
+            raise UsageError(f"workers step the simulators of {takers}, and {name} has none; leave workers out")
         if not isinstance(env, str):
             raise UsageError("train makes its own train and dev splits; give the environment's name, and env_options")
         env = registry.resolve(env).id
@@ -162,6 +172,7 @@ class Trainer:
             seed=seed,
             distributed=distributed,
             stored_settings=None if folder is None else distributed.on_main(lambda: _stored_settings(folder)),
+            pool=self._pool,
         )
         with _explain_failures():
             self.learner = learner = _build_learner(name, setup, is_scorer=is_scorer)
@@ -181,13 +192,16 @@ class Trainer:
         distributed, breakdown = self.distributed, None
         with contextlib.ExitStack() as stack:
             distributed.on_main(lambda: stack.enter_context(lock_folder(folder, TRAIN_FILE)))
+            stack.callback(self._pool.close)
             if file := distributed.on_main(lambda: _file_to_run(folder, self.requested)):
                 from agentbench.baselines.training.loop import Loop
 
                 mirror = _start_wandb(wandb, folder, file, distributed, stack) if wandb else None
                 try:
                     with naming_full_disk(folder), _explain_failures(folder, self.learner.memory_hint):
-                        breakdown = Loop(self.learner, distributed, folder, file, started, mode, mirror).run()
+                        breakdown = Loop(
+                            self.learner, distributed, folder, file, started, mode, self._pool, mirror
+                        ).run()
                 except KeyboardInterrupt:
                     if distributed.is_main and not mode.in_study:
                         _logger.warning(f"Stopped. The same command resumes {folder} from its last checkpoint.")
@@ -327,7 +341,7 @@ def _file_to_run(folder: Path, requested: TrainFile) -> TrainFile | None:
 def _explain_failures(
     folder: Path | None = None, memory_hint: str = "use smaller batches, a smaller model or a larger device"
 ) -> Iterator[None]:
-    """Turn a lack of memory or context, or a number that is not finite, into one line that says what to do."""
+    """Turn a lack of memory or context, a dead worker or a number that is not finite into one line with the remedy."""
 
     def failure(message: str) -> TrainingError:
         if folder and (folder / RESUME_FILE).exists():
@@ -340,7 +354,7 @@ def _explain_failures(
         raise failure(f"{error} or a lower learning rate, in a new folder") from error
     except NotFiniteError as error:
         raise failure(f"{error}; lower the learning rate, in a new folder") from error
-    except ContextOverflowError as error:
+    except (ContextOverflowError, WorkerDiedError) as error:
         raise failure(str(error)) from error
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, AgentBenchError) or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):

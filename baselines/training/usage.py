@@ -22,9 +22,10 @@ def reset_peak_memory() -> None:
             Path("/proc/self/clear_refs").write_text("5")
 
 
-def peak_memory() -> int:
-    """This process's largest resident size in bytes, or 0 on a system that cannot measure it anew."""
+def peak_memory(pid: int | None = None) -> int:
+    """This or another process's largest resident size in bytes, or 0 on a system that cannot measure it anew."""
     with contextlib.suppress(OSError):
-        if found := re.search(rb"^VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes(), re.MULTILINE):
+        status = Path(f"/proc/{pid or 'self'}/status").read_bytes()
+        if found := re.search(rb"^VmHWM:\s*(\d+) kB", status, re.MULTILINE):
             return 1024 * int(found[1])
     return 0

@@ -1,15 +1,32 @@
 """Many trials side by side: the batches that trainers step, and MetaPointMaze's native vector environment."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from agentbench.core.vector import Info, NativeVector, StepResult
-from agentbench.envs.meta import rendering, rules
+from agentbench.envs.meta import oracle, rendering, rules
 from agentbench.envs.meta.env import MetaPointMaze
 from agentbench.envs.meta.rules import Ball
 from agentbench.envs.meta.trials import NOT_A_NUMBER, Array, Observation, Trial, TrialEnv, clip_actions
+
+
+class Batch(Protocol):
+    """A trial in each row. It is what a trainer steps."""
+
+    @property
+    def successes(self) -> Array:
+        """bool [trial, attempt]. It can be read once all trials are over."""
+
+    def step(self, rows: Array, forces: Array) -> None:
+        """Apply actions in rows whose trials are not over."""
+
+    def observe(self, rows: Array) -> Observation:
+        """The observations of these rows, stacked into new arrays."""
+
+    def oracle_actions(self, rows: Array) -> Array:
+        """The oracle's action, float32 [rows, action_size], in the present state of each of these rows."""
 
 
 class MazeBatch:
@@ -56,9 +73,15 @@ class MazeBatch:
             "state": self.balls[rows],
         }
 
+    def oracle_actions(self, rows: Array) -> Array:
+        """The oracle's action in each of these rows. It steers on even where the goal is out of reach."""
+        pairs = zip(self.balls[rows].tolist(), self.tasks[rows].tolist(), strict=True)
+        actions = [oracle.steer(self._env.maze, Ball(*ball), self._env.layouts[task].goal) for ball, task in pairs]
+        return np.array(actions, np.float32).reshape(-1, 2)
+
 
 class SnapshotBatch:
-    """A batch with the methods of `MazeBatch` for any `TrialEnv`, which steps a snapshot for each row."""
+    """A `Batch` for any `TrialEnv`, which steps a snapshot for each row."""
 
     def __init__(self, env: TrialEnv[Any], tasks: Array) -> None:
         self._env, self._snapshots = env, [env.begin(env.task_ids[task]) for task in tasks.tolist()]
@@ -79,8 +102,13 @@ class SnapshotBatch:
         observations = [self._env.observe(self._snapshots[row])[0] for row in rows]
         return {name: np.stack([each[name] for each in observations]) for name in observations[0]}
 
+    def oracle_actions(self, rows: Array) -> Array:
+        """The oracle's action in each of these rows."""
+        actions = [self._env._oracle(self._snapshots[row]) for row in rows]
+        return np.array(actions, np.float32).reshape(-1, self._env.action_size)
 
-def make_batch(env: TrialEnv[Any], tasks: Array) -> MazeBatch | SnapshotBatch:
+
+def make_batch(env: TrialEnv[Any], tasks: Array) -> Batch:
     """The fastest kind of batch for an environment, with a trial of each of these task numbers."""
     return MazeBatch(env, tasks) if isinstance(env, MetaPointMaze) else SnapshotBatch(env, tasks)
 
