@@ -11,6 +11,7 @@ The package has no public way to save this state, so its private attributes are 
 import atexit
 import contextlib
 import copy
+import functools
 import importlib.util
 import pickle
 import threading
@@ -22,10 +23,10 @@ import numpy as np
 
 from agentbench.core.errors import UsageError, describe, missing_extra
 from agentbench.core.memo import Memo
+from agentbench.envs.meta.metaworld.step import quick_subclass, quiet_policy, step
 from agentbench.envs.meta.trials import Array, Transition
 
 _MODEL_FIELDS = ("body_pos", "site_pos")
-_NOT_REWARD_STATE = frozenset({"_prev_obs", "_last_stable_obs", "curr_path_length"})
 _ABSENT = object()
 
 _PICTURE_PIXELS = 480
@@ -85,7 +86,8 @@ class Simulator:
         import mujoco
 
         self._mujoco = mujoco
-        self._env = self._metaworld.ALL_V3_ENVIRONMENTS[self._name](reward_function_version="v2")
+        self._class = self._metaworld.ALL_V3_ENVIRONMENTS[self._name]
+        self._env = quick_subclass(self._class)(reward_function_version="v2")
         parts = mujoco.mjtState
         # Nothing applies a force to a body from outside, and those zeros would be most of a snapshot.
         self._kind = int(parts.mjSTATE_INTEGRATION) & ~int(parts.mjSTATE_XFRC_APPLIED)
@@ -105,15 +107,12 @@ class Simulator:
         """The transition for one action, which is cast to float32 as the package's own actions are."""
         with self._lock:
             before = self._load(sim_state).attributes
-            observation, reward, _, _, info = self._env.step(action.astype(np.float32))
-            reward_state = tuple(
-                (name, value)
-                for name, value in vars(self._env).items()
-                if value is not before.get(name, _ABSENT) and name not in _NOT_REWARD_STATE
+            frame, observation, reward, success = step(
+                self._mujoco, self._env, action.astype(np.float32), np.frombuffer(sim_state.frame)
             )
-            return Transition(
-                self._read_state(sim_state.goal, observation, reward_state), float(reward), bool(info["success"]), False
-            )
+            changed = [item for item in vars(self._env).items() if item[1] is not before.get(item[0], _ABSENT)]
+            after = SimState(sim_state.goal, self._physics(), frame.tobytes(), observation.tobytes(), tuple(changed))
+            return Transition(after, reward, success, False)
 
     @contextlib.contextmanager
     def posed(self, sim_state: SimState) -> Iterator[Any]:
@@ -135,10 +134,10 @@ class Simulator:
         self._mujoco.mj_forward(env.model, env.data)
         self._set_task(goal)
         observation, _ = env.reset()
-        return self._scene(), self._read_state(goal, observation, ())
+        return self._scene(), SimState(goal, self._physics(), env._prev_obs.tobytes(), observation.tobytes())
 
     def _set_task(self, goal: bytes) -> None:
-        data = {"env_cls": type(self._env), "rand_vec": np.frombuffer(goal).copy(), "partially_observable": False}
+        data = {"env_cls": self._class, "rand_vec": np.frombuffer(goal).copy(), "partially_observable": False}
         self._env.set_task(self._metaworld.Task(self._name, pickle.dumps(data)))
 
     def _scene(self) -> _Scene:
@@ -153,14 +152,14 @@ class Simulator:
         """Put the simulator in a state. It skips `mj_forward`, which would move the warm start."""
         env, (scene, _) = self._env, self._start(sim_state.goal)
         self._apply_scene(scene)
-        vars(env).update(sim_state.reward_state, _prev_obs=np.frombuffer(sim_state.frame))
+        vars(env).update(sim_state.reward_state)
         self._mujoco.mj_setState(env.model, env.data, np.frombuffer(sim_state.physics).copy(), self._kind)
         return scene
 
-    def _read_state(self, goal: bytes, observation: Array, reward_state: tuple[tuple[str, Any], ...]) -> SimState:
+    def _physics(self) -> bytes:
         physics = np.empty(self._size)
         self._mujoco.mj_getState(self._env.model, self._env.data, physics, self._kind)
-        return SimState(goal, physics.tobytes(), self._env._prev_obs.tobytes(), observation.tobytes(), reward_state)
+        return physics.tobytes()
 
 
 def _owns_memory(value: object) -> bool:
@@ -178,10 +177,13 @@ def get_simulator(family: str) -> Simulator:
 
 def scripted_action(family: str, sim_state: SimState) -> Array:
     """The action of a family's scripted policy, clipped. The policies read the goal, and sometimes fail."""
-    # The policies warn whenever they exceed full speed. The filter is global, as `catch_warnings` is not thread-safe.
-    warnings.filterwarnings("ignore", r"Constant\(s\) may be too high", module="metaworld")
-    policy = import_metaworld().policies.ENV_POLICY_MAP[full_name(family)]()
-    return np.clip(np.asarray(policy.get_action(np.frombuffer(sim_state.observation).copy()), np.float32), -1, 1)
+    action = _scripted_policy(family).get_action(np.frombuffer(sim_state.observation).copy())
+    return np.asarray(action, np.float32).clip(-1, 1)
+
+
+@functools.cache
+def _scripted_policy(family: str) -> Any:
+    return quiet_policy(import_metaworld().policies.ENV_POLICY_MAP[full_name(family)])
 
 
 def render_picture(family: str, sim_state: SimState) -> Array:

@@ -5,13 +5,14 @@ import functools
 import pickle
 import subprocess
 import sys
+import warnings
 
 import gymnasium
 import numpy as np
 import pytest
 
 from agentbench.core.digest import digest
-from agentbench.envs.meta.metaworld import simulator
+from agentbench.envs.meta.metaworld import simulator, step
 from agentbench.envs.meta.metaworld.tasks import BENCHMARKS, goals
 from tests.envs.meta.bare import bare_env, package_tasks, same_bits, scripted, seen, start
 
@@ -117,6 +118,25 @@ def test_a_reset_edits_no_other_part_of_the_model_than_a_scene_holds(family):
         edited = {name for name in arrays if not same_bits(getattr(new, name), getattr(used.model, name))}
     assert len(arrays) > 200
     assert edited <= set(simulator._MODEL_FIELDS)
+
+
+def test_the_quaternion_of_any_rotation_is_scipys():
+    from scipy.spatial.transform import Rotation
+
+    matrices = [*Rotation.from_quat(np.random.default_rng(0).normal(size=(500, 4))).as_matrix()]
+    matrices += [*Rotation.create_group("O").as_matrix().round()]  # A cube's rotations tie between the four cases.
+    ours, theirs = ([kind.from_matrix(each).as_quat() for each in matrices] for kind in (step._Rotation, Rotation))
+    assert same_bits(ours, theirs)
+
+
+def test_our_policies_are_quiet_and_the_packages_own_are_left_alone():
+    from metaworld.policies import SawyerReachV3Policy
+
+    first = won("reach")[2][0].state.sim_state
+    with warnings.catch_warnings(action="error"):
+        assert abs(simulator.scripted_action("reach", first)).max() == 1
+        with pytest.raises(UserWarning, match="too high"):
+            SawyerReachV3Policy().get_action(np.frombuffer(first.observation))
 
 
 def test_snapshots_of_every_family_go_on_in_a_fresh_process(tmp_path):
