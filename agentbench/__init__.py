@@ -89,6 +89,7 @@ for _name, _summary in (
     _registry.register(_name, version=0, family="combinatorial", summary=_summary, vector=True)
 _registry.register("MetaPointMaze", version=0, family="meta", summary="Find a hidden goal, and again", vector=True)
 for _name, _summary in (
+    ("MetaWorldML1", "Adapt a robot arm to new hidden goals of one family of tasks"),
     ("MetaWorldML10", "Adapt a robot arm to 5 new families of tasks, after 10"),
     ("MetaWorldML45", "Adapt a robot arm to 5 new families of tasks, after 45"),
 ):

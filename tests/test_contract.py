@@ -28,7 +28,7 @@ from tests.golden import GOLDEN, golden_digests
 from tests.matrix import vector_paths
 
 IDS = [pytest.param(entry.id, marks=[pytest.mark.slow] if entry.extra else []) for entry in agentbench.list_envs()]
-SMALL = {f"agentbench/MetaWorld{name}-v0": {"episodes": 2, "horizon": 3} for name in ("ML10", "ML45")}
+SMALL = {f"agentbench/MetaWorld{name}-v0": {"episodes": 2, "horizon": 3} for name in ("ML1", "ML10", "ML45")}
 """Arguments for the ids whose own episodes take thousands of steps."""
 INFO_TYPES = {"task": str, "task_type": str, "reason": str, "turn": int, "valid": bool, "success": bool, "score": float}
 NON_ASCII = ["<search>Röntgen 北京 “x” 🙂</search>", "search[café ™]", "go to é\u2028\ud800"]

@@ -17,6 +17,7 @@ from agentbench.core.env import AnyEnv
 from agentbench.core.errors import UsageError
 from agentbench.core.splits import canonical_split
 from agentbench.data.stored import Stored, read_stored
+from agentbench.envs.meta.metaworld.env import MetaWorld
 
 FORMAT = 1
 FILE = "trained_tasks.json"
@@ -85,6 +86,8 @@ def require_untrained(name: str, env: AnyEnv, tasks: Sequence[str]) -> None:
     if trained.keys:
         played = task_keys(env, tasks)
         count, total = sum(map(set(trained.keys).__contains__, played)), len(played)
+    elif isinstance(env, MetaWorld) and split in ("dev", "test"):
+        count, total = _count_trained_scenes(folder, env, tasks), len(tasks)
     elif _trained_under_another_name(folder, env, split):
         count = total = len(tasks)
     if not count:
@@ -94,8 +97,20 @@ def require_untrained(name: str, env: AnyEnv, tasks: Sequence[str]) -> None:
         warnings.warn(cause, stacklevel=2)
         return
     has_another = trained.test_split not in (None, split if split in AGENTGYM_SPLITS else "test")
-    other = f"set split={trained.test_split}" if has_another else "give other data"
+    other_data = "set another world_seed" if isinstance(env, MetaWorld) else "give other data"
+    other = f"set split={trained.test_split}" if has_another and not isinstance(env, MetaWorld) else other_data
     raise UsageError(f"{cause}, so they cannot test it; {other}, or set split=train for a score on training tasks")
+
+
+def _count_trained_scenes(folder: Path, env: MetaWorld, tasks: Sequence[str]) -> int:
+    """Meta-World's seeds and benchmarks share goals: ML1's test goals are the train goals of the next seed."""
+    file = _training_of(folder)
+    if file is None or not (entry := registry.lookup(file.env)) or entry.extra != "metaworld":
+        return 0
+    train = registry.make(file.env, {**file.env_options, "split": "train"})
+    assert isinstance(train, MetaWorld)
+    trained = set(map(train.scene, train.task_ids))
+    return sum(env.scene(task) in trained for task in tasks)
 
 
 def _trained_under_another_name(folder: Path, env: AnyEnv, split: str) -> bool:

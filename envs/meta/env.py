@@ -11,12 +11,12 @@ from agentbench.core.errors import DeadEndError
 from agentbench.core.options import option
 from agentbench.core.splits import select_splits
 from agentbench.envs.meta import oracle, rendering, rules
-from agentbench.envs.meta.metaworld.env import MetaWorldML10, MetaWorldML45
+from agentbench.envs.meta.metaworld.env import MetaWorldML1, MetaWorldML10, MetaWorldML45
 from agentbench.envs.meta.rules import Ball
 from agentbench.envs.meta.tasks import MAZES, Layout, generate_layouts
 from agentbench.envs.meta.trials import Array, Transition, Trial, TrialEnv, TrialOptions
 
-__all__ = ["MetaPointMaze", "MetaWorldML10", "MetaWorldML45"]
+__all__ = ["MetaPointMaze", "MetaWorldML1", "MetaWorldML10", "MetaWorldML45"]
 
 
 class MazeOptions(TrialOptions):

@@ -1,1 +1,1 @@
-"""Meta-World's ML10 and ML45 as trials, around the `metaworld` package."""
+"""Meta-World's ML1, ML10 and ML45 as trials, around the `metaworld` package."""

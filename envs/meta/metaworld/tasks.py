@@ -22,8 +22,6 @@ from agentbench.envs.meta.trials import Array
 GOALS = 50
 DEV_GOALS = 10
 
-_NUMBERS = {"train": range(GOALS), "dev": range(GOALS, GOALS + DEV_GOALS), "test": range(GOALS)}
-
 _LEAST_DISTANCES = {
     0.1: "assembly disassemble peg-insert-side shelf-place stick-pull stick-push",
     0.15: """basketball coffee-pull coffee-push hand-insert pick-out-of-hole pick-place pick-place-wall push push-back
@@ -38,6 +36,16 @@ class Benchmark(NamedTuple):
 
     train: tuple[str, ...]
     test: tuple[str, ...]
+
+    @property
+    def holds_out_goals(self) -> bool:
+        """Whether it tests on new goals of the train family, as ML1 does, and not on new families."""
+        return self.test == self.train
+
+    def numbers(self, split: str) -> range:
+        """The numbers of a family's goals in a split. No two goals of a family have the same."""
+        first = {"train": 0, "dev": GOALS, "test": GOALS + DEV_GOALS if self.holds_out_goals else 0}[split]
+        return range(first, first + (DEV_GOALS if split == "dev" else GOALS))
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -64,6 +72,12 @@ BENCHMARKS: Mapping[str, Benchmark] = {
         _names("bin-picking box-close hand-insert door-lock door-unlock"),
     ),
 }
+FAMILIES = tuple(sorted((*BENCHMARKS["ML45"].train, *BENCHMARKS["ML45"].test)))
+
+
+def ml1(family: str) -> Benchmark:
+    """The ML1 benchmark of a family."""
+    return Benchmark((family,), (family,))
 
 
 class Task(NamedTuple):
@@ -71,7 +85,8 @@ class Task(NamedTuple):
 
     family: str
     goal: int
-    split: str
+    pool: range
+    """The family's goals in this task's split."""
 
     @property
     def id(self) -> str:
@@ -79,7 +94,7 @@ class Task(NamedTuple):
 
     def goal_at(self, attempt: int) -> int:
         """The goal of an attempt, if goals change. Each attempt permutes the split's goals, so all count equally."""
-        pool = _NUMBERS[self.split]
+        pool = self.pool
         return pool[permuted(self.goal - pool.start, len(pool), "goal", self.family, attempt)] if attempt else self.goal
 
 
@@ -87,7 +102,7 @@ def list_tasks(benchmark: Benchmark, split: str | None) -> list[Task]:
     """A split's tasks, with the families interleaved."""
     places = {family: place for place, family in enumerate((*benchmark.train, *benchmark.test))}
     groups = [
-        [Task(family, goal, name) for goal in _NUMBERS[name]]
+        [Task(family, goal, benchmark.numbers(name)) for goal in benchmark.numbers(name)]
         for name in select_splits(split, STANDARD)
         for family in (benchmark.test if name == "test" else benchmark.train)
     ]
@@ -105,10 +120,15 @@ class _Region(NamedTuple):
 
 @functools.lru_cache(maxsize=16)
 def goals(benchmark: Benchmark, seed: int) -> Mapping[str, tuple[bytes, ...]]:
-    """Each family's goals, as float64 vectors that place the scene. The dev goals continue the train goals' stream."""
+    """Each family's goals by number, as float64 vectors that place the scene.
+
+    The dev goals continue the train goals' stream. ML1 draws its test goals from the next seed, so they are that seed's
+    train goals.
+    """
     found: dict[str, tuple[bytes, ...]] = {}
-    for families, counts in ((benchmark.train, (GOALS, DEV_GOALS)), (benchmark.test, (GOALS,))):
-        stream = np.random.RandomState(seed)  # Unlike `Generator`, its stream is frozen.
+    test_seed = seed + 1 if benchmark.holds_out_goals else seed
+    for families, counts, start in ((benchmark.train, (GOALS, DEV_GOALS), seed), (benchmark.test, (GOALS,), test_seed)):
+        stream = np.random.RandomState(start)  # Unlike `Generator`, its stream is frozen.
         for count, family in itertools.product(counts, families):
             drawn = itertools.islice(_placements(family, stream), 1, 2 * count, 2)
             found[family] = (*found.get(family, ()), *(vector.tobytes() for vector in drawn))

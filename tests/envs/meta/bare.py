@@ -9,7 +9,8 @@ import numpy as np
 def package_tasks(benchmark):
     """The tasks of one of the package's benchmarks, by our ids."""
     tasks = [*benchmark.train_tasks, *benchmark.test_tasks]
-    return {f"{task.env_name.removesuffix('-v3')}/{number % 50:02}": task for number, task in enumerate(tasks)}
+    numbers = [*range(50), *range(60, 110)] if len(benchmark.train_classes) == 1 else [*range(50)] * (len(tasks) // 50)
+    return {f"{task.env_name[:-3]}/{number:02}": task for number, task in zip(numbers, tasks, strict=True)}
 
 
 def bare_env(task):

@@ -18,18 +18,19 @@ from agentbench.cli import main
 from agentbench.core.digest import encode
 from agentbench.envs.meta.metaworld import simulator
 from agentbench.envs.meta.metaworld import tasks as benchmarks
-from agentbench.envs.meta.metaworld.tasks import BENCHMARKS, list_tasks
+from agentbench.envs.meta.metaworld.tasks import BENCHMARKS, list_tasks, ml1
 from tests.envs.meta.bare import seen
 
+ML1 = "agentbench/MetaWorldML1-v0"
 ML10 = "agentbench/MetaWorldML10-v0"
 STILL = np.zeros(4)
 
 slow = pytest.mark.slow
 
 
-def trial(task, act, **arguments):
+def trial(task, act, env_id=ML10, **arguments):
     """The reset and the steps of a whole trial."""
-    env = gymnasium.make(ML10, split="all", **arguments)
+    env = gymnasium.make(env_id, split="all", **arguments)
     results = [env.reset(options={"task": task})]
     while not env.snapshot().done:
         results.append(env.step(act(env)))
@@ -61,6 +62,25 @@ def test_a_moving_goal_stays_in_its_split_and_each_is_met_once_an_attempt(split)
     assert all(Counter(each) == Counter(own) for each in moved)
 
 
+def test_ml1_numbers_a_familys_goals_through_all_splits():
+    splits = [[task.id for task in list_tasks(ml1("reach"), split)] for split in ("train", "dev", "test")]
+    assert splits == [[f"reach/{goal:02}" for goal in range(*ends)] for ends in ((0, 50), (50, 60), (60, 110))]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"family": "pick_place"}, "no such family; did you mean 'pick-place'"),
+        ({"family": "push-v3"}, "did you mean 'push'"),
+        ({"family": 3}, "choose from assembly, basketball"),
+        ({"world_seed": 2**32 - 1}, "world_seed=4294967295"),
+    ],
+)
+def test_ml1_refuses_what_the_package_does_not_have(arguments, message):
+    with pytest.raises(agentbench.UsageError, match=message):
+        gymnasium.make(ML1, **arguments)
+
+
 def test_without_the_package_only_making_it_fails(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "metaworld", None)
     with pytest.raises(agentbench.UsageError, match=r'ML10-v0 needs the metaworld extra.*"\.\[metaworld\]"'):
@@ -78,7 +98,7 @@ def test_without_the_package_only_making_it_fails(monkeypatch, capsys):
     )
     assert main(["check"]) == 0
     assert checked == [entry.id for entry in agentbench.list_envs() if "MetaWorld" not in entry.id]
-    assert capsys.readouterr().err.count("Skipped") == 2
+    assert capsys.readouterr().err.count("Skipped") == 3
 
 
 @slow
@@ -100,8 +120,37 @@ def test_the_protocols_defaults():
 
 
 @slow
-def test_the_official_goal_is_hidden_and_every_attempt_starts_alike():
-    results = trial("reach/03", lambda env: env.oracle_action(), episodes=3, horizon=4)
+def test_ml1s_defaults():
+    official, metta = gymnasium.make(ML1), gymnasium.make(ML1, protocol="metta")
+    assert [(env.episodes, env.scored, env.horizon) for env in (official, metta)] == [(13, 3, 500), (25, 25, 500)]
+    assert set(official.task_types) == {"push"}
+    assert official.fingerprint != gymnasium.make(ML1, family="reach").fingerprint
+
+
+@slow
+def test_a_policy_is_not_tested_on_its_training_goals_under_another_seed_or_benchmark(tmp_path):
+    pytest.importorskip("torch")
+    short, options = {"episodes": 1, "horizon": 2}, {"updates": 1, "trials": 2, "minibatch": 2, "dev_tasks": 1}
+    drawer = short | {"family": "drawer-open"}
+    agentbench.train("metta", ML1, out=tmp_path / "p", env_options=drawer | {"world_seed": 1}, options=options)
+
+    def played(env_id, arguments):
+        return agentbench.evaluate(env_id, tmp_path / "p", env_options=arguments, limit=2).summary.turns
+
+    assert played(ML1, drawer | {"world_seed": 1}) == played(ML1, drawer | {"world_seed": 1, "split": "train"}) == 4
+    with pytest.raises(agentbench.UsageError, match=r"trained on 2 of these 2 tasks.*another world_seed"):
+        played(ML1, drawer)
+    with (
+        pytest.raises(agentbench.UsageError, match="trained on 1 of these 2 tasks"),
+        pytest.warns(UserWarning, match="was trained with"),
+    ):
+        played(ML10, short | {"world_seed": 1})
+
+
+@slow
+@pytest.mark.parametrize(("env_id", "protocol"), [(ML10, "official"), (ML1, "official"), (ML1, "metta")])
+def test_a_hidden_goal_stays_hidden_and_every_attempt_starts_alike(env_id, protocol):
+    results = trial("push/03", lambda env: env.oracle_action(), env_id, protocol=protocol, episodes=3, horizon=4)
     assert not any(result[0][name][36:].any() for result in results for name in ("state", "final_state"))
     states = [seen(result[0]).tobytes() for result in results[1:]]
     assert states == states[:4] * 3

@@ -36,7 +36,7 @@ def compiled_once():
 
 
 @functools.cache
-def upstream(name):
+def upstream(name, *family):
     """The package's own benchmark. The arm is not brought to rest in its resets, which is slow and draws nothing."""
     import metaworld
     import mujoco
@@ -47,7 +47,7 @@ def upstream(name):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(metaworld.SawyerXYZEnv, "_reset_hand", leave)
-        return getattr(metaworld, name)(seed=SEED)
+        return getattr(metaworld, name)(*family, seed=SEED)
 
 
 @functools.cache
@@ -79,6 +79,23 @@ def test_families_and_goals_are_the_packages_own(name):
     drawn = goals(ours, SEED)
     assert {f"{family}/{goal:02}": drawn[family][goal] for family in drawn for goal in range(50)} == expected
     assert all(len(set(drawn[family])) == 60 for family in ours.train)
+
+
+@pytest.mark.parametrize("family", ["push", "sweep-into", "door-lock"])
+def test_ml1_has_the_packages_goals_and_plays_them_as_it_does(family):
+    env = gymnasium.make("agentbench/MetaWorldML1-v0", family=family, split="all", world_seed=SEED)
+    tasks = package_tasks(upstream("ML1", f"{family}-v3"))
+    assert {name: env.scene(name)[1] for name in tasks} == {
+        name: pickle.loads(task.data)["rand_vec"].tobytes() for name, task in tasks.items()
+    }
+    assert len(set(map(env.scene, env.task_ids))) == 110
+    task = tasks[f"{family}/109"]
+    bare = bare_env(task)
+    bare.set_task(task)
+    assert same_bits(env.reset(options={"task": f"{family}/109"})[0]["state"], bare.reset()[0])
+    for action in np.random.default_rng(0).uniform(-1, 1, (10, 4)).astype(np.float32):
+        (ours, reward, *_), (theirs, expected, *_) = env.step(action), bare.step(action)
+        assert same_bits([*ours["state"], reward], [*theirs, expected])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
