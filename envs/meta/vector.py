@@ -51,7 +51,7 @@ class MazeBatch:
     def step(self, rows: Array, forces: Array) -> None:
         """Apply admitted actions [rows, 2] in rows whose trials are not over."""
         env, tasks = self._env, self.tasks[rows]
-        balls = rules.roll_many(env.maze, self.balls[rows], forces)
+        balls = rules.roll_many(env.maze, self.balls[rows], np.asarray(forces, np.float64))
         there = np.asarray(rules.arrived(balls.T, self._goals[tasks].T))
         steps = self.steps[rows] + 1
         done = there | (steps >= env.horizon)

@@ -1,0 +1,58 @@
+import gymnasium
+import pytest
+
+import agentbench
+from agentbench import UsageError
+from agentbench.baselines.training.checkpoint import read_loop_state
+from agentbench.baselines.training.learner import TrainingError
+from agentbench.cli import main
+from agentbench.core import registry
+from agentbench.envs.meta.pool import TrialPool
+from tests.baselines.metta.conftest import weights
+from tests.envs.meta.drift import Drift, is_alive
+
+
+def log(training):
+    return [{name: value for name, value in row.items() if name != "seconds"} for row in training.rows()]
+
+
+def test_a_method_without_simulators_refuses_workers(tmp_path, capsys):
+    (config := tmp_path / "a.toml").write_text("workers = 2")
+    for given in (["--workers", "2"], ["--config", str(config)]):
+        assert main(["train", "rwpo", "pctsp", *given]) == 2
+        assert "simulators of metta, rl2, transformer, memoryless, and rwpo has none" in capsys.readouterr().err
+    with pytest.raises(UsageError, match="workers must be a whole number from 1"):
+        agentbench.train("metta", "metapointmaze", workers=0)
+
+
+@pytest.mark.slow
+def test_a_training_survives_a_workers_death_and_does_not_depend_on_their_number(train, monkeypatch):
+    monkeypatch.setattr(registry, "_OWN_ENTRIES", {})
+    monkeypatch.setitem(gymnasium.registry, Drift.id, None)
+    agentbench.register_env(Drift)
+    arguments = {"env": Drift.id, "env_options": {}, "options": {"save_every": 1, "dev_tasks": 9}}
+    alone, real, pids = train(**arguments), TrialPool.batch, []
+
+    def batch(pool, env, tasks):
+        """Kills a worker in the second update, which follows a dev score and the first."""
+        pids.append(pool.pids)
+        if len(pids) == 3:
+            pool._workers[0].process.terminate()
+        return real(pool, env, tasks)
+
+    monkeypatch.setattr(TrialPool, "batch", batch)
+    monkeypatch.setenv("DRIFT", "torch")
+    with pytest.raises(TrainingError, match=r"a worker process died \(signal 15\).*last checkpoint in .* is whole"):
+        train(out="b", workers=2, **arguments)
+    assert agentbench.Training.open(alone.path.parent / "b").summary.update == 1
+
+    monkeypatch.setattr("agentbench.baselines.training.usage.cpu_seconds", lambda: 0.0)
+    monkeypatch.setattr("agentbench.baselines.training.usage.peak_memory", lambda pid=None: 10**12)
+    before = read_loop_state(alone.path.parent / "b").cpu_seconds
+    resumed = train(out="b", workers=3, **arguments)
+    assert (log(resumed), weights(resumed.path / "last")) == (log(alone), weights(alone.path / "last"))
+    state = read_loop_state(resumed.path)
+    assert state.cpu_seconds > before + 0.1, "the workers' time counts"
+    assert state.peak_memory == 4 * 10**12
+    assert [len(each) for each in pids] == [0, 2, 2, 0, 3, 3]
+    assert not any(is_alive(pid) for each in pids for pid in each)
