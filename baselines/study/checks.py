@@ -1,4 +1,4 @@
-"""Finding the mistakes of a study before any training, by building each learner and making each test split."""
+"""Finding the mistakes of a study before any training, by building each learner, agent and test split."""
 
 import tempfile
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentbench.baselines.study.design import Design, Panel, Recipe, Row
+from agentbench.baselines.study.design import AgentRow, Design, Panel, Recipe, Row
 from agentbench.baselines.study.file import Test, refusal
 from agentbench.baselines.study.folder import StudyFolder, test_key
 from agentbench.baselines.study.work import beside, identity_of, test_arguments
@@ -15,6 +15,7 @@ from agentbench.core import registry
 from agentbench.core.chat import CHAT_OPTIONS
 from agentbench.core.errors import AgentBenchError, UsageError, brief, suggest
 from agentbench.core.splits import canonical_split
+from agentbench.data.folders import first_difference
 from agentbench.evaluation.plan import make_plan
 from agentbench.rollout.tasks import choose_tasks
 
@@ -22,11 +23,13 @@ _NAMED_ROWS = 3
 
 
 class Checked(NamedTuple):
-    """What a check has found out about the recipes, by their names."""
+    """What a check has found out about the recipes and agents, by their names."""
 
     identities: Mapping[str, Mapping[str, Any]]
     outdated: Collection[str]
     """Those whose stored runs had other defaults, data or code."""
+    agent_arguments: Mapping[str, Mapping[str, Any]]
+    """The arguments of `evaluate` for each agent that is to play."""
 
 
 def check_design(design: Design, folder: StudyFolder, *, renew: bool) -> Checked:
@@ -38,13 +41,16 @@ def check_design(design: Design, folder: StudyFolder, *, renew: bool) -> Checked
             for row in panel.rows:
                 for cause in checker.causes(panel, row):
                     rows_by_cause[cause][brief(row.label)] = None
+            for agent in panel.agents:
+                if cause := checker.agent_cause(panel, agent):
+                    rows_by_cause[cause][brief(agent.label)] = None
             for cause, rows in rows_by_cause.items():
                 named = ", ".join(list(rows)[:_NAMED_ROWS])
                 more = f" and {len(rows) - _NAMED_ROWS} more" if len(rows) > _NAMED_ROWS else ""
                 mistakes.append(f"{named}{more} on {brief(panel.label)}: {cause}")
     if mistakes:
         raise refusal(design.path, mistakes)
-    return Checked(checker.identities, checker.outdated)
+    return Checked(checker.identities, checker.outdated, checker.agent_arguments)
 
 
 class _Checker:
@@ -52,9 +58,11 @@ class _Checker:
         self._design, self._folder, self._renew = design, folder, renew
         self.outdated: set[str] = set()
         self.identities: dict[str, Mapping[str, Any]] = {}
+        self.agent_arguments: dict[str, Mapping[str, Any]] = {}
         self._first: dict[str, tuple[str, Mapping[str, str]]] = {}
         """For each panel, its first row and the fingerprints of that row's tasks."""
         self._test_fingerprints: dict[str, str] = {}
+        self._test_arguments: dict[str, Mapping[str, Any]] = {}
 
     def causes(self, panel: Panel, row: Row) -> list[str]:
         """What is wrong with any setting of a row."""
@@ -75,6 +83,25 @@ class _Checker:
                 causes.append(str(error))
         return causes
 
+    def agent_cause(self, panel: Panel, row: AgentRow) -> str | None:
+        """What is wrong with an agent. It is not looked at while the methods' mistakes leave the test unknown."""
+        if panel.label not in self._test_arguments:
+            return None
+        arguments = {**self._test_arguments[panel.label], "agent_options": row.options}
+        try:
+            agent = make_plan(panel.env, row.agent, **arguments, panels=None, tasks=None, seed=0).first_agent
+        except AgentBenchError as error:
+            return None if row.by_default else str(error)
+        identity = {**agent.settings, "the test fingerprint": self._test_fingerprints[panel.label]}
+        self.identities[row.name] = identity | ({"the code digest": agent.code} if agent.code else {})
+        self.agent_arguments[row.name] = arguments
+        try:
+            stored = self._folder.agent_result(row)
+            self._note_difference(row.name, stored and first_difference(stored.identity, self.identities[row.name]))
+        except AgentBenchError as error:
+            return str(error)
+        return None
+
     def _check_tasks(self, panel: Panel, row: Row, recipe: Recipe, trainer: Trainer) -> None:
         fingerprints = trainer.requested.fingerprints
         label, first = self._first.setdefault(panel.label, (row.label, fingerprints))
@@ -90,6 +117,7 @@ class _Checker:
             if env.fingerprint in fingerprints.values() or _names_a_used_split(recipe, panel.test, trainer):
                 raise UsageError("its test tasks are its train or dev tasks; name others under test.env_options")
             self._test_fingerprints[panel.label] = env.fingerprint
+            self._test_arguments[panel.label] = arguments
 
     def _check_stored(self, panel: Panel, row: Row, final: Recipe, tuning: Recipe) -> None:
         """Refuse to mix new runs with those that other defaults, data or code have made."""
@@ -101,10 +129,13 @@ class _Checker:
                 )
                 if not difference and tested and tested.fingerprint != self._test_fingerprints[panel.label]:
                     difference = "other test data"
-                if difference and not self._renew:
-                    raise UsageError(f"stored runs had {difference}; restore that, or give --renew to replace them")
-                if difference:
-                    self.outdated.add(recipe.name)
+                self._note_difference(recipe.name, difference)
+
+    def _note_difference(self, name: str, difference: str | None) -> None:
+        if difference and not self._renew:
+            raise UsageError(f"stored runs had {difference}; restore that, or give --renew to replace them")
+        if difference:
+            self.outdated.add(name)
 
     def _check_metric(self, panel: Panel, trainer: Trainer) -> None:
         known = ("score",) if trainer.learner.unit == "instances" else ("score", "success")

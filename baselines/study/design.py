@@ -18,6 +18,7 @@ from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.errors import AgentBenchError, UsageError, brief, suggest
 from agentbench.data.folders import folder_name
+from agentbench.rollout.resolve import AGENT_NAMES, parse_agent
 
 Setting = Mapping[str, Any]
 """A value for each option that is tuned."""
@@ -42,8 +43,7 @@ class Recipe:
     def name(self) -> str:
         """The name of the folder of its runs. Stored studies depend on it."""
         values = (self.method, self.env, self.env_options, self.options, self.preset, self.model)
-        names = (self.env.rpartition("-v")[0], self.method)
-        return folder_name(names)[:-6] + key_of(*values, self.budget.kind, self.budget.amount)
+        return _folder_name(self.env, self.method, key_of(*values, self.budget.kind, self.budget.amount))
 
     def arguments(self, source: Path) -> dict[str, Any]:
         """The arguments of `Trainer`, with paths that start at the study's file."""
@@ -75,10 +75,25 @@ class Row:
 
 
 @dataclasses.dataclass(frozen=True)
-class Panel:
-    """An environment, and the methods that are compared on it."""
+class AgentRow:
+    """An agent that needs no training, on one environment. It plays the test tasks once."""
 
     label: str
+    name: str
+    """The name of the folder of its result. Stored studies depend on it."""
+    agent: str
+    options: Mapping[str, Any]
+    """Paths in these and in `agent` start at the study's file."""
+    by_default: bool
+    """Whether the file does not ask for it. It is then left out where it cannot play, and not missed in a report."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    """An environment, and the methods and agents that are compared on it."""
+
+    label: str
+    env: str
     budget: Budget
     tuning_budget: Budget
     criterion: str
@@ -86,6 +101,7 @@ class Panel:
     threshold: float | None
     test: Test
     rows: Sequence[Row]
+    agents: Sequence[AgentRow]
 
 
 class Design:
@@ -111,9 +127,12 @@ class Design:
         for kind, labels in (("methods", methods), ("environments", environments)):
             for label in (label for label, count in Counter(labels).items() if count > 1):
                 self.mistakes.append(f"two {kind} have the label {brief(label)}; give each its own")
-        if file.baseline is not None and file.baseline not in methods:
-            hint = suggest(file.baseline, methods)
-            self.mistakes.append(f"the baseline {brief(file.baseline)} is no method's label; {hint}")
+        labels = dict.fromkeys(
+            [*methods, *(_label(agent) for each in file.environments for agent in self._agents(each))]
+        )
+        if file.baseline is not None and file.baseline not in labels:
+            hint = suggest(file.baseline, labels)
+            self.mistakes.append(f"the baseline {brief(file.baseline)} is no method's or agent's label; {hint}")
         for method in file.methods:
             for label in (label for label in method.on if label not in environments):
                 cause = f"{brief(label)} is no environment's label; {suggest(label, environments)}"
@@ -141,16 +160,47 @@ class Design:
                 self.mistakes.append(f"method {brief(_label(method))}: {error}")
         trainings = tune.trainings or max((len(row.settings) for row in rows), default=1)
         rows = [self._with_tuning_seeds(row, trainings, label) for row in rows]
+        test = _over(file.test, environment.test)
         return Panel(
             label=label,
+            env=env,
             budget=budget,
             tuning_budget=budget.model_copy(update={"amount": max(1, round(amount * tune.share))}),
             criterion=tune.criterion,
             metric=environment.metric,
             threshold=environment.threshold,
-            test=_over(file.test, environment.test),
+            test=test,
             rows=rows,
+            agents=self._agent_rows(environment, test, rows[0].recipe({}, budget)) if rows else [],
         )
+
+    def _agents(self, environment: files.Environment) -> Sequence[files.Agent]:
+        """The environment's agents, or else the study's. If neither names any, meta-RL gets its heuristic."""
+        for given in (environment.agents, self.file.agents):
+            if given is not None:
+                return given
+        entry = registry.lookup(environment.env)
+        is_meta = entry is not None and entry.family == "meta"
+        return [files.Agent(agent="heuristic")] if is_meta and "heuristic" not in self.methods else []
+
+    def _agent_rows(self, environment: files.Environment, test: Test, first: Recipe) -> list[AgentRow]:
+        """The agents play the test tasks of the `first` method, which its preset may have a part in."""
+        rows: list[AgentRow] = []
+        tasks = (first.env, first.env_options, first.preset, test.env_options, test.limit, test.repeats)
+        for given in self._agents(environment):
+            label, agent = _label(given), located({"agent": given.agent}, self.source, {"agent": AGENT_NAMES})["agent"]
+            try:
+                parse_agent(agent)
+                if label in (*self.methods, *(row.label for row in rows)):
+                    raise UsageError("another row has this label; give each its own")
+            except UsageError as error:
+                self.mistakes.append(f"agent {brief(label)}: {error}")
+                continue
+            name = _folder_name(first.env, given.agent, key_of(given.agent, given.options, *tasks))
+            options = located(given.options, self.source, PATH_OPTIONS)
+            by_default = environment.agents is None and self.file.agents is None and label != self.file.baseline
+            rows.append(AgentRow(label, name, agent, options, by_default))
+        return rows
 
     def _row(self, method: files.Method, environment: files.Environment, env: str, budget: Budget) -> Row:
         """Lay the study's, the environment's, the method's and its override's options and grids over each other."""
@@ -229,7 +279,13 @@ def locate_data(env: str, arguments: Mapping[str, Any], source: Path) -> dict[st
     return found
 
 
-def _label(table: files.Method | files.Environment) -> str:
+def _folder_name(env: str, player: str, key: str) -> str:
+    return folder_name((env.rpartition("-v")[0], player))[:-6] + key
+
+
+def _label(table: files.Method | files.Agent | files.Environment) -> str:
+    if isinstance(table, files.Agent):
+        return table.label or table.agent
     return table.label or (table.method if isinstance(table, files.Method) else table.env)
 
 

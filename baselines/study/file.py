@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
 
 from agentbench.core.errors import UsageError
 from agentbench.core.validation import Location, explain_invalid
@@ -60,6 +60,17 @@ class Test(_Table):
     repeats: Count = 1
 
 
+class Agent(_Table):
+    """An agent that needs no training, and is scored beside the methods."""
+
+    agent: Annotated[str, Field(min_length=1)]
+    label: Label | None = None
+    options: Values = {}
+
+
+Agents = list[Annotated[Agent, BeforeValidator(lambda given: {"agent": given} if isinstance(given, str) else given)]]
+
+
 class Environment(_Table):
     """An environment, with the budget that every method has on it."""
 
@@ -72,6 +83,7 @@ class Environment(_Table):
     updates: Count | None = None
     threshold: float | None = None
     metric: str = "score"
+    agents: Agents | None = None
     options: Values = {}
     tune: Tune = Tune()
     test: Test = Test()
@@ -105,6 +117,7 @@ class StudyFile(_Table):
 
     environments: Annotated[list[Environment], Field(min_length=1)]
     methods: Annotated[list[Method], Field(min_length=1)]
+    agents: Agents | None = None
     seeds: Annotated[Any, AfterValidator(_seeds)] = [0, 1, 2, 3, 4]
     baseline: str | None = None
     rank_by: Literal["test", "area", "threshold"] = "test"
@@ -151,6 +164,7 @@ def _place(location: Location) -> str:
 
 def _fields(location: Location) -> Iterable[str]:
     tables: dict[object, type[_Table]] = {"environments": Environment, "methods": Method, "tune": Tune, "test": Test}
+    tables["agents"] = Agent
     if "on" in location:
         return Override.model_fields
     return next((tables[key] for key in reversed(location) if key in tables), StudyFile).model_fields

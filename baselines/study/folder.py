@@ -1,4 +1,4 @@
-"""A study's folder: `study.json`, and under `runs/` a file for each finished training.
+"""A study's folder: `study.json`, and under `runs/` a file for each finished training and each scored agent.
 
 A run is found by what decides it, and never by a label or a place in the study's file.
 """
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agentbench.baselines.study.design import Recipe, key_of
+from agentbench.baselines.study.design import AgentRow, Recipe, key_of
 from agentbench.baselines.study.file import Test
 from agentbench.baselines.training.schema import DevResult
 from agentbench.data.folders import atomic_write, first_difference
@@ -27,9 +27,10 @@ class Header(Stored):
 
 
 class TestResult(Stored):
-    """The score of a training's policy on the test split."""
+    """A score on the test split."""
 
     policy: str
+    """`best` or `last`, or the name of an agent that needs no training."""
     fingerprint: str
     tasks: int
     score: float
@@ -69,6 +70,17 @@ class RunResult(Stored):
         )
 
 
+class AgentResult(Stored):
+    """The test of an agent that needs no training."""
+
+    format: int = FORMAT
+    identity: dict[str, Any]
+    """The agent's settings, with the digest of its weights or of a user's code, and the test's fingerprint."""
+    versions: dict[str, str]
+    higher_is_better: bool
+    test: TestResult
+
+
 def test_key(test: Test) -> str:
     """The name under which a run stores its score in a test."""
     return key_of(test.policy, test.env_options, test.options, test.limit, test.repeats)
@@ -104,8 +116,21 @@ class StudyFolder:
         _write(path, result)
         self._read[path] = result
 
+    def agent_file(self, row: AgentRow) -> Path:
+        """The file of an agent's result."""
+        return self.path / "runs" / row.name / "agent.json"
+
+    def agent_result(self, row: AgentRow) -> AgentResult | None:
+        """An agent's result, if it has played."""
+        path = self.agent_file(row)
+        return read_stored(path, AgentResult, FORMAT, "run of a study") if path.exists() else None
+
+    def add_agent(self, row: AgentRow, result: AgentResult) -> None:
+        """Store an agent's result."""
+        _write(self.agent_file(row), result)
+
     def remove(self, name: str) -> None:
-        """Delete all runs of the recipe with this name."""
+        """Delete all runs of the recipe or the agent with this name."""
         shutil.rmtree(self.path / "runs" / name)
         self._read.clear()
 

@@ -11,16 +11,20 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from agentbench.baselines.study.results import PanelResults, RowResults
+from agentbench.baselines.study.results import AgentResults, PanelResults, RowResults
 from agentbench.data.escaping import one_line
 from agentbench.evaluation.stats.intervals import average
 from agentbench.evaluation.stats.paired import Floats
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a4fa3", "#8c6d31")
 _MARKERS = ("", "o", "s", "^", "D")
+_AGENT_DASHES = (":", "-.", "--")
 _MOST_BANDS = 6
 """With more rows than this the bands would hide each other, so each row gets a small plot of its own."""
 _COLUMNS = 5
+
+
+_Row = RowResults | AgentResults
 
 
 class _Band(NamedTuple):
@@ -39,14 +43,19 @@ class _Style(NamedTuple):
 def draw_curves(results: PanelResults) -> Figure:
     """All curves together, and if they are many each beside the baseline. Meta-RL also gets its success by attempt."""
     rows, styles = [row for row in results.rows if row.runs], _styles(results)
-    bands = {row: _band(results.marks, [run.curve.at(results.marks) for run in row.runs.values()]) for row in rows}
-    attempts = {
+    bands: dict[_Row, _Band] = {
+        row: _band(results.marks, [run.curve.at(results.marks) for run in row.runs.values()]) for row in rows
+    }
+    attempts: dict[_Row, _Band] = {
         row: _band(np.arange(1.0, len(curves[0]) + 1), curves)
         for row in rows
         if row.values("gain") and (curves := [np.array(run.by_attempt) for run in row.runs.values()])
     }
+    agents = [agent for agent in results.agents.values() if agent.values("gain")]
+    attempts |= {each: _band(np.arange(1.0, len(each.by_attempt) + 1), [np.array(each.by_attempt)]) for each in agents}
+    named: list[_Row] = [*rows, *agents]
     is_crowded = len(rows) > _MOST_BANDS
-    lines, top_height = math.ceil(len(rows) / _COLUMNS) * is_crowded, max(4.2, 0.8 + 0.22 * len(rows))
+    lines, top_height = math.ceil(len(rows) / _COLUMNS) * is_crowded, max(4.2, 0.8 + 0.22 * len(named))
     figure = Figure(figsize=(11 if is_crowded or attempts else 8, top_height + 1.9 * lines), layout="constrained")
     heights = [top_height, 1.9 * lines] if is_crowded else [top_height]
     parts = figure.add_gridspec(len(heights), height_ratios=heights)
@@ -63,12 +72,12 @@ def draw_curves(results: PanelResults) -> Figure:
         _draw_bands(axes, attempts, styles, shaded=not is_crowded)
         axes.set(xlabel="attempt", ylabel="test success")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    handles = [Line2D([], [], **_line_options(styles[row])) for row in rows]
+    handles = [Line2D([], [], **_line_options(styles[row])) for row in named]
     legend = (beside or [together])[0].legend(
-        handles, ["-"] * len(rows), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9
+        handles, ["-"] * len(named), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9
     )
     # The labels are set afterwards, since a legend would read a leading underscore or a dollar sign as markup.
-    for text, row in zip(legend.get_texts(), rows, strict=True):
+    for text, row in zip(legend.get_texts(), named, strict=True):
         text.set(text=_wrapped(row.label, 40), parse_math=False)
     for part in below:
         grid = part.subplots(lines, _COLUMNS, sharex=True, sharey=True, squeeze=False)
@@ -84,14 +93,17 @@ def _band(x: Floats, curves: Sequence[Floats]) -> _Band:
     return _Band(x, *(np.array([getattr(each, end) for each in estimates], float) for end in ("mean", "low", "high")))
 
 
-def _styles(results: PanelResults) -> dict[RowResults, _Style]:
+def _styles(results: PanelResults) -> dict[_Row, _Style]:
     """A row's style follows its place in the file, so that it is the same on every environment."""
-    styles = {}
+    styles: dict[_Row, _Style] = {}
     for row in results.rows:
         turn, colour = divmod(results.methods.index(row.label), len(_COLOURS))
         dashes = "--" if row.reference else "-"
         is_baseline = row is results.baseline
         styles[row] = _Style("black" if is_baseline else _COLOURS[colour], dashes, _MARKERS[turn % len(_MARKERS)])
+    for place, agent in enumerate(results.agents.values()):
+        turn, kind = divmod(place, len(_AGENT_DASHES))
+        styles[agent] = _Style("#555555", _AGENT_DASHES[kind], _MARKERS[turn % len(_MARKERS)])
     return styles
 
 
@@ -99,9 +111,7 @@ def _line_options(style: _Style) -> dict[str, Any]:
     return {"color": style.colour, "linestyle": style.dashes, "marker": style.marker, "markersize": 4, "linewidth": 1.6}
 
 
-def _draw_bands(
-    axes: Axes, bands: Mapping[RowResults, _Band], styles: Mapping[RowResults, _Style], *, shaded: bool
-) -> None:
+def _draw_bands(axes: Axes, bands: Mapping[_Row, _Band], styles: Mapping[_Row, _Style], *, shaded: bool) -> None:
     for row, band in bands.items():
         if shaded:
             axes.fill_between(band.x, band.low, band.high, color=styles[row].colour, alpha=0.16, linewidth=0)
@@ -119,7 +129,7 @@ def _label_curves(axes: Axes, results: PanelResults) -> None:
 
 
 def _draw_apart(
-    grid: Sequence[Axes], results: PanelResults, bands: Mapping[RowResults, _Band], styles: Mapping[RowResults, _Style]
+    grid: Sequence[Axes], results: PanelResults, bands: Mapping[_Row, _Band], styles: Mapping[_Row, _Style]
 ) -> None:
     for axes, row in zip(grid, bands, strict=False):
         if results.baseline and results.baseline in bands and results.baseline is not row:

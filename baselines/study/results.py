@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agentbench.baselines.study.curves import Curve
-from agentbench.baselines.study.design import Design, Panel, Row
-from agentbench.baselines.study.folder import RunResult, StudyFolder, test_key
+from agentbench.baselines.study.design import AgentRow, Design, Panel, Row
+from agentbench.baselines.study.folder import RunResult, StudyFolder, TestResult, test_key
 from agentbench.baselines.study.tuning import choose
 from agentbench.core.errors import UsageError, brief, suggest
 from agentbench.core.jsonable import to_jsonable
@@ -26,6 +26,7 @@ FIGURES = (
     "gain",
     "area",
     "to_threshold",
+    "spent",
     "cpu_seconds",
     "peak_mb",
 )
@@ -67,8 +68,7 @@ class RowResults:
 
     def values(self, figure: str) -> dict[int, float]:
         """A figure by seed, or nothing if a run lacks it: a mean of the others would leave out the worst."""
-        if figure not in FIGURES:
-            raise UsageError(f"a study has no figure {brief(figure)}; {suggest(str(figure), FIGURES)}")
+        _require_figure(figure)
         values = {seed: run.figures[figure] for seed, run in self.runs.items() if figure in run.figures}
         return values if len(values) == len(self.runs) else {}
 
@@ -76,7 +76,7 @@ class RowResults:
         """A figure's mean over seeds, with Student's 95% interval."""
         if not (values := list(self.values(figure).values())):
             return None
-        found = average(values, rates=figure not in ("gain", "to_threshold", "cpu_seconds", "peak_mb"))
+        found = average(values, rates=figure not in ("gain", "to_threshold", "spent", "cpu_seconds", "peak_mb"))
         if figure == "to_threshold" and found.low is not None and found.high is not None:
             return Estimate(mean=found.mean, low=max(found.low, 0.0), high=min(found.high, self._budget))
         return found
@@ -97,7 +97,7 @@ class RowResults:
         """How many runs ended before their budget."""
         return sum(run.result.breakdown is not None for run in self.runs.values())
 
-    def minus(self, other: "RowResults", figure: str, comparisons: int = 1) -> Difference | None:
+    def minus(self, other: "RowResults | AgentResults", figure: str, comparisons: int = 1) -> Difference | None:
         """This row's figure less another's, paired by seed, as one of so many comparisons."""
         return paired_by_seed(self.values(figure), other.values(figure), comparisons)
 
@@ -120,8 +120,32 @@ class RowResults:
         }
 
 
+class AgentResults:
+    """The result of an agent that needs no training. It has played once, so its figures have no interval."""
+
+    def __init__(self, row: AgentRow, seeds: Sequence[int], folder: StudyFolder) -> None:
+        self.label, self._seeds = row.label, seeds
+        self.result = folder.agent_result(row)
+        self.complete = self.result is not None
+        self.figures = _finite(_test_figures(self.result.test)) if self.result else {}
+        self.by_attempt = self.result.test.by_attempt if self.result else []
+
+    def values(self, figure: str) -> dict[int, float]:
+        """A figure under each of the study's seeds, so that a method's seeds can be compared with it."""
+        _require_figure(figure)
+        return dict.fromkeys(self._seeds, self.figures[figure]) if figure in self.figures else {}
+
+    def estimate(self, figure: str) -> Estimate | None:
+        """A figure, if the agent has it."""
+        return Estimate(mean=self.figures[figure], low=None, high=None) if self.values(figure) else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The row as plain values."""
+        return {"label": self.label, "complete": self.complete, "figures": self.figures, "by_attempt": self.by_attempt}
+
+
 class PanelResults:
-    """The results on one environment. `rows` is in the order of rank, with the others after the ranked."""
+    """The results on one environment. `rows` has the methods in the order of rank, with the unranked ones last."""
 
     def __init__(self, design: Design, panel: Panel, folder: StudyFolder) -> None:
         file = design.file
@@ -131,15 +155,25 @@ class PanelResults:
         rows = [RowResults(panel, row, file.seeds, folder) for row in panel.rows]
         self.methods = design.methods
         """The labels of all the study's methods, in the order of its file."""
-        self.higher_is_better = all(run.result.higher_is_better for row in rows for run in row.runs.values())
-        self.baseline = next((row for row in rows if row.label == file.baseline), None)
-        self.comparisons = len(rows) - 1
+        found = [(row, AgentResults(row, file.seeds, folder)) for row in panel.agents]
+        self.agents = {row.label: agent for row, agent in found if agent.complete or not row.by_default}
+        """The agents that need no training, by label."""
+        stored = [*(run.result for row in rows for run in row.runs.values()), *(agent.result for _, agent in found)]
+        self.higher_is_better = all(result.higher_is_better for result in stored if result)
+        everyone: list[RowResults | AgentResults] = [*rows, *self.agents.values()]
+        self.baseline = next((row for row in everyone if row.label == file.baseline), None)
+        self.comparisons = sum(row is not self.baseline for row in rows)
         for row in rows:
             for figure in COMPARED if self.baseline and row is not self.baseline else ():
                 if self.baseline and (difference := row.minus(self.baseline, figure, self.comparisons)):
                     row.differences[figure] = difference
         self._rank(rows)
         self.rows = sorted(rows, key=lambda row: (row.reference, row.rank or math.inf))
+
+    @property
+    def complete(self) -> bool:
+        """Whether every method has all its runs, and every agent has played."""
+        return all(row.complete for row in self.rows) and all(agent.complete for agent in self.agents.values())
 
     @property
     def shows_threshold(self) -> bool:
@@ -172,7 +206,7 @@ class Study:
     @property
     def complete(self) -> bool:
         """Whether every row has all its runs."""
-        return all(row.complete for panel in self.environments for row in panel.rows)
+        return not self.failures and all(panel.complete for panel in self.environments)
 
     def __getitem__(self, label: str) -> PanelResults:
         return _named(self.environments, label, "environment")  # type: ignore[no-any-return]
@@ -186,6 +220,7 @@ class Study:
                 "threshold": each.panel.threshold,
                 "baseline": each.baseline and each.baseline.label,
                 "rows": [row.to_dict() for row in each.rows],
+                "agents": [agent.to_dict() for agent in each.agents.values()],
             }
             for each in self.environments
         ]
@@ -202,19 +237,32 @@ def _named(items: Sequence[RowResults] | Sequence[PanelResults], label: str, kin
     return by_label[label]
 
 
+def _require_figure(figure: str) -> None:
+    if figure not in FIGURES:
+        raise UsageError(f"a study has no figure {brief(figure)}; {suggest(str(figure), FIGURES)}")
+
+
+def _test_figures(test: TestResult) -> dict[str, float]:
+    figures = {"test": test.score, "test_success": test.success}
+    if len(test.by_attempt) > 1:
+        first, *_, last = test.by_attempt
+        figures |= {"first_attempt": first, "last_attempt": last, "gain": last - first}
+    return figures
+
+
+def _finite(figures: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+
 def _final_run(panel: Panel, result: RunResult, training: Path) -> FinalRun:
     curve, test = Curve(result, panel.budget, panel.metric), result.tests.get(test_key(panel.test))
-    figures, reached = {"area": curve.area()}, False
+    figures, reached = {"area": curve.area(), "spent": result.spent}, False
     if panel.threshold is not None:
         has_success = any("success" in row.metrics for row in result.dev)
         amount = Curve(result, panel.budget, "success" if has_success else "score").reaches(panel.threshold)
         figures["to_threshold"], reached = min(amount, panel.budget.amount), math.isfinite(amount)
     if test:
-        figures |= {"test": test.score, "test_success": test.success, "cpu_seconds": result.cpu_seconds}
+        figures |= _test_figures(test) | {"cpu_seconds": result.cpu_seconds}
         figures |= {"peak_mb": result.peak_memory / 1e6} if result.peak_memory else {}
-        if len(test.by_attempt) > 1:
-            first, *_, last = test.by_attempt
-            figures |= {"first_attempt": first, "last_attempt": last, "gain": last - first}
-    finite = {name: value for name, value in figures.items() if math.isfinite(value)}
     policy = training if panel.test.policy == "best" else training / "last"
-    return FinalRun(result, curve, finite, reached, test.by_attempt if test else (), policy)
+    return FinalRun(result, curve, _finite(figures), reached, test.by_attempt if test else (), policy)

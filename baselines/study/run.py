@@ -3,19 +3,19 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from agentbench.baselines.study.checks import check_design
+from agentbench.baselines.study.checks import Checked, check_design
 from agentbench.baselines.study.design import Design, Panel, Row, Setting
 from agentbench.baselines.study.file import refusal
-from agentbench.baselines.study.folder import STUDY_FILE, StudyFolder, test_key
+from agentbench.baselines.study.folder import STUDY_FILE, AgentResult, RunResult, StudyFolder, test_key
 from agentbench.baselines.study.report import write_report
 from agentbench.baselines.study.results import Study
 from agentbench.baselines.study.tuning import choose
-from agentbench.baselines.study.work import Job, Outcome
+from agentbench.baselines.study.work import AgentJob, Job, Outcome
 from agentbench.baselines.study.workers import Workers
 from agentbench.core import registry
 from agentbench.core.errors import UsageError, brief
@@ -68,13 +68,13 @@ def study(
             raise UsageError(f"{folder.path}: holds no study, so there is nothing to report; run it first")
     else:
         with contextlib.closing(Workers(workers, executor)) as pool:
-            identities, outdated = check_design(design, folder, renew=renew)
+            checked = check_design(design, folder, renew=renew)
             with lock_folder(folder.path, STUDY_FILE):
                 folder.create()
-                for name in outdated:
+                for name in checked.outdated:
                     folder.remove(name)
                 try:
-                    failures = _Runner(design, folder, identities, pool).run()
+                    failures = _Runner(design, folder, checked, pool).run()
                 except KeyboardInterrupt:
                     _log.warning(f"Stopped. The same command resumes {folder.path}, and --report shows what it has.")
                     raise
@@ -84,16 +84,14 @@ def study(
 
 
 class _Runner:
-    def __init__(
-        self, design: Design, folder: StudyFolder, identities: Mapping[str, Mapping[str, Any]], workers: Workers
-    ) -> None:
-        self._design, self._folder, self._identities, self._workers = design, folder, identities, workers
+    def __init__(self, design: Design, folder: StudyFolder, checked: Checked, workers: Workers) -> None:
+        self._design, self._folder, self._checked, self._workers = design, folder, checked, workers
         self._failures: list[str] = []
 
     def run(self) -> list[str]:
         """Make the tuning runs and then the final ones, and give the failures."""
-        self._make("tuning", self._tuning_runs())
-        self._make("final runs", self._final_runs())
+        self._make("tuning", self._jobs(self._tuning_runs()))
+        self._make("final runs", [*self._agent_jobs(), *self._jobs(self._final_runs())])
         return self._failures
 
     def _tuning_runs(self) -> Iterator[_Wanted]:
@@ -128,7 +126,7 @@ class _Runner:
                 seed=seed,
                 tests=(*tests, test) if test and test not in tests else tests,
                 earlier=earlier,
-                identity=self._identities[recipe.name],
+                identity=self._checked.identities[recipe.name],
                 folder=place,
                 source=self._design.source,
                 env_module=registry.env_class(recipe.env).__module__,
@@ -138,8 +136,28 @@ class _Runner:
             )
         return list(jobs.values())
 
-    def _make(self, phase: str, wanted: Iterable[_Wanted]) -> None:
-        if not (jobs := self._jobs(wanted)):
+    def _agent_jobs(self) -> list[AgentJob]:
+        """A job for each agent that has not played. Rows that ask for the same test share it."""
+        jobs = {
+            row.name: AgentJob(
+                title=f"{brief(row.label)} on {brief(panel.label)}",
+                row=row,
+                env=panel.env,
+                arguments=self._checked.agent_arguments[row.name],
+                identity=self._checked.identities[row.name],
+                folder=self._folder.agent_file(row).parent,
+                source=self._design.source,
+                env_module=registry.env_class(panel.env).__module__,
+                threads=self._design.file.threads,
+            )
+            for panel in self._design.panels
+            for row in panel.agents
+            if row.name in self._checked.agent_arguments and not self._folder.agent_result(row)
+        }
+        return list(jobs.values())
+
+    def _make(self, phase: str, jobs: Sequence[Job | AgentJob]) -> None:
+        if not jobs:
             return
         _log.info(f"{phase.capitalize()}: {len(jobs):,} to make in {self._folder.path}.")
         with (
@@ -151,9 +169,11 @@ class _Runner:
                 bar.update()
 
     def _store(self, outcome: Outcome) -> None:
-        job = outcome.job
-        if outcome.result:
-            self._folder.add(job.recipe, job.seed, outcome.result)
+        job, result = outcome.job, outcome.result
+        if isinstance(job, Job) and isinstance(result, RunResult):
+            self._folder.add(job.recipe, job.seed, result)
+        elif isinstance(job, AgentJob) and isinstance(result, AgentResult):
+            self._folder.add_agent(job.row, result)
         if outcome.error:
             self._failures.append(failure := f"{job.title}: {outcome.error}")
             _log.warning(f"A run failed, and the others go on. {failure}")

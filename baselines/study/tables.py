@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from agentbench.baselines.policies import POLICY_FILE
 from agentbench.baselines.study.design import Setting
-from agentbench.baselines.study.results import COMPARED, FIGURES, PanelResults, RowResults
+from agentbench.baselines.study.folder import test_key
+from agentbench.baselines.study.results import COMPARED, FIGURES, AgentResults, PanelResults, RowResults
 from agentbench.core.jsonable import to_jsonable
 from agentbench.evaluation.schema import Estimate
 from agentbench.evaluation.stats.intervals import average
@@ -31,48 +32,61 @@ def tables(results: PanelResults) -> list[Table]:
 
 
 def _results(results: PanelResults) -> Table:
-    panel, rows, names = results.panel, results.rows, _figure_names(results)
-
-    def mean_of(figure: str, digits: int = 3) -> Callable[[RowResults], str]:
-        return lambda row: _estimate(row.estimate(figure), digits)
+    panel, rows, agents, names = results.panel, results.rows, results.agents.values(), _figure_names(results)
+    everyone: list[RowResults | AgentResults] = [*rows, *agents]
 
     def alone(figure: str, digits: int) -> Callable[[RowResults], str]:
         return lambda row: f"{found.mean:,.{digits}f}" if (found := row.estimate(figure)) else "-"
 
-    columns: dict[str, Callable[[RowResults], str]] = {
-        "Rank": lambda row: "reference" if row.reference else str(row.rank or "-"),
-        "Method": lambda row: row.label,
-        "Seeds": lambda row: str(len(row.runs)) + ("" if row.complete else f" of {len(results.seeds)}"),
-        names["test"]: mean_of("test"),
-    }
-    if any(row.values("gain") for row in rows):
-        columns |= {"First attempt": mean_of("first_attempt"), "Last attempt": mean_of("last_attempt")}
-        columns["Last less first"] = mean_of("gain")
-    elif results.higher_is_better and any(row.values("test") != row.values("test_success") for row in rows):
-        columns["Test success"] = mean_of("test_success")
-    columns[names["area"]] = mean_of("area")
+    tested = {names["test"]: "test"}
+    if any(row.values("gain") for row in everyone):
+        tested |= {"First attempt": "first_attempt", "Last attempt": "last_attempt", "Gain": "gain"}
+    elif results.higher_is_better and any(row.values("test") != row.values("test_success") for row in everyone):
+        tested["Test success"] = "test_success"
+    trained: dict[str, Callable[[RowResults], str]] = {names["area"]: lambda row: _estimate(row.estimate("area"), 3)}
     if panel.threshold is not None:
-        columns[names["to_threshold"]] = lambda row: _to_threshold(row, _digits(results, "to_threshold"))
-        columns["Median"] = lambda row: _median(row, results)
-        columns["Reached"] = lambda row: f"{row.reached} of {len(row.runs)}" if row.runs else "-"
+        trained[names["to_threshold"]] = lambda row: _to_threshold(row, _digits(results, "to_threshold"))
+        trained["Median"] = lambda row: _median(row, results)
+        trained["Reached"] = lambda row: f"{row.reached} of {len(row.runs)}" if row.runs else "-"
     if any(row.breakdowns for row in rows):
-        columns["Broke down"] = lambda row: str(row.breakdowns)
+        trained["Broke down"] = lambda row: str(row.breakdowns)
     if any(row.choice.setting != {} for row in rows):
-        columns["Settings"] = _chosen
-    columns |= {"CPU s": alone("cpu_seconds", 1), "Peak MB": alone("peak_mb", 0)}
-    cells = [[cell(row) for cell in columns.values()] for row in rows]
-    return Table(results.label, list(columns), cells, list(_notes(results)))
+        trained["Settings"] = _chosen
+    if panel.budget.kind != "updates":
+        trained[panel.budget.kind.capitalize()] = alone("spent", 0)
+    trained |= {"CPU s": alone("cpu_seconds", 1), "Peak MB": alone("peak_mb", 0)}
+
+    def cells(row: RowResults | AgentResults) -> list[str]:
+        scores = [_estimate(row.estimate(figure), 3) for figure in tested.values()]
+        if isinstance(row, AgentResults):
+            return ["-", row.label, "-", *scores, *["-"] * len(trained)]
+        rank = "reference" if row.reference else str(row.rank or "-")
+        seeds = str(len(row.runs)) + ("" if row.complete else f" of {len(results.seeds)}")
+        return [rank, row.label, seeds, *scores, *(cell(row) for cell in trained.values())]
+
+    header = ["Rank", "Method", "Seeds", *tested, *trained]
+    return Table(results.label, header, list(map(cells, everyone)), list(_notes(results)))
 
 
 def _notes(results: PanelResults) -> Iterator[str]:
     panel, rows, unit = results.panel, results.rows, results.panel.budget.kind
     policy = "last policy" if panel.test.policy == "last" else "best policy on dev"
     order = _figure_names(results)["to_threshold" if results.rank_by == "threshold" else results.rank_by]
+    runs = [run.result for row in rows for run in row.runs.values()]
+    test = next((run.tests[key] for run in runs if (key := test_key(panel.test)) in run.tests), None)
+    tasks = f"{test.tasks:,} test task{'s' * (test.tasks > 1)}" if test else "the test tasks"
     yield (
-        f"Each training has {panel.budget.amount:,} {unit}, and its {policy} is scored once on test. Figures are means "
-        f"over seeds, with 95% intervals. The dev area is the mean dev {panel.metric} over the budget. "
+        f"Each training may take {panel.budget.amount:,} {unit}, and its {policy} is scored on {tasks}. Figures are "
+        f"means over seeds, with 95% intervals. The dev area is the mean dev {panel.metric} over the budget. "
         f"{'' if results.higher_is_better else 'Lower scores are better. '}Ranks follow the {order.lower()}."
     )
+    if test and len(test.by_attempt) > 1:
+        yield (
+            f"A trial has {len(test.by_attempt):,} attempts. The gain is the success rate of the last less that of the "
+            "first."
+        )
+    if results.agents:
+        yield "A row without seeds is an agent that the study does not train. It plays the same test tasks once."
     if panel.threshold is not None:
         yield "A run that never reaches the threshold counts with its whole budget, so a mean with ≥ is a lower bound."
     if tuned := [row for row in panel.rows if row.tuning_seeds]:
@@ -82,7 +96,6 @@ def _notes(results: PanelResults) -> Iterator[str]:
             f"{unit} on other seeds, by the {'dev area' if panel.criterion == 'area' else 'last dev score'}. "
             "A value at the edge is the least or the greatest that was tried."
         )
-    runs = [run.result for row in rows for run in row.runs.values()]
     if causes := [run.breakdown for run in runs if run.breakdown]:
         yield (
             "A run that broke down counts with the policy that it had then. If that could not play, its row has no "
@@ -90,7 +103,9 @@ def _notes(results: PanelResults) -> Iterator[str]:
         )
     if unit != "updates" and (most := max((run.spent for run in runs), default=0)) > 1.01 * panel.budget.amount:
         yield f"An update larger than those before it took a run to {most:,.0f} {unit}, which its test score includes."
-    if not all(row.complete for row in rows):
+    if machines := sorted({run.hardware["name"] for run in runs if "name" in run.hardware}):
+        yield f"CPU seconds and peak memory, libraries included, are those of one training on {' or '.join(machines)}."
+    if not results.complete:
         yield "The study is not finished. A row without all its seeds has no rank."
 
 
@@ -98,6 +113,9 @@ def _differences(results: PanelResults) -> Table:
     assert results.baseline
     names = _figure_names(results)
     figures = [name for name in COMPARED if name != "to_threshold" or results.panel.threshold is not None]
+    pairing = "Differences are paired by seed."
+    if isinstance(results.baseline, AgentResults):
+        figures, pairing = ["test"], "Each seed is compared with the baseline's one score."
 
     def cell(row: RowResults, figure: str) -> str:
         if (found := row.differences.get(figure)) is None:
@@ -113,7 +131,7 @@ def _differences(results: PanelResults) -> Table:
         ["Method", *(names[figure] for figure in figures)],
         [[row.label, *(cell(row, figure) for figure in figures)] for row in others],
         [
-            "Differences are paired by seed. The intervals of a column hold together with 95% confidence, by "
+            f"{pairing} The intervals of a column hold together with 95% confidence, by "
             f"Bonferroni's correction for {results.comparisons:,} comparison{'s' * (results.comparisons > 1)}. "
             "A difference without a verdict is not shown by these seeds, and may still exist."
         ],
@@ -160,11 +178,14 @@ def _spelt(setting: Setting, edges: Sequence[str] = ()) -> str:
 
 def records(results: PanelResults) -> dict[str, list[Record]]:
     """The lines of each CSV file, by its name."""
-    shown = [
-        figure for figure in FIGURES if any(figure in run.figures for r in results.rows for run in r.runs.values())
-    ]
+    agents = results.agents.values()
+    known = [*(run.figures for row in results.rows for run in row.runs.values()), *(agent.figures for agent in agents)]
+    shown = [figure for figure in FIGURES if any(figure in figures for figures in known)]
     return {
-        "table.csv": [_row_record(row, shown, results) for row in results.rows],
+        "table.csv": [
+            *(_row_record(row, shown, results) for row in results.rows),
+            *({"method": agent.label, "reference": 1, "seeds": 0, **agent.figures} for agent in agents),
+        ],
         "runs.csv": [record for row in results.rows for record in _run_records(row, shown, results)],
         "tuning.csv": [record for row in results.rows for record in _tuning_records(row, results)],
         "curves.csv": [

@@ -1,4 +1,7 @@
-"""One run of a study, as a worker makes it: train, score on test, and delete what is not to be kept."""
+"""One run of a study, as a worker makes it: train, score on test, and delete what is not to be kept.
+
+An agent that needs no training is only scored.
+"""
 
 import contextlib
 import inspect
@@ -13,19 +16,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentbench.baselines.policies import POLICY_FILE, RESUME_FILE
-from agentbench.baselines.study.design import Recipe, key_of, locate_data
+from agentbench.baselines.study.design import AgentRow, Recipe, key_of, locate_data
 from agentbench.baselines.study.file import Test
-from agentbench.baselines.study.folder import RunResult, TestResult, test_key
+from agentbench.baselines.study.folder import AgentResult, RunResult, TestResult, test_key
 from agentbench.baselines.training import usage
 from agentbench.baselines.training.config_file import PATH_OPTIONS, located
 from agentbench.baselines.training.learner import LoopMode, NotFiniteError, TrainingError
 from agentbench.baselines.training.schema import DevResult, LoopState, Training
 from agentbench.baselines.training.train import Trainer
+from agentbench.core import registry
 from agentbench.core.digest import digest
 from agentbench.core.errors import AgentBenchError, DataError, UsageError, describe
 from agentbench.core.imports import import_own, is_import_string, load_object
 from agentbench.data.folders import first_difference
+from agentbench.data.stored import versions
 from agentbench.evaluation.evaluate import evaluate
+from agentbench.evaluation.runs.run import Run
 
 _one_at_a_time = threading.Lock()
 """Threads would share torch's generator, the CPU clock and the peak of memory."""
@@ -51,26 +57,43 @@ class Job(NamedTuple):
     threads: int
 
 
+class AgentJob(NamedTuple):
+    """An agent to score. The fields that `Job` has too mean the same."""
+
+    title: str
+    row: AgentRow
+    env: str
+    arguments: Mapping[str, Any]
+    """Those of `evaluate`."""
+    identity: Mapping[str, Any]
+    folder: Path
+    source: Path
+    env_module: str
+    threads: int
+
+
 class Outcome(NamedTuple):
     """What came of a job. A training whose test failed has both a result and an error."""
 
-    job: Job
-    result: RunResult | None
+    job: Job | AgentJob
+    result: RunResult | AgentResult | None
     error: str | None
 
 
-def worker_init() -> Callable[[Job], Outcome]:
+def worker_init() -> Callable[[Job | AgentJob], Outcome]:
     """The function of `Pool.imap`. A worker keeps its imports and its loaded data from one job to the next."""
     return run_job
 
 
-def run_job(job: Job) -> Outcome:
+def run_job(job: Job | AgentJob) -> Outcome:
     """Do a job. Any error becomes a part of the outcome, so that the other jobs go on."""
-    result = job.earlier
+    result = job.earlier if isinstance(job, Job) else None
     try:
         with _one_at_a_time, beside(job.source), _threads(job.threads):
             if not job.env_module.startswith("agentbench."):
                 import_own(job.env_module)
+            if isinstance(job, AgentJob):
+                return Outcome(job, _score_agent(job), None)
             if result is None or not all(_is_policy(job.folder, test.policy) for test in job.tests):
                 result = _train(job)
             for test in job.tests if result.playable else ():
@@ -222,12 +245,25 @@ def _prune(folder: Path, *, keep_last: bool) -> None:
 def _score(job: Job, test: Test) -> TestResult:
     arguments = test_arguments(job.recipe, Training.open(job.folder).to_dict(), test, job.source)
     run = evaluate(job.recipe.env, str(_policy(job.folder, test.policy)), seed=job.seed, **arguments)
+    return _test_result(test.policy, job.recipe.env, run)
+
+
+def _score_agent(job: AgentJob) -> AgentResult:
+    run = evaluate(job.env, job.row.agent, **job.arguments)
+    test = _test_result(job.row.agent, job.env, run)
+    if test.fingerprint != job.identity["the test fingerprint"]:
+        raise DataError("its worker has other test data; give it the same")
+    higher_is_better = registry.env_class(job.env).higher_is_better
+    return AgentResult(identity=dict(job.identity), versions=versions(), higher_is_better=higher_is_better, test=test)
+
+
+def _test_result(policy: str, env: str, run: Run) -> TestResult:
     summary = run.summary
     if summary.score is None or summary.success is None:
         raise AgentBenchError(f"{summary.errors:,} test episodes failed: {next(iter(summary.common_errors), '')}")
     return TestResult(
-        policy=test.policy,
-        fingerprint=run.fingerprints[job.recipe.env],
+        policy=policy,
+        fingerprint=run.fingerprints[env],
         tasks=summary.tasks,
         score=summary.score.mean,
         success=summary.success.mean,

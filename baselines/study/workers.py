@@ -5,7 +5,7 @@ import sys
 from collections.abc import Generator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 
-from agentbench.baselines.study.work import Job, Outcome, run_job, worker_init
+from agentbench.baselines.study.work import AgentJob, Job, Outcome, run_job, worker_init
 from agentbench.core.errors import AgentBenchError
 from agentbench.evaluation.parallel.pool import open_pool
 
@@ -19,7 +19,7 @@ class Workers:
         self._count, self._executor, self._stack = workers, executor, contextlib.ExitStack()
         self._pool = self._stack.enter_context(open_pool(workers, executor))
 
-    def outcomes(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
+    def outcomes(self, jobs: Sequence[Job | AgentJob]) -> Generator[Outcome, None, None]:
         """The outcome of each job, as they end.
 
         A pool does not tell which job killed a worker. So those that were under way are then run one at a time.

@@ -30,6 +30,20 @@ def test_later_layers_override_earlier_ones(write):
 def test_the_names_of_stored_runs_never_change(write):
     (panel,) = Design(write()).panels
     assert panel.rows[0].recipe({}, panel.budget).name == "textcraft-grpo-e0dd20715892"
+    assert Design(write(agents=["random"])).panels[0].agents[0].name == "textcraft-random-1056d1961522"
+
+
+def test_meta_rl_has_its_heuristic_unless_the_file_names_other_agents(write):
+    def labels(**changes):
+        environments = [{"env": env, "steps": 1} for env in ("textcraft", "metapointmaze", "metaworldml10")]
+        environments.append({"env": "metapointmaze", "label": "own", "steps": 1, "agents": ["oracle"]})
+        return [
+            [row.label for row in each.agents] for each in Design(write(environments=environments, **changes)).panels
+        ]
+
+    assert labels() == [[], ["heuristic"], ["heuristic"], ["oracle"]]
+    assert labels(agents=[]) == [[], [], [], ["oracle"]]
+    assert labels(agents=["random"]) == [["random"]] * 3 + [["oracle"]]
 
 
 def test_paths_start_at_the_file(write, tmp_path):
@@ -62,6 +76,9 @@ def one(**method):
         (one(options={"updates": 2}), "updates is set by the study"),
         (one(on={"TextCraft": {}}), "'TextCraft' is no environment's label"),
         (one(on={"textcraft": {"skip": True}}), "every method skips it"),
+        ({"agents": ["heurstic"]}, "agent 'heurstic': no agent 'heurstic'; did you mean 'heuristic'"),
+        ({"agents": [{"agent": "random", "label": "slow"}]}, "agent 'slow': another row has this label"),
+        ({"agents": [{"agent": "random", "option": {}}]}, "agents 1: .*did you mean 'options'"),
         ({}, "holds no study, so there is nothing to report"),
     ],
 )

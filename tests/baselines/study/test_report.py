@@ -78,6 +78,14 @@ def test_runs_that_never_reach_the_threshold_count_and_references_have_no_rank(w
     assert [row["test"] for row in rows_of(report / "runs.csv") if row["method"] == "hpo"] == ["0.41", "0.8", "0.59"]
 
 
+def test_a_report_misses_only_the_agents_that_its_file_names(write, monkeypatch):
+    monkeypatch.setattr("agentbench.baselines.study.report._pictures", lambda _: ())
+    maze = {"methods": [{"method": "metta", "label": "slow"}], "environments": [{"env": "metapointmaze", "steps": 100}]}
+    runs = {"slow": [([(0, 0), (100, 1)], 0.5, 0.2, 0.8)] * 2}
+    assert store(write(**maze), runs).complete
+    assert not store(write(**maze, agents=["heuristic"]), runs).complete
+
+
 @pytest.mark.slow
 def test_labels_stay_text_in_every_file(write):
     labels = ["=1+1", "_a $\\nope$", "<b>|*x*", "日本\x1b", *"efg"]

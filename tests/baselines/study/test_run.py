@@ -10,6 +10,8 @@ import pytest
 
 import agentbench
 from agentbench import DataError, UsageError
+from agentbench.baselines.study import work
+from agentbench.baselines.study.plots import draw_curves
 from agentbench.cli import main
 from agentbench.core import registry
 from tests.evaluation.parallel.cluster import Cluster
@@ -173,6 +175,59 @@ def own(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield tmp_path / "studied.py"
     sys.modules.pop("studied", None)
+
+
+def test_agents_play_the_methods_test_tasks_once_and_have_no_rank(write, monkeypatch):
+    played = []
+    monkeypatch.setattr(work, "evaluate", lambda *a, **k: played.append(a[1]) or agentbench.evaluate(*a, **k))
+    maze = {
+        "env": "metapointmaze",
+        "env_options": {"episodes": 3},
+        "steps": 100,
+        "test": {"env_options": {"horizon": 9}},
+    }
+    given = {"methods": [SLOW | {"options": {}}], "environments": [maze], "test": {"limit": 9}}
+    assert list(agentbench.study(write(**given))["metapointmaze"].agents) == ["heuristic"]
+    played.clear()
+    study = agentbench.study(write(**given, agents=[{"agent": "heuristic", "label": "h"}, "random"], baseline="h"))
+    assert played == ["random"]
+
+    rows, options = study["metapointmaze"], {"episodes": 3, "horizon": 9}
+    alone = agentbench.evaluate("metapointmaze", "heuristic", env_options=options, limit=9).summary
+    score, (first, _, last) = alone.score.mean, alone.by_attempt
+    assert first < last
+    assert (
+        rows.agents["h"].result.test.fingerprint == next(iter(rows["slow"].runs[0].result.tests.values())).fingerprint
+    )
+    assert rows["slow"].differences["test"].mean == pytest.approx(rows["slow"].estimate("test").mean - score)
+    table = (study.path / "report/metapointmaze/table.md").read_text(encoding="utf-8")
+    assert f"| - | h | - | {score:.3f} | {first:.3f} | {last:.3f} | {last - first:.3f} | - | - | - | - |" in table
+    assert "| 1 | slow | 2 |" in table
+    by_attempt = next(axes for axes in draw_curves(rows).axes if axes.get_xlabel().startswith("attempt"))
+    assert [list(line.get_ydata()) for line in by_attempt.lines][1] == alone.by_attempt
+
+
+def test_a_heuristic_that_cannot_play_is_a_mistake_only_if_it_is_asked_for(write, monkeypatch):
+    monkeypatch.delattr("agentbench.baselines.agents.scripted.meta.Heuristic")
+    given = {"methods": [SLOW | {"options": {}}], "environments": [{"env": "metapointmaze", "steps": 100}], "seeds": 1}
+    with pytest.raises(UsageError, match=r"'heuristic' on 'metapointmaze': .* has no heuristic agent"):
+        agentbench.study(write(**given, agents=["heuristic"]))
+    study = agentbench.study(write(**given))
+    assert study.complete
+    assert not study["metapointmaze"].agents
+
+
+def test_a_users_agent_is_tried_again_after_a_failure_and_refused_after_a_change(write, own):
+    own.write_text("FAILS = [1]\ndef act(observation, info):\n    assert not FAILS\n    return 'inventory'\n")
+    path = write(methods=[SLOW], seeds=1, agents=["studied:act"], test={"limit": 1})
+    study = agentbench.study(path)
+    assert (len(study.failures), study.complete, study["textcraft"]["slow"].complete) == (1, False, True)
+    sys.modules["studied"].FAILS.clear()
+    assert agentbench.study(path)["textcraft"].agents["studied:act"].estimate("test").mean == 0
+    own.write_text(own.read_text() + "# changed\n")
+    with pytest.raises(UsageError, match="'studied:act' on 'textcraft': stored runs had the code digest"):
+        agentbench.study(path)
+    assert agentbench.study(path, renew=True).complete
 
 
 def test_no_run_mixes_two_versions_of_a_users_method(write, own):
