@@ -22,6 +22,8 @@ _AGENT_DASHES = (":", "-.", "--")
 _MOST_BANDS = 6
 """With more rows than this the bands would hide each other, so each row gets a small plot of its own."""
 _COLUMNS = 5
+_LONG_LABEL = 28
+"""Four labels of this length fit side by side below the plots."""
 
 
 _Row = RowResults | AgentResults
@@ -55,7 +57,10 @@ def draw_curves(results: PanelResults) -> Figure:
     attempts |= {each: _band(np.arange(1.0, len(each.by_attempt) + 1), [np.array(each.by_attempt)]) for each in agents}
     named: list[_Row] = [*rows, *agents]
     is_crowded = len(rows) > _MOST_BANDS
-    lines, top_height = math.ceil(len(rows) / _COLUMNS) * is_crowded, max(4.2, 0.8 + 0.22 * len(named))
+    lines, top_height = (
+        math.ceil(len(rows) / _COLUMNS) * is_crowded,
+        max(4.8 if attempts else 4.2, 0.8 + 0.22 * len(named)),
+    )
     figure = Figure(figsize=(11 if is_crowded or attempts else 8, top_height + 1.9 * lines), layout="constrained")
     heights = [top_height, 1.9 * lines] if is_crowded else [top_height]
     parts = figure.add_gridspec(len(heights), height_ratios=heights)
@@ -70,12 +75,19 @@ def draw_curves(results: PanelResults) -> Figure:
     )
     for axes in beside:
         _draw_bands(axes, attempts, styles, shaded=not is_crowded)
+        axes.set_title("Within a test trial", loc="left")
         axes.set(xlabel="attempt", ylabel="test success")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        for each in (together, axes):  # Both show rates of success, so they share a scale that starts at 0.
+            each.set_ylim(-0.02, 1.02)
     handles = [Line2D([], [], **_line_options(styles[row])) for row in named]
-    legend = (beside or [together])[0].legend(
-        handles, ["-"] * len(named), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9
-    )
+    blanks = ["-"] * len(named)
+    if beside and not is_crowded:
+        columns = 4 if max(len(row.label) for row in named) <= _LONG_LABEL else 3
+        legend = figure.legend(handles, blanks, loc="outside lower center", ncols=columns, frameon=False, fontsize=10)
+    else:
+        last = (beside or [together])[0]
+        legend = last.legend(handles, blanks, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9)
     # The labels are set afterwards, since a legend would read a leading underscore or a dollar sign as markup.
     for text, row in zip(legend.get_texts(), named, strict=True):
         text.set(text=_wrapped(row.label, 40), parse_math=False)

@@ -82,8 +82,8 @@ def _notes(results: PanelResults) -> Iterator[str]:
     )
     if test and len(test.by_attempt) > 1:
         yield (
-            f"A trial has {len(test.by_attempt):,} attempts. The gain is the success rate of the last less that of the "
-            "first."
+            f"A trial has {len(test.by_attempt):,} attempts, and its score is the share of its scored attempts that "
+            "succeed. The gain is the success rate of the last attempt less that of the first."
         )
     if results.agents:
         yield "A row without seeds is an agent that the study does not train. It plays the same test tasks once."
