@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import re
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -152,6 +153,9 @@ class Trainer:
         if workers > 1 and METHODS.get(name) != _META:
             takers = ", ".join(each for each, build in METHODS.items() if build == _META)
             raise UsageError(f"workers step the simulators of {takers}, and {name} has none; leave workers out")
+        if workers > 1 and "torch" not in sys.modules:
+            # After each action torch's threads would spin for milliseconds, on the cores that the workers need.
+            os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         if not isinstance(env, str):
             raise UsageError("train makes its own train and dev splits; give the environment's name, and env_options")
         env = registry.resolve(env).id

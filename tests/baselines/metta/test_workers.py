@@ -1,3 +1,6 @@
+import os
+import sys
+
 import gymnasium
 import pytest
 
@@ -23,6 +26,16 @@ def test_a_method_without_simulators_refuses_workers(tmp_path, capsys):
         assert "simulators of metta, rl2, transformer, memoryless, and rwpo has none" in capsys.readouterr().err
     with pytest.raises(UsageError, match="workers must be a whole number from 1"):
         agentbench.train("metta", "metapointmaze", workers=0)
+
+
+def test_torchs_threads_are_told_to_sleep_before_it_is_imported(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.setattr("agentbench.baselines.training.train.find_spec", lambda _: None)
+    for workers, policy in ((1, None), (2, "passive")):
+        with pytest.raises(UsageError, match="needs the train extra"):
+            agentbench.train("metta", "metaworldml10", workers=workers)
+        assert os.environ.get("OMP_WAIT_POLICY") == policy
 
 
 @pytest.mark.slow
