@@ -7,14 +7,21 @@ GPU_OUT ?= runs/gpu
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest
+# pip compiles bytecode on one core. This uses all, and leaves out what is seldom imported. Like pip, it passes over
+# files that are written for another version of Python.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests/|/models/\w+/(modeling|modular)_(?!auto)' $(VENV)/lib || true
+
+# The tests start hundreds of processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-openenv lint format bench matrix gpu
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
+# The quick tests search with NumPy even where numba is installed, since compiling its kernel takes longer than they search.
 test: $(VENV)/.test
-	$(PYTEST) -q -n auto --maxprocesses 8 -p no:benchmark -m "not slow and not bench"
+	OMP_NUM_THREADS=1 AGENTBENCH_NUMBA=0 $(PYTEST) -q -n auto --maxprocesses 8 -p no:benchmark -m "not slow and not bench"
 
 # A file's tests stay together and in order, since some share a cluster or a browser.
 test-slow: $(VENV)/.slow
@@ -27,7 +34,7 @@ test-openenv:
 	$(VENV)/openenv/bin/python -m pytest -q tests/integrations/test_openenv.py
 
 # mypy reads the types of torch and the other extras.
-lint: $(VENV)/.lint $(VENV)/.slow
+lint: $(VENV)/.slow
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -60,7 +67,8 @@ $(VENV)/.base: setup.cfg constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[$*]"
+	$(INSTALL) --no-compile -e ".[$*]"
+	$(COMPILE)
 	@touch $@
 
 # rl4co and PyVRP go into folders that only their benchmarks read, so they move no pinned package.
@@ -74,8 +82,9 @@ $(VENV)/.train: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[test,train]"
 	@touch $@
 
-# The slow tests also start real model servers, drive a browser, and run the MaskablePPO example.
+# Everything that the checks need. The slow tests also start real model servers, drive a browser, and run the MaskablePPO example.
 $(VENV)/.slow: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[test,train,textworld,metaworld,dask,trl,wandb,inspect,fast,serve]" \
+	$(INSTALL) --no-compile -e ".[test,lint,train,textworld,metaworld,dask,trl,wandb,inspect,fast,serve]" \
 		"transformers[serving]" gguf playwright sb3-contrib
-	@touch $@
+	$(COMPILE)
+	@touch $@ $(VENV)/.test $(VENV)/.lint

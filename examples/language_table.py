@@ -19,19 +19,22 @@ from agentbench.baselines.language.toy.demonstrator import demonstrations
 from agentbench.core.rng import Rng
 
 METHODS = ["grpo", "hpo", "agentopsd", "twice", "ppo", "gigpo", "vineppo"]
+TINY = {"tasks": 1, "group_size": 2, "dev_tasks": 1}
 
 
 def run(method: str, seed: int, flags: argparse.Namespace) -> dict[str, float]:
     """Make the warm start of a seed, or train from it; then play the test split."""
-    root = flags.out / f"{flags.device}-{flags.steps}-{flags.tokens}-{flags.limit}"
+    root = flags.out / f"{flags.device}-{flags.steps}-{flags.tokens}-{flags.limit}{'-tiny' * flags.tiny}"
     folder, start = root / f"{method.replace(':', '-')}-{seed}", root / f"start-{seed}" / "start"
     if (result := folder.with_name(f"{folder.name}.json")).exists():
         return json.loads(result.read_text())
     common, began = {"seed": seed, "device": flags.device, "out": folder}, time.process_time()
+    sizes = TINY if flags.tiny else {}
     if method == "start":
-        training = agentbench.train("grpo", "textcraft", options={"updates": 1, "warm_steps": flags.steps}, **common)
+        options = {**sizes, "updates": 1, "warm_steps": flags.steps}
+        training = agentbench.train("grpo", "textcraft", options=options, **common)
     else:
-        training = agentbench.train(method, "textcraft", model=start, tokens=flags.tokens, **common)
+        training = agentbench.train(method, "textcraft", options=sizes, model=start, tokens=flags.tokens, **common)
     figures = {"seconds": training.summary.seconds, "cpu": time.process_time() - began}
     figures |= {"updates": training.summary.update, "tokens": training.summary.spent}
     for name, temperature in (("greedy", 0), ("sampled", 1)):
@@ -71,6 +74,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="or cuda")
     parser.add_argument("--jobs", type=int, default=2, help="trainings side by side, each on one thread")
     parser.add_argument("--out", type=Path, default=Path("runs/language-table"), help="a folder")
+    parser.add_argument("--tiny", action="store_true", help="two episodes an update, to check that everything runs")
     flags = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", AGENTBENCH_PROGRESS="0")
 

@@ -59,12 +59,16 @@ def model_server(command, log, *, poll_seconds):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+    with (
+        httpx.Client() as client,
+        log.open("w") as file,
+        subprocess.Popen(command, stdout=file, stderr=file) as process,
+    ):
         try:
             for _ in range(600):
                 assert process.poll() is None, log.read_text()
                 with contextlib.suppress(httpx.TransportError):
-                    if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
+                    if client.get(f"http://127.0.0.1:{port}/health").is_success:
                         break
                 time.sleep(poll_seconds)
             yield f"http://127.0.0.1:{port}/v1"

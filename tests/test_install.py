@@ -21,7 +21,9 @@ SHIPPED = (".py", ".typed", ".html", ".css", ".js", ".json", ".safetensors", ".c
 
 
 def run(*command, cwd=None, **more):
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | more
+    # Modules are compiled when first imported, which spares pip the many that never are.
+    unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    variables = {name: value for name, value in os.environ.items() if name not in unset} | more
     result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -72,6 +74,7 @@ def test_the_readme_runs_in_a_project_with_its_own_envs_package(source, wheel, r
     run(
         scripts / "pip",
         "install",
+        "--no-compile",
         "-c",
         ROOT / "constraints.txt",
         wheel if source == "wheel" else f"git+{repository.as_uri()}",

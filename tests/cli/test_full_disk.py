@@ -29,6 +29,7 @@ def examples(tmp_path, monkeypatch):
     shutil.copy(EXAMPLES / "entry.json.gz", "entries")
     # Python would keep a bytecode file that the limit has cut short.
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path / "matplotlib"))
 
 

@@ -385,5 +385,6 @@ def test_what_a_method_does_not_need_is_not_loaded_and_silence_is_reported(train
 
 def test_the_table_of_the_manual_can_be_made(tmp_path):
     flags = ["--methods", "grpo", "--seeds", "1", "--steps", "2", "--tokens", "1", "--limit", "1", "--jobs", "1"]
-    printed = subprocess.check_output([sys.executable, ROOT / "examples/language_table.py", *flags, "--out", tmp_path])
+    flags += ["--tiny", "--out", tmp_path]
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/language_table.py", *flags])
     assert [line.split(" | ")[0] for line in printed.decode().splitlines()[2:4]] == ["| start", "| grpo"]

@@ -19,11 +19,6 @@ ENV = {"depth": 1, "max_turns": 4}
 QUICK = {"updates": 2, "episodes": 2, "dev_tasks": 1, "patience": 1, "max_tokens": 80, "instruction": ""}
 
 
-@pytest.fixture(autouse=True)
-def _no_curve(monkeypatch):
-    monkeypatch.setattr("agentbench.baselines.training.loop.draw_curve", lambda *_: None)
-
-
 @pytest.fixture
 def sft(tiny, tmp_path):
     def run(out="sft", model=tiny, env_options=ENV, **options):

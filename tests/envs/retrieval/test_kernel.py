@@ -112,6 +112,17 @@ def test_hits_equal_numpys_on_skewed_words(k, window):
 
 
 @pytest.mark.slow
+def test_a_retriever_changes_to_the_kernel_and_keeps_its_hits(monkeypatch):
+    monkeypatch.delenv(acceleration.VARIABLE, raising=False)
+    monkeypatch.setattr(acceleration, "LOADER", acceleration.KernelLoader(acceleration.LOADER.load, 0.01))
+    retriever = Retriever(PASSAGES)
+    expected = retriever.search(QUERIES)
+    assert retriever.search(QUERIES) == expected
+    monkeypatch.setattr(backends, "contenders", None)
+    assert retriever.search(QUERIES) == expected
+
+
+@pytest.mark.slow
 def test_every_rule_of_the_stemmer_gives_the_same_term():
     suffixes = [suffix for _, step, _ in porter.STEPS for suffix in step]
     endings = ["", "s", "ss", "sses", "ies", "ed", "eed", "ing", "y", "e", "l", "ll", "'s", "s'", "'s'"]

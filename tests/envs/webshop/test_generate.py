@@ -1,5 +1,6 @@
 """The built-in shop."""
 
+import functools
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -16,6 +17,8 @@ from agentbench.graders.shopping import count_upstream, similar
 
 WEBSHOP = "agentbench/WebShop-v0"
 WORLDS = [(seed, kind) for seed in (0, 1) for kind in generate.KINDS]
+
+goals_of = functools.cache(generate.goals)
 
 
 class FirstHit:
@@ -67,7 +70,7 @@ def lines(seed):
 def test_a_seed_always_gives_the_same_shop():
     """If this fails, raise `VERSION`, which keys the cached catalogue, and register a new version of the id."""
     made = [
-        [list(generate.products(0)), *(generate.goals(0, kind)[split] for split in ("test", "dev", "train"))]
+        [list(generate.products(0)), *(goals_of(0, kind)[split] for split in ("test", "dev", "train"))]
         for kind in generate.KINDS
     ]
     assert (generate.VERSION, digest(repr(made))[:16]) == ("1", "de019967ba2ec8a7")
@@ -108,7 +111,7 @@ def test_no_feature_passes_for_another_and_every_option_can_be_matched():
 
 @pytest.mark.parametrize(("seed", "kind"), [(0, "synthetic"), (1, "human")])
 def test_splits_share_no_product_line_and_begin_with_a_fair_sample(seed, kind):
-    products, goals = list(generate.products(seed)), generate.goals(seed, kind)
+    products, goals = list(generate.products(seed)), goals_of(seed, kind)
     assert {split: len(found) for split, found in goals.items()} == {"train": 4500, "dev": 500, "test": 500}
     asked = [{products[goal.product].query for goal in found} for found in goals.values()]
     assert sum(map(len, asked)) == len(set.union(*asked)) == 500
@@ -125,7 +128,7 @@ def test_splits_share_no_product_line_and_begin_with_a_fair_sample(seed, kind):
 @pytest.mark.parametrize("rules", ["upstream", "strict"])
 def test_of_its_line_only_the_target_wins_and_a_trap_fails_on_price_alone(kind, rules):
     products, by_line = list(generate.products(0)), lines(0)
-    for goal in generate.goals(0, kind)["test"][:50]:
+    for goal in goals_of(0, kind)["test"][:50]:
         target = products[goal.product]
         line = by_line[target.query]
         assert [product for product in line if reward(goal, target, product, rules) == 1] == [target]
@@ -137,7 +140,7 @@ def test_of_its_line_only_the_target_wins_and_a_trap_fails_on_price_alone(kind, 
 @pytest.mark.parametrize(("seed", "kind"), WORLDS)
 def test_every_goal_is_winnable_under_both_rules(seed, kind):
     products = list(generate.products(seed))
-    for goal in (goal for found in generate.goals(seed, kind).values() for goal in found):
+    for goal in (goal for found in goals_of(seed, kind).values() for goal in found):
         target = products[goal.product]
         assert reward(goal, target, target, "upstream") == reward(goal, target, target, "strict") == 1
 
@@ -146,7 +149,7 @@ def test_every_goal_is_winnable_under_both_rules(seed, kind):
 def test_no_wrong_option_passes_for_the_right_one(kind):
     products = list(generate.products(0))
     assert min(len(values) for product in products for _, values in product.options) >= 2
-    for goal in generate.goals(0, kind)["test"]:
+    for goal in goals_of(0, kind)["test"]:
         for group, value in goal.options:
             wanted = {group: value} if group else [value]
             offered = [(name, each) for name, values in products[goal.product].options for each in values]
@@ -155,7 +158,7 @@ def test_no_wrong_option_passes_for_the_right_one(kind):
 
 def test_few_goals_can_be_won_with_another_product():
     products, contested = list(generate.products(0)), 0
-    for goal in generate.goals(0, "synthetic")["test"]:
+    for goal in goals_of(0, "synthetic")["test"]:
         able = [
             each for each in products if each.pricing[0] <= goal.price_upper and goal.attributes[0] in each.attributes
         ]
@@ -174,7 +177,7 @@ def test_nothing_but_reading_tells_the_target_from_its_affordable_rivals():
         "title": lambda product: (len(product.title), product.asin),
     }
     ends, chance = Counter(), []
-    for goal in generate.goals(0, "synthetic")["test"] + generate.goals(0, "synthetic")["dev"]:
+    for goal in goals_of(0, "synthetic")["test"] + goals_of(0, "synthetic")["dev"]:
         target = products[goal.product]
         rivals = [product for product in by_line[target.query] if product.pricing[0] <= goal.price_upper]
         chance.append(1 / len(rivals))

@@ -270,7 +270,8 @@ def test_names_and_model_output_stay_text(browser, tmp_path):
         def _task_type(self, task):
             return NASTY * task
 
-    env, long = Odd(), "x" * (1 << 20) + "the end"
+    # Chromium's time to wrap a word grows faster than its length, so the megabyte is in words of many lines each.
+    env, long = Odd(), ("x" * 4095 + "\n") * 256 + "the end"
     env.task_ids = ["plain", NASTY, "third"]
     moves = [Reply(NASTY, text=f"said {NASTY}"), Reply("up", text=long), Reply(error=ValueError(NASTY))]
     record = played(env, NASTY, moves)
