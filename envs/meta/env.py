@@ -22,14 +22,21 @@ __all__ = ["MetaPointMaze", "MetaWorldML1", "MetaWorldML10", "MetaWorldML45"]
 class MazeOptions(TrialOptions):
     """The arguments of MetaPointMaze."""
 
-    by_content = (*TrialOptions.by_content, "maze")
+    by_content = (*TrialOptions.by_content, "maze", "action_seconds")
 
     episodes: int | None = option(None, ge=1, le=1000)
-    """How many attempts a trial has: 5 in the easy maze and 10 in the paper's, if left out."""
+    """How many attempts a trial has: 5 in the easy maze, 100 in the long one and 10 in the paper's, if left out."""
     horizon: int | None = option(None, ge=1, le=1_000_000)
-    """How many steps an attempt may take: 12 in the easy maze and 500 in the paper's, if left out."""
-    maze: Literal["easy", "paper"] = "easy"
-    """`easy` is learnt in minutes; `paper` has the size and protocol of METTA's."""
+    """The most steps of an attempt: 12 in the easy maze, 32 in the long one and 500 in the paper's, if left out."""
+    maze: Literal["easy", "long", "paper"] = "easy"
+    """`easy` has short trials, `long` long ones with held-out cells, and `paper` METTA's size and protocol."""
+    action_seconds: float | None = option(None, ge=0.01, le=0.5)
+    """How long an action lasts: 0.1 in the easy maze, 0.07 in the long one and 0.01 in the paper's, if left out."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.action_seconds and round(self.action_seconds, 2) != round(self.action_seconds, 9):
+            raise ValueError(f"action_seconds must be a multiple of {rules.TICK}")
 
 
 class MetaPointMaze(TrialEnv[Ball]):
@@ -42,7 +49,10 @@ class MetaPointMaze(TrialEnv[Ball]):
 
     def __init__(self, **arguments: Any) -> None:
         options = MazeOptions.parse(self.id, arguments)
-        self.maze = maze = MAZES[options.maze]
+        maze = MAZES[options.maze]
+        if options.action_seconds:
+            maze = dataclasses.replace(maze, substeps=round(options.action_seconds / rules.TICK))
+        self.maze = maze
         """The walls, and the cells where goals may lie. An agent may read them."""
         self.metadata = {**self.metadata, "render_fps": 100 // maze.substeps}
         splits = generate_layouts(options.maze, options.world_seed)

@@ -30,11 +30,17 @@ TOP_SPEED = 5.25
 
 _SIDE = BALL_RADIUS - 1e-9
 """The ball's half width for collisions, a little under its radius so that it slides along a wall that it touches."""
+_FEW_BALLS = 16
+"""So many balls move sooner one by one than through NumPy."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Maze:
-    """A floor plan and its protocol. In the plan, `#` is a wall, `S` a start, `G` a goal, and `o` a start or a goal."""
+    """A floor plan and its protocol.
+
+    In the plan, `#` is a wall, `S` a start, `G` a goal, and `o` a start or a goal. `d` and `t` are goals that only the
+    dev and the test split have. Where a plan has those, its other goals are only the train split's.
+    """
 
     plan: tuple[str, ...]
     episodes: int
@@ -61,7 +67,7 @@ class Maze:
 
     def pairs(self) -> list[tuple[Cell, Cell]]:
         """Every start cell with every goal cell that is neither too near nor too far."""
-        (least, most), goals = self.apart, self.cells("Go")
+        (least, most), goals = self.apart, self.cells("Godt")
         return [(s, goal) for s in self.cells("So") for goal in goals if least <= distances(self, goal)[s] <= most]
 
 
@@ -127,6 +133,9 @@ def _pushed(speed: float, force: float) -> float:
 
 def roll_many(maze: Maze, balls: Array, forces: Array) -> Array:
     """The balls [N, 4] after one action each, given as forces [N, 2]."""
+    if len(balls) <= _FEW_BALLS:
+        rolled = [roll(maze, ball, *force) for ball, force in zip(balls.tolist(), forces.tolist(), strict=True)]
+        return np.array(rolled).reshape(-1, 4)
     places, speeds, drive = balls[:, :2].T.copy(), balls[:, 2:].T.copy(), GEAR * forces.T
     for _ in range(maze.substeps):
         speeds = np.minimum(np.maximum(speeds, -CLIPPED_SPEED), CLIPPED_SPEED)

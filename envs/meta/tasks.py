@@ -1,6 +1,7 @@
-"""MetaPointMaze's tasks: the two mazes, and their start-goal pairs, of which none is in two splits."""
+"""MetaPointMaze's tasks: the mazes, and their start-goal pairs, of which none is in two splits."""
 
 import itertools
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -43,6 +44,27 @@ MAZES = {
         scatter=0.0,
         counts=(100, 24, 24),
     ),
+    "long": Maze(
+        plan=(
+            "###########",
+            "###Gd.tG###",
+            "#####G#####",
+            "#G###.###G#",
+            "#t###S###d#",
+            "#.G.SSS.G.#",
+            "#d###S###t#",
+            "#G###.###G#",
+            "#####G#####",
+            "###Gt.dG###",
+            "###########",
+        ),
+        episodes=100,
+        horizon=32,
+        substeps=7,
+        apart=(2, 7),
+        scatter=0.0,
+        counts=(60, 20, 20),
+    ),
 }
 
 _LATTICE_SIDE = 11
@@ -68,15 +90,23 @@ def generate_layouts(name: str, world_seed: int) -> dict[str, tuple[Layout, ...]
     """
     maze, rng = MAZES[name], Rng("pointmaze", name, world_seed)
     pairs = maze.pairs()
-    spots = [rng.shuffled(_goal_points(maze, goal)) for _, goal in pairs]
-    dealt = ((*pairs[n], spots[n][lap]) for lap in itertools.count() for n in rng.shuffled(range(len(pairs))))
+    if maze.cells("dt"):
+        sources = [_deal(maze, [pair for pair in pairs if pair[1] in maze.cells(mark)], rng) for mark in "Gdt"]
+    else:
+        sources = [_deal(maze, pairs, rng)] * len(STANDARD)
     return {
         split: tuple(
             Layout(f"{name}-{split}-{number:03}", centre(start), point, distances(maze, goal)[start])
             for number, (start, goal, point) in enumerate(itertools.islice(dealt, count))
         )
-        for split, count in zip(STANDARD, maze.counts, strict=True)
+        for split, count, dealt in zip(STANDARD, maze.counts, sources, strict=True)
     }
+
+
+def _deal(maze: Maze, pairs: list[tuple[Cell, Cell]], rng: Rng) -> Iterator[tuple[Cell, Cell, Point]]:
+    """Cycle through pairs of a start and a goal cell, with another goal point in each cycle."""
+    spots = [rng.shuffled(_goal_points(maze, goal)) for _, goal in pairs]
+    return ((*pairs[n], spots[n][lap]) for lap in itertools.count() for n in rng.shuffled(range(len(pairs))))
 
 
 def _goal_points(maze: Maze, cell: Cell) -> list[Point]:

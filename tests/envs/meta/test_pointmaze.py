@@ -1,4 +1,6 @@
 import dataclasses
+import itertools
+import math
 
 import gymnasium
 import numpy as np
@@ -26,7 +28,8 @@ def make(**arguments):
 @both
 def test_one_ball_and_many_move_alike_and_never_enter_a_wall(maze):
     maze, random = MAZES[maze], np.random.default_rng(0)
-    balls = np.array([rules.Ball(*centre(cell)) for cell in maze.cells("So.G")])
+    balls = np.array([rules.Ball(*centre(cell)) for cell in 2 * maze.cells("So.Gdt")])
+    assert len(balls) > rules._FEW_BALLS
     stopped = 0
     for step in range(600 // maze.substeps):
         if step % (30 // maze.substeps) == 0:
@@ -123,22 +126,62 @@ def test_a_tasks_number_does_not_give_its_goal_away():
 @both
 def test_held_out_pairs_are_never_trained_on(maze):
     splits = {split: make(maze=maze, split=split).layouts for split in ("train", "dev", "test")}
-    assert [len(each) for each in splits.values()] == ([400, 200, 200] if maze == "easy" else [100, 24, 24])
+    assert [len(each) for each in splits.values()] == list(MAZES[maze].counts)
     layouts = [layout for each in splits.values() for layout in each]
     assert len({(layout.start, layout.goal) for layout in layouts}) == len(layouts)
     apart = [distances(MAZES[maze], cell_of(layout.goal))[cell_of(layout.start)] for layout in layouts]
     if maze == "paper":
         assert MAZES[maze].walls[1:-1, 1:-1].shape == (7, 7)
         assert min(apart) == 10
+    elif maze == "long":
+        goals = [{layout.goal for layout in each} for each in splits.values()]
+        assert [len(each) for each in goals] == [12, 4, 4]
+        for some, others in itertools.combinations(goals, 2):
+            assert min(math.dist(a, b) for a in some for b in others) > 2 * rules.GOAL_RADIUS
     else:
         assert len({layout.goal for layout in layouts}) == len(layouts)
         assert len({cell_of(layout.goal) for layout in splits["test"][:8]}) == 8
 
 
-@pytest.mark.parametrize(("maze", "every"), [("easy", 3), ("paper", 7)])
+@pytest.mark.parametrize(("maze", "every"), [("easy", 3), ("paper", 7), ("long", 1)])
 def test_the_oracle_reaches_every_goal(maze, every):
     env = make(maze=maze, split="all", episodes=1)
     assert all(oracle_episode(env, task).info["success"] for task in env.task_ids[::every])
+
+
+def test_a_held_out_trial_of_the_long_maze_has_over_1000_steps_even_for_the_oracle():
+    once = make(maze="long", split="all", episodes=1)
+    shortest = min(len(oracle_episode(once, task).steps) for task in once.task_ids if "train" not in task)
+    assert shortest * make(maze="long").episodes > 1000
+
+
+def test_a_ball_cannot_pass_a_goal_of_the_long_maze_between_two_actions():
+    along_the_wall = 2 * math.sqrt(rules.GOAL_RADIUS**2 - (0.5 - rules.BALL_RADIUS) ** 2)
+    assert rules.TOP_SPEED * rules.TICK * MAZES["long"].substeps < along_the_wall
+
+
+def test_a_search_of_the_long_maze_mostly_fails_at_first_and_always_ends_well():
+    by_attempt = agentbench.evaluate(ID, "heuristic", env_options={"maze": "long", "episodes": 10}).summary.by_attempt
+    assert (by_attempt[0], by_attempt[-1]) == (pytest.approx(0.2, abs=0.1), 1)
+
+
+def test_a_longer_action_is_a_short_one_repeated():
+    short, long = make(maze="paper"), make(maze="paper", action_seconds=0.25)
+    short.reset(seed=0), long.reset(seed=0)
+    for action in np.random.default_rng(0).uniform(-1, 1, (4, 2)):
+        states = [short.step(action)[0]["state"] for _ in range(25)]
+        assert long.step(action)[0]["state"].tolist() == states[-1].tolist()
+    assert long.fingerprint != short.fingerprint == make(maze="paper", action_seconds=0.01).fingerprint
+    for seconds in (0.015, 0, 0.51):
+        with pytest.raises(UsageError, match="action_seconds"):
+            make(action_seconds=seconds)
+
+
+@both
+@pytest.mark.parametrize("seconds", [0.03, 0.25, 0.5])
+def test_the_oracle_steers_with_actions_of_any_length(maze, seconds):
+    env = make(maze=maze, action_seconds=seconds, episodes=1, horizon=round(15 / seconds))
+    assert all(oracle_episode(env, task).info["success"] for task in env.task_ids[:8])
 
 
 def test_the_oracle_wins_after_any_start_and_names_a_dead_end():
@@ -214,5 +257,5 @@ def test_defaults_that_are_spelled_out_keep_the_fingerprint():
     assert make(maze="paper").fingerprint == make(maze="paper", episodes=10, horizon=500).fingerprint
     others = ({}, {"maze": "paper"}, {"episodes": 4}, {"horizon": 15}, {"episodes": 4, "horizon": 15})
     assert len({make(**arguments).fingerprint for arguments in others}) == 5
-    with pytest.raises(UsageError, match="'easy' or 'paper'"):
+    with pytest.raises(UsageError, match="'easy', 'long' or 'paper'"):
         make(maze="hard")
