@@ -47,7 +47,7 @@ def evaluate(env_id, agent, **arguments):
 
 
 def simulates(env_id):
-    """Whether it runs on MuJoCo: it has no heuristic, its oracle can fail, and its pictures need OpenGL."""
+    """Whether it runs on MuJoCo: its oracle can fail, and its pictures need OpenGL."""
     return lookup(env_id).extra == "metaworld"
 
 
@@ -64,8 +64,7 @@ def game(env_id):
 @pytest.fixture(scope="module")
 def scripts(env_id):
     """(task, actions) of whole episodes: won, lost and out of turns."""
-    agents = ("oracle", "random") if simulates(env_id) else ("oracle", "heuristic", "random")
-    runs = [evaluate(env_id, agent, limit=4) for agent in agents]
+    runs = [evaluate(env_id, agent, limit=4) for agent in ("oracle", "heuristic", "random")]
     return [(record.task, record.actions) for run in runs for record in run.episodes()]
 
 

@@ -20,7 +20,9 @@ from agentbench.envs.meta.trials import Array, Transition, Trial, TrialEnv, Tria
 
 _HORIZON = 500
 _STATE_SIZE = 39
-_GOAL = slice(36, 39)
+
+HAND, GRIPPER, OBJECT, GOAL = slice(0, 3), slice(3, 4), slice(4, 7), slice(36, 39)
+"""Where a state holds the hand's position, the gripper's opening, the first object's position and the goal."""
 
 
 class Protocol(NamedTuple):
@@ -119,7 +121,7 @@ class MetaWorld(TrialEnv[SimState]):
     def _state_vector(self, sim_state: SimState) -> Array:
         state = np.frombuffer(sim_state.observation).copy()
         if not self.protocol.shows_goal:
-            state[_GOAL] = 0
+            state[GOAL] = 0
         return state
 
     def _task_type(self, task: int) -> str:

@@ -278,3 +278,14 @@ def test_a_picture_follows_the_snapshot():
     if "MUJOCO_GL" in ended.stderr:
         pytest.skip("no EGL")
     assert (ended.stdout, "Traceback" in ended.stderr) == ("(480, 480, 3) uint8 True True\nTrue\n", False)
+
+
+@pytest.mark.slow
+def test_the_heuristic_takes_the_object_to_a_goal_that_it_sees_and_else_stays_with_it():
+    for protocol, won in (("metta", True), ("official", False)):
+        options = {"split": "train", "protocol": protocol, "episodes": 1, "horizon": 120}
+        (record,) = agentbench.evaluate(ML10, "heuristic", env_options=options, tasks=["push/00"]).episodes()
+        env = gymnasium.make(ML10, **options)
+        env.reset(options={"task": "push/00"})
+        state = [env.step(action)[0]["final_state"] for action in record.actions][-1]
+        assert (record.success, np.linalg.norm(state[:3] - state[4:7]) < 0.06) == (won, True)
