@@ -18,9 +18,7 @@ from agentbench.core import registry
 from agentbench.core.errors import AgentBenchError, UsageError, brief
 from agentbench.core.options import parse_pairs
 from agentbench.core.splits import canonical_split
-
-_TASK_ARGUMENTS = ("maze", "protocol")
-"""The arguments that make a meta-RL environment another task to a policy."""
+from agentbench.envs.meta.trials import TASK_ARGUMENTS
 
 
 def add(
@@ -54,7 +52,7 @@ def add(
         raise UsageError(f"{source}: only a policy that was trained on the train split of built-in data is bundled")
 
     env = registry.make(training.env, training.env_options)
-    own = {key: value for key, value in vars(env.options).items() if key in _TASK_ARGUMENTS}
+    own = {key: value for key, value in vars(env.options).items() if key in TASK_ARGUMENTS}
     given = env.Options.parse(env.id, arguments or {})
     size = index.size_of(env)
     if sizes and (size is None or not 1 <= sizes[0] <= (sizes[1] or math.inf)):

@@ -11,6 +11,7 @@ from agentbench.core import registry
 from agentbench.core.errors import UsageError
 from agentbench.core.options import Options, option
 from agentbench.envs.meta.env import MetaPointMaze
+from agentbench.envs.meta.metaworld.env import MetaWorld
 from agentbench.envs.meta.trials import TrialEnv
 
 AnyTrialEnv = TrialEnv[Any]
@@ -20,6 +21,10 @@ _OPTION_OWNERS: dict[str, tuple[str, ...]] = {
     "heads": ("metta", "transformer"),
 }
 """The options that only some methods have, with those methods."""
+_SWITCHES = {name: name for name in ("view", "first_attempts")} | dict.fromkeys(
+    ("demonstrations", "clone_steps", "clone_minibatch", "clone_rate"), "demonstrations"
+)
+"""The options that a training records only if another, their switch, is not at its default."""
 
 _PAPER: dict[str, object] = {
     "layers": 2,
@@ -44,6 +49,18 @@ _LONG_ATTEMPTS: dict[str, object] = {
     "save_every": 1,
 }
 """The laptop preset's changes for attempts of hundreds of steps."""
+_LONG_MAZE: dict[str, object] = {
+    "updates": 56,
+    "trials": 12,
+    "minibatch": 2,
+    "first_attempts": 6,
+    "learning_rate": 1e-2,
+    "gae_lambda": 0.95,
+    "entropy_weight": 0.005,
+    "validate_every": 8,
+    "save_every": 8,
+}
+"""The laptop preset's changes for the long maze."""
 
 
 class Architecture(Options):
@@ -59,6 +76,8 @@ class Architecture(Options):
     """The size of the two hidden layers of the actor and of the critic."""
     raw_state: bool = True
     """Give the actor and the critic the state beside the memory's output."""
+    view: Literal["raw", "relative"] = "raw"
+    """Meta-World: `relative` shows the policy only the offsets between the hand, the object and the goal."""
     min_std: float = option(0.5, gt=0)
     """The least standard deviation of an action. It starts at 1, or at the nearest bound."""
     max_std: float = option(1.5, gt=0)
@@ -92,6 +111,11 @@ class MettaOptions(Schedule, Architecture):
     """The most trials in one optimiser step, over all processes. The steps of a pass are as equal as can be."""
     epochs: int = option(3, ge=1)
     """Passes over an update's trials."""
+    first_attempts: int | None = option(None, ge=1)
+    """Begin with trials of about so many attempts, and double them in equal shares of the budget until they are whole.
+    `trials` and `minibatch` count whole trials, so an update holds as many more as they are shorter."""
+    patience: int = option(100_000, ge=1)
+    """Stop a training that has taken so many steps without any reward."""
     segment: Literal["trial", "attempt"] = "trial"
     """`attempt` steps after each attempt and recomputes all before it, as in the paper; `trial` steps once."""
 
@@ -117,6 +141,15 @@ class MettaOptions(Schedule, Architecture):
     normalise: Literal["batch", "family"] = "batch"
     """Where advantages are standardised: over all steps, or within each `task_type`."""
 
+    demonstrations: int = option(0, ge=0)
+    """Meta-World: begin by cloning the scripted policies on so many trials of the train split."""
+    clone_steps: int = option(2000, ge=1)
+    """The optimiser steps of cloning."""
+    clone_minibatch: int = option(10, ge=1)
+    """The trials in one step of cloning, over all processes."""
+    clone_rate: float = option(5e-3, gt=0)
+    """The learning rate of cloning. It falls to 0 over the second half."""
+
     dev_tasks: int = option(200, ge=1)
     """How many dev trials choose the checkpoint. They take the mean action, as `eval` does."""
 
@@ -131,7 +164,9 @@ def make_envs(setup: Setup) -> tuple[AnyTrialEnv, AnyTrialEnv, dict[str, object]
     if not issubclass(env_class, TrialEnv):
         names = ", ".join(entry.name for entry in registry.list_envs() if entry.family == "meta")
         raise UsageError(f"{setup.method} cannot train on {setup.env}; choose from {names}")
-    paper = {"maze": "paper"} if issubclass(env_class, MetaPointMaze) else {"protocol": "metta", "episodes": 5}
+    paper: dict[str, object] = {"protocol": "metta", "episodes": 5}
+    if issubclass(env_class, MetaPointMaze):
+        paper = {"maze": "long", "episodes": 10} if setup.env_options.get("maze", "long") == "long" else {}
     arguments = {**(paper if preset == "paper" else {}), **setup.env_options}
     require_train_split(setup)
     train, dev = (env_class(**{**arguments, "split": split}) for split in ("train", "dev"))
@@ -154,30 +189,48 @@ def resolve_options(setup: Setup, env: AnyTrialEnv, model: Architecture | None) 
     if "chunk" in setup.options and not options.online:
         raise UsageError("chunk has no effect without online updates; leave it out")
     require_architecture(options, inherited)
-    check_heads(method, options)
+    check_architecture(method, options, env)
     if min(options.trials, options.minibatch) < world_size:
         raise UsageError(f"{world_size} processes need as many trials in each step; raise trials and minibatch")
+    if options.demonstrations:
+        if not isinstance(env, MetaWorld):
+            raise UsageError(f"only Meta-World has policies to clone, and {env.id} has none; leave demonstrations out")
+        if min(options.demonstrations, options.clone_minibatch) < world_size:
+            raise UsageError(f"{world_size} processes need as many trials; raise demonstrations and clone_minibatch")
+    elif idle := next((name for name in setup.options if name.startswith("clone_")), None):
+        raise UsageError(f"{idle} has no effect without demonstrations; set those, or leave it out")
     return options
 
 
-def check_heads(method: str, architecture: Architecture) -> None:
-    """Refuse a width that the method's heads cannot share. Each needs two numbers, as a norm would erase a lone one."""
+def check_architecture(method: str, architecture: Architecture, env: AnyTrialEnv) -> None:
+    """Refuse a view that the environment lacks, and a width that the method's heads cannot share."""
+    if architecture.view == "relative" and not isinstance(env, MetaWorld):
+        raise UsageError(f"view=relative is for Meta-World's states, and not those of {env.id}; leave it out")
+    # Each head needs two numbers, as a norm would erase a lone one.
     width, heads = architecture.width, architecture.heads
     if method in _OPTION_OWNERS["heads"] and (width % heads or width < 2 * heads):
         raise UsageError(f"{heads} heads need equal shares, of 2 or more, of the width {width}; change one")
 
 
 def recorded_settings(options: MettaOptions, method: str) -> dict[str, object]:
-    """The options that a method reads, for `train.json`."""
-    return {name: value for name, value in vars(options).items() if method in _OPTION_OWNERS.get(name, (method,))}
+    """The options that decide a method's weights, for `train.json`."""
+    values, defaults = vars(options), MettaOptions.defaults()
+    idle = {"patience", *(name for name, switch in _SWITCHES.items() if values[switch] == defaults[switch])}
+    return {
+        name: value
+        for name, value in values.items()
+        if name not in idle and method in _OPTION_OWNERS.get(name, (method,))
+    }
 
 
 def _preset(name: str, env: AnyTrialEnv) -> dict[str, object]:
     if isinstance(env, MetaPointMaze):
+        maze = env.options.maze
         if name == "paper":
-            return _PAPER | {"trials": 25, "epochs": 5, "updates": 12}
-        return {} if env.options.maze == "easy" else _LONG_ATTEMPTS | {"trials": 32, "minibatch": 8, "updates": 30}
-    families = len(set(env.task_types))
+            return _PAPER | {"trials": 25, "epochs": 5, "updates": 200 if maze == "long" else 12}
+        by_maze = {"long": _LONG_MAZE, "paper": _LONG_ATTEMPTS | {"trials": 32, "minibatch": 8, "updates": 30}}
+        return by_maze.get(maze, {})
+    families = max(len(set(env.task_types)), 10)  # ML1 has one family, and takes ML10's batches.
     shared = {"dev_tasks": families, "normalise": "family"}
     if name == "paper":
         return _PAPER | shared | {"trials": 50 if families <= 10 else 180, "epochs": 10, "updates": 200}

@@ -1,5 +1,6 @@
 """The learner of METTA (Algorithm 1 of its paper): play whole trials, then PPO. Baselines differ only in memory."""
 
+import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,18 +8,22 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from agentbench.baselines.metta.config import make_envs, recorded_settings, resolve_options
+from agentbench.baselines.metta.cloning import cloning_loss, demonstrate, draw_minibatch
+from agentbench.baselines.metta.config import AnyTrialEnv, make_envs, recorded_settings, resolve_options
 from agentbench.baselines.metta.loss import METRICS, Targets, make_targets, ppo_loss
 from agentbench.baselines.metta.network import Policy, RunningMoments, load_policy, save_policy
 from agentbench.baselines.metta.results import Results, draw_results, trial_results
 from agentbench.baselines.metta.rollouts import Rollouts, play
 from agentbench.baselines.policies import fingerprint
 from agentbench.baselines.training.checkpoint import add_prefix, strip_prefix
-from agentbench.baselines.training.learner import Metrics, Setup, Tensors
+from agentbench.baselines.training.learner import Metrics, Setup, Tensors, TrainingError
 from agentbench.baselines.training.networks import NetworkOptimizer, model_folder
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import Rng, keyed, permuted
+from agentbench.envs.meta.env import MetaPointMaze
 from agentbench.envs.meta.trials import Array
+
+_logger = logging.getLogger(__name__)
 
 _INHERITED_STATES = 10_000
 """A given model's statistics count as at most this many states, so that they can follow another environment."""
@@ -60,7 +65,28 @@ class MettaLearner:
         self._results_to_draw: Results | None = None
 
     def begin(self) -> Iterator[Metrics]:
-        return iter(())
+        """Clone the scripted policies, if the training has demonstrations."""
+        options, distributed, policy, env = self._options, self._distributed, self.policy, self.train_env
+        if not options.demonstrations:
+            return
+        rank, processes = distributed.rank, distributed.world_size
+        generator = torch.Generator().manual_seed(keyed("cloning", self._setup.seed, self._model_digest, rank))
+        tasks = self.train_tasks(range(options.demonstrations))[rank::processes]
+        shown = demonstrate(env, tasks, generator, self._setup.pool.batch)
+        sample = draw_minibatch(policy, shown, len(tasks), generator)
+        policy.count_states(sample.tokens.flatten(0, 1).numpy(), distributed.sum)
+        optimizer = NetworkOptimizer(options.optimizer, policy, policy.hidden_matrices())
+        trials = len(range(rank, options.clone_minibatch, processes))
+        for step in range(options.clone_steps):
+            loss = cloning_loss(policy, draw_minibatch(policy, shown, trials, generator))
+            loss = loss * trials / options.clone_minibatch
+            loss.backward()
+            rate = options.clone_rate * min(1.0, 2 * (1 - step / options.clone_steps))
+            optimizer.step(loss.item(), rate, options.max_grad_norm, distributed)
+            yield {
+                "cloning_loss": float(distributed.sum(loss.detach())),
+                "demonstrated_steps": options.demonstrations * env.episodes * env.horizon,
+            }
 
     def resume(self, start: Path, tensors: Tensors) -> None:
         self.policy.load_state_dict(strip_prefix(tensors, "policy"))
@@ -68,18 +94,22 @@ class MettaLearner:
         self._optimizer.load_state_dict(tensors)
 
     def update(self, number: int, progress: float) -> Metrics:
-        options, distributed, env = self._options, self._distributed, self.train_env
+        options, distributed, parts = self._options, self._distributed, self._trial_parts(progress)
+        env = self._env_with_attempts(self.train_env.episodes // parts)
         key = (self._setup.seed, self._model_digest, number, distributed.rank)
-        tasks = self.train_tasks(number)[distributed.rank :: distributed.world_size]
+        trials = parts * options.trials
+        tasks = self.train_tasks(range((number - 1) * trials, number * trials))
+        tasks = tasks[distributed.rank :: distributed.world_size]
         generator = torch.Generator(distributed.device).manual_seed(keyed("actions", *key))
         rollouts = play(self.policy, env, tasks, generator, self._setup.pool.batch)
         families, family_count = self._task_families[tasks], len(self._family_names)
         targets = make_targets(rollouts, families, family_count, self._returns, options, distributed.sum)
+        self._require_reward(number)
         falling = (1 - progress) / options.cool_down if options.cool_down else 1.0
         learning_rate = options.learning_rate * min(1.0, falling)
         ppo_metrics = self._ppo_epochs(rollouts, targets, learning_rate, Rng("minibatches", *key))
         # The statistics change only now, so that acting and learning saw the same normalised tokens.
-        self.policy.states.add(rollouts.raw[rollouts.layout.present][:, : env.state_size], distributed.sum)
+        self.policy.count_states(rollouts.raw[rollouts.layout.present], distributed.sum)
         results = Results.concatenate(distributed.gather(trial_results(env, tasks, rollouts, paths=False)))
         return {
             **results.metrics(env),
@@ -111,19 +141,41 @@ class MettaLearner:
             draw_results(folder, self.dev_env, self._results_to_draw, self._setup.method)
             self._results_to_draw = None
 
-    def train_tasks(self, number: int) -> Array:
-        """The tasks of an update. The task families take turns, and each goes through shuffles of its own tasks."""
+    def train_tasks(self, draws: range) -> Array:
+        """A stretch of the order of tasks. Families take turns, and each goes through shuffles of its own tasks."""
         members = [np.flatnonzero(self._task_families == family) for family in range(len(self._family_names))]
         tasks = []
-        for draw in range((number - 1) * self._options.trials, number * self._options.trials):
+        for draw in draws:
             turn, family = divmod(draw, len(members))
             epoch, position = divmod(turn, count := len(members[family]))
             index = permuted(position, count, "trials", self._setup.seed, self._model_digest, family, epoch)
             tasks.append(members[family][index])
         return np.array(tasks)
 
+    def _require_reward(self, number: int) -> None:
+        """Stop if all returns so far were 0 and the patience has run out. The first update warns of it."""
+        if self._returns.mean or self._returns.variance:
+            return
+        cause = f"{int(self._returns.count):,} steps have earned no reward at all, so there is nothing to learn from"
+        if self._returns.count >= self._options.patience:
+            easier = "set a longer action_seconds or another maze, or " * isinstance(self.train_env, MetaPointMaze)
+            raise TrainingError(f"{cause}; {easier}raise patience to go on")
+        if number == 1 and self._distributed.is_main:
+            _logger.warning(f"{cause} yet.")
+
+    def _trial_parts(self, progress: float) -> int:
+        """How many short trials stand for a whole one at this share of the budget. It halves until it is 1."""
+        whole = self.train_env.episodes
+        halvings = max((whole // (self._options.first_attempts or whole)).bit_length() - 1, 0)
+        return 1 << max(halvings - int(progress * (halvings + 1)), 0)
+
+    def _env_with_attempts(self, attempts: int) -> AnyTrialEnv:
+        if attempts == self.train_env.episodes:
+            return self.train_env
+        return type(self.train_env)(**{**self.env_options, "split": "train", "episodes": attempts, "max_turns": None})
+
     def _ppo_epochs(self, rollouts: Rollouts, targets: Targets, learning_rate: float, rng: Rng) -> dict[str, float]:
-        options, distributed, attempts = self._options, self._distributed, self.train_env.episodes
+        options, distributed, attempts = self._options, self._distributed, rollouts.successes.shape[1]
         segments = [range(n, n + 1) for n in range(attempts)] if options.segment == "attempt" else [range(attempts)]
         # Every process makes the same number of steps, with at least one trial in each.
         minibatches = min(math.ceil(options.trials / options.minibatch), options.trials // distributed.world_size)

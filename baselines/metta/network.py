@@ -7,14 +7,15 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from agentbench.baselines.metta.config import AnyTrialEnv, Architecture, check_heads
+from agentbench.baselines.metta.arm import RELATIVE_SIZE, relative_view
+from agentbench.baselines.metta.config import AnyTrialEnv, Architecture, check_architecture
 from agentbench.baselines.metta.memories import Memory, Memoryless, MemoryState, Rl2, TokenLayout, Transformer
 from agentbench.baselines.metta.ttt import Metta
 from agentbench.baselines.policies import read_policy, write_policy
 from agentbench.baselines.training.distributed import AllReduce
 from agentbench.baselines.training.networks import damaged_policy, load_weights, parse_architecture, save_weights
 from agentbench.core.errors import UsageError
-from agentbench.envs.meta.trials import Array
+from agentbench.envs.meta.trials import TASK_ARGUMENTS, Array
 
 MEMORIES: dict[str, Callable[[Architecture], Memory]] = {
     "metta": Metta,
@@ -45,7 +46,7 @@ class RunningMoments(nn.Module):
         """The standard deviation. It is never quite 0, so it can be divided by."""
         return (self.variance + 1e-8).sqrt()
 
-    def add(self, rows: Array, all_reduce: AllReduce) -> None:
+    def add(self, rows: Array | Tensor, all_reduce: AllReduce) -> None:
         """Add the rows [count, size] of all processes."""
         shifted = torch.as_tensor(rows).to(self.mean) - self.mean
         count, first, second = all_reduce(torch.stack([shifted.pow(power).sum(0) for power in range(3)]))
@@ -64,10 +65,11 @@ class Policy(nn.Module):
         super().__init__()
         self.method, self.architecture, self.top_reward = method, architecture, top_reward
         self.state_size, self.action_size = state_size, action_size
-        self.states = RunningMoments(state_size)
-        self.embed = nn.Linear(state_size + action_size + 2, architecture.width)
+        self._view_size = RELATIVE_SIZE if architecture.view == "relative" else state_size
+        self.states = RunningMoments(self._view_size)
+        self.embed = nn.Linear(self._view_size + action_size + 2, architecture.width)
         self.memory = MEMORIES[method](architecture)
-        inputs = architecture.width + state_size * architecture.raw_state
+        inputs = architecture.width + self._view_size * architecture.raw_state
         self.actor = _mlp(inputs, architecture.head_width, action_size, output_gain=0.01)
         self.critic = _mlp(inputs, architecture.head_width, 1)
         self.log_std = nn.Parameter(torch.zeros(action_size))
@@ -75,11 +77,15 @@ class Policy(nn.Module):
 
     def normalize(self, tokens: Array) -> Tensor:
         """Convert raw tokens to inputs: standardise the states, and divide the rewards by that of a success."""
-        scaled = torch.tensor(tokens, device=self.log_std.device)
-        states = scaled[..., : self.state_size]
+        scaled = self._view(tokens)
+        states = scaled[..., : self._view_size]
         states.sub_(self.states.mean).div_(self.states.std).clamp_(-_STATE_CLIP, _STATE_CLIP)
         scaled[..., -2] /= self.top_reward
         return scaled.to(self.log_std.dtype)
+
+    def count_states(self, tokens: Array, all_reduce: AllReduce) -> None:
+        """Add the states of all processes' raw tokens [count, size] to the statistics."""
+        self.states.add(self._view(tokens)[:, : self._view_size], all_reduce)
 
     def forward(self, tokens: Tensor, layout: TokenLayout) -> Tensor:
         """The inputs of the actor and the critic for whole trials of normalised tokens [trials, length, size]."""
@@ -103,8 +109,15 @@ class Policy(nn.Module):
         outer = {id(layer.weight) for layer in (self.embed, self.actor[-1], self.critic[-1])}
         return [each for each in self.parameters() if each.dim() == 2 and id(each) not in outer]
 
+    def _view(self, tokens: Array) -> Tensor:
+        """A copy of raw tokens, with the states as the policy sees them."""
+        raw = torch.tensor(tokens, device=self.log_std.device)
+        if self.architecture.view == "raw":
+            return raw
+        return torch.cat((relative_view(raw), raw[..., self.state_size :]), -1)
+
     def _with_state(self, tokens: Tensor, context: Tensor) -> Tensor:
-        return torch.cat((tokens[..., : self.state_size], context), -1) if self.architecture.raw_state else context
+        return torch.cat((tokens[..., : self._view_size], context), -1) if self.architecture.raw_state else context
 
 
 def _mlp(inputs: int, width: int, outputs: int, output_gain: float = 1.0) -> nn.Sequential:
@@ -115,10 +128,10 @@ def _mlp(inputs: int, width: int, outputs: int, output_gain: float = 1.0) -> nn.
     return hidden.append(output)
 
 
-def env_identity(env: AnyTrialEnv) -> dict[str, str]:
+def env_identity(env: AnyTrialEnv) -> dict[str, object]:
     """The values that make an environment another task to a policy, even if its states and actions fit."""
     options = vars(env.options)
-    return {"env": env.id} | {name: options[name] for name in ("maze", "protocol") if name in options}
+    return {"env": env.id} | {name: options[name] for name in TASK_ARGUMENTS if options.get(name) is not None}
 
 
 def save_policy(policy: Policy, folder: Path, env: AnyTrialEnv) -> None:
@@ -137,9 +150,11 @@ def load_policy(folder: Path, env: AnyTrialEnv) -> Policy:
         raise damaged_policy(folder, "it names no known method")
     if (stored.get("state_size"), stored.get("action_size")) != (env.state_size, env.action_size):
         raise UsageError(f"{folder}: holds a policy for {stored.get('env')}, which cannot play {env.id}")
-    architecture = parse_architecture(folder, stored.get("architecture"), Architecture)
+    if isinstance(fields := stored.get("architecture"), dict):
+        fields = {"view": "raw", **fields}  # Policies of the first release name no view.
+    architecture = parse_architecture(folder, fields, Architecture)
     try:
-        check_heads(method, architecture)
+        check_architecture(method, architecture, env)
     except UsageError as error:
         raise damaged_policy(folder, str(error)) from None
     with torch.device("meta"):

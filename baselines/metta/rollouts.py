@@ -62,33 +62,35 @@ def play(
     At each tick every unfinished trial reads one token. Its environment rests while that token is an attempt's last.
     """
     batch, rows = batch_factory(env, tasks), np.arange(len(tasks))
-    state, attempts_left = policy.memory.initial_state(len(rows)), np.full(len(rows), env.episodes)
-    raw, ticks = first_token(batch.observe(rows), env.action_size), []
-    while len(rows):
-        last, tokens = raw[:, -1] == 1, policy.normalize(raw)
-        features = policy.step(state, tokens, last)
-        actions = mean = policy.actor(features)
-        if generator is not None:
-            actions = mean + policy.log_std.exp() * torch.empty_like(mean).normal_(generator=generator)
-        clipped = clip_actions(actions.cpu().numpy())
-        if np.isnan(clipped).any():
-            raise NotFiniteError("an action is nan")
-        batch.step(rows[~last], clipped[~last])
-        observation = batch.observe(rows)
-        rewards = np.where(last, 0.0, observation["reward"][:, 0])
-        ticks.append((rows, (last, raw, rewards), (tokens, actions, mean, policy.critic(features)[:, 0])))
-        raw = np.where(last[:, None], first_token(observation, env.action_size), next_token(observation, clipped))
-        if not (attempts_left := attempts_left - last).all():
-            going = attempts_left.nonzero()[0]
-            rows, raw, attempts_left, state = rows[going], raw[going], attempts_left[going], state.select(going)
+    attempts_left, ticks = np.full(len(rows), env.episodes), []
+    raw = first_token(batch.observe(rows), env.action_size)
+    with torch.inference_mode():
+        state, std = policy.memory.initial_state(len(rows)), policy.log_std.exp()
+        while len(rows):
+            last, tokens = raw[:, -1] == 1, policy.normalize(raw)
+            features = policy.step(state, tokens, last)
+            actions = mean = policy.actor(features)
+            if generator is not None:
+                actions = mean + std * torch.empty_like(mean).normal_(generator=generator)
+            clipped = clip_actions(actions.cpu().numpy())
+            if np.isnan(clipped).any():
+                raise NotFiniteError("an action is nan")
+            batch.step(rows[~last], clipped[~last])
+            observation = batch.observe(rows)
+            rewards = np.where(last, 0.0, observation["reward"][:, 0])
+            ticks.append((rows, (last, raw, rewards), (tokens, actions, mean, features)))
+            raw = np.where(last[:, None], first_token(observation, env.action_size), next_token(observation, clipped))
+            if not (attempts_left := attempts_left - last).all():
+                going = attempts_left.nonzero()[0]
+                rows, raw, attempts_left, state = rows[going], raw[going], attempts_left[going], state.select(going)
 
     rows_by_tick, arrays, tensors = zip(*ticks, strict=True)
     present = np.zeros((len(tasks), len(ticks)), bool)
     for tick, rows in enumerate(rows_by_tick):
         present[rows, tick] = True
     last, raw, rewards = (_pad_arrays(field, present) for field in zip(*arrays, strict=True))
-    tokens, actions, means, values = (_pad_tensors(field, present) for field in zip(*tensors, strict=True))
-    logprobs = policy.logprob(means, actions)
+    tokens, actions, means, features = (_pad_tensors(field, present) for field in zip(*tensors, strict=True))
+    logprobs, values = policy.logprob(means, actions), policy.critic(features)[..., 0]
     return Rollouts(TokenLayout(present, last), raw, tokens, actions, logprobs, values, rewards, batch.successes)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, layer_norm
+from torch.nn.functional import gelu, layer_norm, scaled_dot_product_attention
 
 from agentbench.baselines.metta.config import Architecture
 from agentbench.baselines.metta.memories import FeedForward, Memory, MemoryState, TokenLayout
@@ -174,10 +174,8 @@ class AttendedSummaries(Summaries):
 
     def _attend(self, hidden: Tensor, key_value: Tensor, attempt: Tensor) -> Tensor:
         query, (key, value) = self._split_heads(self.query(hidden)), key_value.chunk(2, -1)
-        # Summaries come first in the scores, since a softmax over a short last axis is slow on a CPU.
-        unseen = torch.arange(key.shape[2], device=key.device)[:, None] >= attempt.clamp(min=1)[:, None]
-        weights = (key @ query.mT * query.shape[-1] ** -0.5).masked_fill(unseen, -torch.inf).softmax(2)
-        attended = (weights.mT @ value).permute(1, 2, 0, 3).flatten(2)
+        seen = torch.arange(key.shape[2], device=key.device) < attempt.clamp(min=1)[..., None]
+        attended = scaled_dot_product_attention(query, key, value, seen).permute(1, 2, 0, 3).flatten(2)
         return self.norm(hidden + attended * (attempt > 0)[..., None])
 
     def _split_heads(self, rows: Tensor) -> Tensor:

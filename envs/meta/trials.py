@@ -18,6 +18,8 @@ AttemptState = TypeVar("AttemptState")
 """An environment's own state of the running attempt. It must be immutable and hashable."""
 
 NOT_A_NUMBER = "the action holds a NaN, so no force was applied"
+TASK_ARGUMENTS = ("maze", "action_seconds", "protocol", "family")
+"""The arguments that make a meta-RL environment another task to a policy."""
 
 
 class TrialOptions(EnvOptions):

@@ -92,7 +92,9 @@ def test_an_update_plays_its_own_tasks_and_feeds_the_statistics(learner, monkeyp
     made = learner(options={"trials": 7, "minibatch": 3, "epochs": 2})
     rows = [made.update(number, progress) for number, progress in ((1, 0.0), (2, 0.75))]
     assert [row["learning_rate"] for row in rows] == pytest.approx([8e-3, 4e-3])
-    assert [tasks.tolist() for tasks, _ in seen] == [made.train_tasks(number).tolist() for number in (1, 2)]
+    assert [tasks.tolist() for tasks, _ in seen] == [
+        made.train_tasks(draws).tolist() for draws in (range(7), range(7, 14))
+    ]
     state, states = made.state_dict(), np.concatenate([played.raw[played.layout.present] for _, played in seen])[:, :4]
     assert np.allclose(state["policy.states.mean"], states.mean(0))
     assert state["returns.count"] == sum(row["spent"] for row in rows)
@@ -139,11 +141,41 @@ def test_training_goes_on_from_a_model_in_the_other_maze(train):
         train("rl2", out="other", model=base.path)
 
 
+def test_a_training_without_any_reward_stops_and_goes_on_with_more_patience(train, tmp_path, caplog):
+    arguments = {"env_options": {"maze": "paper", **SHORT}}
+    with pytest.raises(agentbench.AgentBenchError, match=r"288 steps have earned no reward at all.*action_seconds"):
+        train(options={"patience": 200}, **arguments)
+    assert "144 steps have earned no reward" in caplog.text
+    assert Training.open(tmp_path / "a").summary.status == "failed"
+    assert train(**arguments).summary.update == 3
+    assert train(out="rewarded", env_options={}, options={"patience": 1, "trials": 32}).summary.update == 3
+
+
+def test_trials_double_in_length_and_an_update_keeps_its_attempts(learner, monkeypatch):
+    from agentbench.baselines.metta import learner as module
+
+    play, shapes = module.play, []
+    monkeypatch.setattr(
+        module, "play", lambda *given: shapes.append((len(given[2]), given[1].episodes)) or play(*given)
+    )
+    options = {"trials": 2, "epochs": 1, "first_attempts": 3}
+    made = learner(env_options={"maze": "long", "episodes": 12, "horizon": 2}, options=options)
+    assert {made.update(1, progress)["spent"] for progress in (0, 0.33, 0.34, 0.67, 0.99)} == {48}
+    assert shapes == [(8, 3), (8, 3), (4, 6), (2, 12), (2, 12)]
+
+
+def test_options_that_are_off_are_not_recorded(learner):
+    unused = {"view", "first_attempts", "demonstrations", "clone_steps", "clone_rate", "patience"}
+    assert unused.isdisjoint(learner().settings)
+    assert learner(env_options={"maze": "long"}).settings["first_attempts"] == 6
+    assert learner(preset="paper", env_options={"maze": "paper"}).env_options == {"maze": "paper"}
+
+
 def test_the_next_command_plays_what_a_preset_trained_on(torch, tmp_path, capsys):
     options = [f"--opt={pair}" for pair in ("updates=1", "trials=2", "epochs=1", "dev_tasks=1")]
     sizes = ["--set", "episodes=2", "--set", "horizon=3"]
     assert main(["train", "rl2", "metapointmaze", "--preset=paper", *options, *sizes, f"--out={tmp_path}"]) == 0
-    assert capsys.readouterr().out.endswith(f" --set maze=paper {' '.join(sizes)}\n")
+    assert capsys.readouterr().out.endswith(f" --set maze=long {' '.join(sizes)}\n")
 
 
 def test_the_papers_preset_has_its_settings(learner):
@@ -161,9 +193,12 @@ def test_the_papers_preset_has_its_settings(learner):
         paid = np.zeros(env.state_size + env.action_size + 2)
         paid[-2] = 1 if name == "PointMaze" else 10
         assert made.policy.normalize(paid)[-2] == 1
-        assert (env.episodes, env.horizon) == (episodes, 500)
-        assert len(set(Counter(env.task_types[task] for task in made.train_tasks(3)).values())) == 1
-        assert len({*made.train_tasks(1), *made.train_tasks(2)}) == 2 * trials
+        assert (env.episodes, env.horizon) == (episodes, 32 if name == "PointMaze" else 500)
+        assert (
+            len(set(Counter(env.task_types[task] for task in made.train_tasks(range(2 * trials, 3 * trials))).values()))
+            == 1
+        )
+        assert len(set(made.train_tasks(range(2 * trials)))) == 2 * trials
 
 
 @pytest.mark.parametrize("env", ["metaworldml10", "metaworldml45"])
