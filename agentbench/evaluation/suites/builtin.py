@@ -43,6 +43,20 @@ GENERATED_SUITES = (
     Suite(name="combinatorial", summary="The routing and packing part of core", panels=_COMBINATORIAL, builtin=True),
     Suite(name="meta", summary="The part of core that asks for adaptation", panels=_META, builtin=True),
     Suite(
+        name="long-maze",
+        summary="The held-out cells of the long maze, in trials of 100 attempts",
+        panels=(
+            Panel(
+                name="long-maze",
+                env="agentbench/MetaPointMaze-v0",
+                arguments={"maze": "long"},
+                split_size=20,
+                fingerprint="bcf9215e268636ecb69ae682ac95e309e1134ad04f838da0560349fa238aa07e",
+            ),
+        ),
+        builtin=True,
+    ),
+    Suite(
         name="smoke",
         summary="A few tasks of each panel of core, to try an agent or an install",
         panels=tuple(panel.model_copy(update={"tasks": 4}) for panel in _CORE),
@@ -267,6 +281,22 @@ PUBLISHED_SUITES = (
         name="metaworld-metta",
         summary="The same as METTA plays them, with the goal shown",
         panels=_metaworld_panels("metta"),
+        builtin=True,
+    ),
+    Suite(
+        name="ml10-short",
+        summary="50 trials of ML10's held-out families, of 5 attempts with the goal shown",
+        panels=(
+            Panel(
+                name="ml10",
+                env="agentbench/MetaWorldML10-v0",
+                arguments={"protocol": "metta", "episodes": 5},
+                tasks=50,
+                split_size=250,
+                split_ids=_METAWORLD_IDS["ML10"],
+                verifiable=False,
+            ),
+        ),
         builtin=True,
     ),
 )

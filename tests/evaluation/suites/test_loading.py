@@ -14,6 +14,7 @@ DIGESTS = {
     "text-v0": "cb272960823923ec",
     "combinatorial-v0": "a37b2800efa44106",
     "meta-v0": "38769e85c3620349",
+    "long-maze-v0": "e5a001893d4592bd",
     "smoke-v0": "26bc4149a15f9576",
     "search-r1-v0": "f2866c86cc5afbd3",
     "search-r1-e5-v0": "380204a05695280a",
@@ -25,6 +26,7 @@ DIGESTS = {
     "routing-large-v0": "d5f44cf1621e715d",
     "metaworld-v0": "a0862afadd5d0441",
     "metaworld-metta-v0": "aa369fb0f8623888",
+    "ml10-short-v0": "01ddaf8045a1ec0a",
 }
 
 PRIVATE = """\
@@ -56,7 +58,7 @@ def test_the_suites_are_frozen():
     assert {suite.id: suite.digest[:16] for suite in list_suites()} == DIGESTS
 
 
-@pytest.mark.parametrize("name", ["core", "routing", "routing-large"])
+@pytest.mark.parametrize("name", ["core", "routing", "routing-large", "long-maze"])
 def test_built_in_data_has_the_fingerprints_that_are_pinned(name):
     for panel in load_suite(name).panels:
         env, tasks = make_panel(panel)
