@@ -52,7 +52,7 @@ def add(
         raise UsageError(f"{source}: only a policy that was trained on the train split of built-in data is bundled")
 
     env = registry.make(training.env, training.env_options)
-    own = {key: value for key, value in vars(env.options).items() if key in TASK_ARGUMENTS}
+    own = {key: value for key, value in vars(env.options).items() if key in TASK_ARGUMENTS and value is not None}
     given = env.Options.parse(env.id, arguments or {})
     size = index.size_of(env)
     if sizes and (size is None or not 1 <= sizes[0] <= (sizes[1] or math.inf)):

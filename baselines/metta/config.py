@@ -192,6 +192,8 @@ def resolve_options(setup: Setup, env: AnyTrialEnv, model: Architecture | None) 
     check_architecture(method, options, env)
     if min(options.trials, options.minibatch) < world_size:
         raise UsageError(f"{world_size} processes need as many trials in each step; raise trials and minibatch")
+    if options.view == "relative" and isinstance(env, MetaWorld) and not env.protocol.shows_goal:
+        raise UsageError("view=relative needs a goal that is shown, as under protocol=metta on ML10 and ML45")
     if options.demonstrations:
         if not isinstance(env, MetaWorld):
             raise UsageError(f"only Meta-World has policies to clone, and {env.id} has none; leave demonstrations out")

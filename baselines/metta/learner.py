@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from agentbench.baselines.metta.results import Results, draw_results, trial_resu
 from agentbench.baselines.metta.rollouts import Rollouts, play
 from agentbench.baselines.policies import fingerprint
 from agentbench.baselines.training.checkpoint import add_prefix, strip_prefix
-from agentbench.baselines.training.learner import Metrics, Setup, Tensors, TrainingError
+from agentbench.baselines.training.learner import Metrics, NotFiniteError, Setup, Tensors, TrainingError
 from agentbench.baselines.training.networks import NetworkOptimizer, model_folder
 from agentbench.core.errors import UsageError
 from agentbench.core.rng import Rng, keyed, permuted
@@ -37,7 +38,7 @@ class MettaLearner:
 
     unit = "steps"
     higher_is_better = True
-    memory_hint = "lower minibatch or trials, in a new folder"
+    memory_hint = "lower minibatch, trials or any demonstrations, in a new folder"
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._distributed = setup, setup.distributed
@@ -82,7 +83,10 @@ class MettaLearner:
             loss = loss * trials / options.clone_minibatch
             loss.backward()
             rate = options.clone_rate * min(1.0, 2 * (1 - step / options.clone_steps))
-            optimizer.step(loss.item(), rate, options.max_grad_norm, distributed)
+            try:
+                optimizer.step(loss.item(), rate, options.max_grad_norm, distributed)
+            except NotFiniteError as error:
+                raise TrainingError(f"in cloning, {error}; lower clone_rate") from error
             yield {
                 "cloning_loss": float(distributed.sum(loss.detach())),
                 "demonstrated_steps": options.demonstrations * env.episodes * env.horizon,
@@ -114,6 +118,7 @@ class MettaLearner:
         return {
             **results.metrics(env),
             **ppo_metrics,
+            "attempts": env.episodes,
             "std": float(self.policy.log_std.detach().exp().mean()),
             "learning_rate": learning_rate,
             "spent": int(results.steps.sum()),
@@ -158,8 +163,10 @@ class MettaLearner:
             return
         cause = f"{int(self._returns.count):,} steps have earned no reward at all, so there is nothing to learn from"
         if self._returns.count >= self._options.patience:
-            easier = "set a longer action_seconds or another maze, or " * isinstance(self.train_env, MetaPointMaze)
-            raise TrainingError(f"{cause}; {easier}raise patience to go on")
+            easier = (
+                ", or set a longer action_seconds in a new folder" if isinstance(self.train_env, MetaPointMaze) else ""
+            )
+            raise TrainingError(f"{cause}; raise patience to go on{easier}")
         if number == 1 and self._distributed.is_main:
             _logger.warning(f"{cause} yet.")
 
@@ -172,7 +179,8 @@ class MettaLearner:
     def _env_with_attempts(self, attempts: int) -> AnyTrialEnv:
         if attempts == self.train_env.episodes:
             return self.train_env
-        return type(self.train_env)(**{**self.env_options, "split": "train", "episodes": attempts, "max_turns": None})
+        arguments: dict[str, Any] = {**self.env_options, "split": "train", "episodes": attempts, "max_turns": None}
+        return type(self.train_env)(**arguments)
 
     def _ppo_epochs(self, rollouts: Rollouts, targets: Targets, learning_rate: float, rng: Rng) -> dict[str, float]:
         options, distributed, attempts = self._options, self._distributed, rollouts.successes.shape[1]

@@ -15,6 +15,8 @@ from agentbench.baselines.policies import read_policy, write_policy
 from agentbench.baselines.training.distributed import AllReduce
 from agentbench.baselines.training.networks import damaged_policy, load_weights, parse_architecture, save_weights
 from agentbench.core.errors import UsageError
+from agentbench.envs.meta.env import MetaPointMaze
+from agentbench.envs.meta.tasks import MAZES
 from agentbench.envs.meta.trials import TASK_ARGUMENTS, Array
 
 MEMORIES: dict[str, Callable[[Architecture], Memory]] = {
@@ -130,8 +132,10 @@ def _mlp(inputs: int, width: int, outputs: int, output_gain: float = 1.0) -> nn.
 
 def env_identity(env: AnyTrialEnv) -> dict[str, object]:
     """The values that make an environment another task to a policy, even if its states and actions fit."""
-    options = vars(env.options)
-    return {"env": env.id} | {name: options[name] for name in TASK_ARGUMENTS if options.get(name) is not None}
+    identity = {"env": env.id} | {name: value for name, value in vars(env.options).items() if name in TASK_ARGUMENTS}
+    if isinstance(env, MetaPointMaze) and env.maze == MAZES[env.options.maze]:
+        identity["action_seconds"] = None
+    return identity
 
 
 def save_policy(policy: Policy, folder: Path, env: AnyTrialEnv) -> None:

@@ -42,8 +42,8 @@ def check_design(design: Design, folder: StudyFolder, *, renew: bool) -> Checked
                 for cause in checker.causes(panel, row):
                     rows_by_cause[cause][brief(row.label)] = None
             for agent in panel.agents:
-                if cause := checker.agent_cause(panel, agent):
-                    rows_by_cause[cause][brief(agent.label)] = None
+                if agent_cause := checker.agent_cause(panel, agent):
+                    rows_by_cause[agent_cause][brief(agent.label)] = None
             for cause, rows in rows_by_cause.items():
                 named = ", ".join(list(rows)[:_NAMED_ROWS])
                 more = f" and {len(rows) - _NAMED_ROWS} more" if len(rows) > _NAMED_ROWS else ""
@@ -96,8 +96,8 @@ class _Checker:
         self.identities[row.name] = identity | ({"the code digest": agent.code} if agent.code else {})
         self.agent_arguments[row.name] = arguments
         try:
-            stored = self._folder.agent_result(row)
-            self._note_difference(row.name, stored and first_difference(stored.identity, self.identities[row.name]))
+            if stored := self._folder.agent_result(row):
+                self._note_difference(row.name, first_difference(stored.identity, self.identities[row.name]))
         except AgentBenchError as error:
             return str(error)
         return None

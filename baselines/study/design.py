@@ -127,11 +127,9 @@ class Design:
         for kind, labels in (("methods", methods), ("environments", environments)):
             for label in (label for label, count in Counter(labels).items() if count > 1):
                 self.mistakes.append(f"two {kind} have the label {brief(label)}; give each its own")
-        labels = dict.fromkeys(
-            [*methods, *(_label(agent) for each in file.environments for agent in self._agents(each))]
-        )
-        if file.baseline is not None and file.baseline not in labels:
-            hint = suggest(file.baseline, labels)
+        rows = dict.fromkeys([*methods, *(_label(agent) for each in file.environments for agent in self._agents(each))])
+        if file.baseline is not None and file.baseline not in rows:
+            hint = suggest(file.baseline, rows)
             self.mistakes.append(f"the baseline {brief(file.baseline)} is no method's or agent's label; {hint}")
         for method in file.methods:
             for label in (label for label in method.on if label not in environments):

@@ -85,6 +85,8 @@ def _notes(results: PanelResults) -> Iterator[str]:
             f"A trial has {len(test.by_attempt):,} attempts, and its score is the share of its scored attempts that "
             "succeed. The gain is the success rate of the last attempt less that of the first."
         )
+    if cloned := [row.label for row in rows if any(r.result.identity.get("demonstrations") for r in row.runs.values())]:
+        yield f"These began by cloning scripted policies, whose steps are outside the budget: {', '.join(cloned)}."
     if results.agents:
         yield "A row without seeds is an agent that the study does not train. It plays the same test tasks once."
     if panel.threshold is not None:

@@ -87,7 +87,14 @@ def require_untrained(name: str, env: AnyEnv, tasks: Sequence[str]) -> None:
         played = task_keys(env, tasks)
         count, total = sum(map(set(trained.keys).__contains__, played)), len(played)
     elif isinstance(env, MetaWorld) and split in ("dev", "test"):
-        count, total = _count_trained_scenes(folder, env, tasks), len(tasks)
+        scenes = _trained_scenes(folder)
+        seen = {family for family, _ in scenes} & {env.scene(task)[0] for task in tasks}
+        if seen and split == "test" and not env.benchmark.holds_out_goals:
+            raise UsageError(
+                f"{name} was trained on {', '.join(sorted(seen))}, which {env.id} holds out, so it cannot be tested "
+                "there; metaworldml1 tests new goals of a trained family"
+            )
+        count, total = sum(env.scene(task) in scenes for task in tasks), len(tasks)
     elif _trained_under_another_name(folder, env, split):
         count = total = len(tasks)
     if not count:
@@ -102,15 +109,14 @@ def require_untrained(name: str, env: AnyEnv, tasks: Sequence[str]) -> None:
     raise UsageError(f"{cause}, so they cannot test it; {other}, or set split=train for a score on training tasks")
 
 
-def _count_trained_scenes(folder: Path, env: MetaWorld, tasks: Sequence[str]) -> int:
+def _trained_scenes(folder: Path) -> set[tuple[str, bytes]]:
     """Meta-World's seeds and benchmarks share goals: ML1's test goals are the train goals of the next seed."""
     file = _training_of(folder)
     if file is None or not (entry := registry.lookup(file.env)) or entry.extra != "metaworld":
-        return 0
+        return set()
     train = registry.make(file.env, {**file.env_options, "split": "train"})
     assert isinstance(train, MetaWorld)
-    trained = set(map(train.scene, train.task_ids))
-    return sum(env.scene(task) in trained for task in tasks)
+    return set(map(train.scene, train.task_ids))
 
 
 def _trained_under_another_name(folder: Path, env: AnyEnv, split: str) -> bool:

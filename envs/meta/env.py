@@ -53,7 +53,7 @@ class MetaPointMaze(TrialEnv[Ball]):
         if options.action_seconds:
             maze = dataclasses.replace(maze, substeps=round(options.action_seconds / rules.TICK))
         self.maze = maze
-        """The walls, and the cells where goals may lie. An agent may read them."""
+        """The walls, and the cells where goals may lie. An agent may read them, but not which split a cell serves."""
         self.metadata = {**self.metadata, "render_fps": 100 // maze.substeps}
         splits = generate_layouts(options.maze, options.world_seed)
         self.layouts = tuple(layout for split in select_splits(options.split, splits) for layout in splits[split])

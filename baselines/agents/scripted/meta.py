@@ -49,7 +49,7 @@ class ObjectThenGoal:
     def _action(self, state: Array) -> Array:
         near = math.dist(state[HAND], state[OBJECT]) < _GRASPING_DISTANCE
         move = _GAIN * (state[self._destination if near else OBJECT] - state[HAND])
-        return np.clip([*move, 1 if near else -1], -1, 1).astype(np.float32)
+        return np.array([*move.clip(-1, 1), 1 if near else -1], np.float32)
 
 
 @dataclasses.dataclass

@@ -91,8 +91,8 @@ class MetaWorld(TrialEnv[SimState]):
         require_metaworld(self.id)
         self.protocol = (_ML1_PROTOCOLS if benchmark.holds_out_goals else PROTOCOLS)[options.protocol]
         """What the `protocol` argument means on this benchmark."""
-        self._benchmark = benchmark
-        self._tasks = list_tasks(self._benchmark, options.split)
+        self.benchmark = benchmark
+        self._tasks = list_tasks(self.benchmark, options.split)
         task_ids = tuple(task.id for task in self._tasks)
         super().__init__(
             options,
@@ -108,12 +108,12 @@ class MetaWorld(TrialEnv[SimState]):
     def scene(self, task: str) -> tuple[str, bytes]:
         """A task's family, and the vector that places its objects and goal. An agent must not read them."""
         chosen = self._tasks[self._number(task)]
-        return chosen.family, goals(self._benchmark, self.options.world_seed)[chosen.family][chosen.goal]
+        return chosen.family, goals(self.benchmark, self.options.world_seed)[chosen.family][chosen.goal]
 
     def _reset_attempt(self, task: int, attempt: int) -> SimState:
         chosen = self._tasks[task]
         goal = chosen.goal_at(attempt) if self.protocol.moves_goal else chosen.goal
-        return get_simulator(chosen.family).reset(goals(self._benchmark, self.options.world_seed)[chosen.family][goal])
+        return get_simulator(chosen.family).reset(goals(self.benchmark, self.options.world_seed)[chosen.family][goal])
 
     def _step_attempt(self, task: int, sim_state: SimState, action: Array) -> Transition[SimState]:
         return get_simulator(self._task_type(task)).step(sim_state, action)

@@ -24,7 +24,7 @@ def quick_subclass(family_class: Any) -> Any:
     """A subclass of a family's environment, whose methods call scalar versions of the slow helpers."""
     from metaworld.utils import reward_utils
 
-    def tolerance(x: Any, bounds: Any = (0.0, 0.0), margin: Any = 0.0, sigmoid: str = "gaussian", **more: Any) -> Any:
+    def tolerance(x: Any, bounds: Any = (0.0, 0.0), margin: Any = 0.0, sigmoid: Any = "gaussian", **more: Any) -> Any:
         lower, upper = bounds
         if more or sigmoid != "long_tail" or not (isinstance(x, float) and margin > 0 and lower <= upper):
             return reward_utils.tolerance(x, bounds, margin, sigmoid, **more)
@@ -45,7 +45,8 @@ def quiet_policy(policy_class: Any) -> Any:
     """A family's scripted policy, without the warning that the package gives whenever it asks for over full speed."""
 
     def move(from_xyz: Array, to_xyz: Array, p: float) -> Array:
-        return p * (to_xyz - from_xyz)
+        velocity: Array = p * (to_xyz - from_xyz)
+        return velocity
 
     get_action = _with_globals(policy_class.get_action, {"move": move})
     return type(policy_class.__name__, (policy_class,), {"get_action": get_action})()

@@ -76,6 +76,22 @@ def test_cloning_learns_and_meets_only_train_tasks(learner, monkeypatch):
     assert (len(rows), rows[-1]["demonstrated_steps"], met) == (60, 80, {"train"})
 
 
+def test_the_relative_view_needs_a_goal_that_is_shown(learner):
+    with pytest.raises(UsageError, match="needs a goal that is shown"):
+        learner(env=ML10, options={"view": "relative"})
+
+
+def test_a_study_says_which_methods_began_by_cloning(tmp_path):
+    methods = [{"method": "memoryless", "label": "Clone", "options": {"demonstrations": 1, "clone_steps": 1}}]
+    environments = [{"env": "metaworldml1", "env_options": {"episodes": 1, "horizon": 2}, "updates": 1}]
+    file = {"seeds": 1, "methods": methods, "environments": environments, "test": {"limit": 1}}
+    (tmp_path / "study.json").write_text(json.dumps(file))
+    agentbench.study(tmp_path / "study.json", out=tmp_path / "out")
+    table = (tmp_path / "out/report/metaworldml1/table.md").read_text(encoding="utf-8")
+    assert "began by cloning scripted policies, whose steps are outside the budget: Clone." in table
+    assert "| heuristic |" in table
+
+
 def test_a_cloned_training_says_so_resumes_and_plays(train):
     arguments = {"env": "metaworldml10", "env_options": {"protocol": "metta", "episodes": 2, "horizon": 4}}
     options = {**CLONE, "cool_down": 0, "updates": 2}

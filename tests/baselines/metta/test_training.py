@@ -135,6 +135,9 @@ def test_training_goes_on_from_a_model_in_the_other_maze(train):
     assert weights(tuned.path / "start") == weights(base.path / "last") != weights(tuned.path / "last")
     with pytest.warns(UserWarning, match="was trained with maze 'paper', not 'easy'"):
         agentbench.evaluate(MAZE, tuned.path, env_options=SHORT, limit=1)
+    with pytest.warns(UserWarning, match="was trained with action_seconds"):
+        agentbench.evaluate(MAZE, base.path, env_options={"action_seconds": 0.2, **SHORT}, limit=1)
+    agentbench.evaluate(MAZE, base.path, env_options={"action_seconds": 0.1, **SHORT}, limit=1)
     with pytest.raises(UsageError, match="the model has width=16, which training cannot change"):
         train(out="wider", model=base.path, options={"width": 32})
     with pytest.raises(UsageError, match="holds a policy of metta"):

@@ -141,10 +141,10 @@ def test_a_policy_is_not_tested_on_its_training_goals_under_another_seed_or_benc
     with pytest.raises(agentbench.UsageError, match=r"trained on 2 of these 2 tasks.*another world_seed"):
         played(ML1, drawer)
     with (
-        pytest.raises(agentbench.UsageError, match="trained on 1 of these 2 tasks"),
+        pytest.raises(agentbench.UsageError, match=r"trained on drawer-open, which .* holds out"),
         pytest.warns(UserWarning, match="was trained with"),
     ):
-        played(ML10, short | {"world_seed": 1})
+        played(ML10, short | {"world_seed": 3})
 
 
 @slow
