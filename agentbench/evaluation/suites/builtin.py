@@ -51,7 +51,7 @@ GENERATED_SUITES = (
                 env="agentbench/MetaPointMaze-v0",
                 arguments={"maze": "long"},
                 split_size=20,
-                fingerprint="bcf9215e268636ecb69ae682ac95e309e1134ad04f838da0560349fa238aa07e",
+                fingerprint="01038d70f773b9d563afddd26f8bb45efdce9105386f5dabd884f2772cc7c0fa",
             ),
         ),
         builtin=True,

@@ -155,6 +155,15 @@ def test_a_held_out_trial_of_the_long_maze_has_over_1000_steps_even_for_the_orac
     assert shortest * make(maze="long").episodes > 1000
 
 
+@pytest.mark.parametrize("mark", "dt")
+def test_no_habit_of_turning_suits_dev_better_than_test(mark):
+    ways = [(x - 5, y - 5) for x, y in MAZES["long"].cells(mark)]
+    arms = [(0, np.sign(y)) if abs(y) > abs(x) else (np.sign(x), 0) for x, y in ways]
+    turns = [(x - 4 * a, y - 4 * b) for (x, y), (a, b) in zip(ways, arms, strict=True)]
+    assert len(set(arms)) == len(set(turns)) == 4
+    assert sum(a * y - b * x for (a, b), (x, y) in zip(arms, turns, strict=True)) == 0
+
+
 def test_a_ball_cannot_pass_a_goal_of_the_long_maze_between_two_actions():
     along_the_wall = 2 * math.sqrt(rules.GOAL_RADIUS**2 - (0.5 - rules.BALL_RADIUS) ** 2)
     assert rules.TOP_SPEED * rules.TICK * MAZES["long"].substeps < along_the_wall
