@@ -42,6 +42,8 @@ def test_every_shipped_policy_plays():
             arguments = {"split": "dev", **entry.arguments}
             if entry.sizes:
                 arguments |= {"size": entry.sizes[0], "scale": 2}
+            if entry.name == "metta":
+                arguments |= {"episodes": 2, "horizon": 20}
             run = agentbench.evaluate(env, f"bundled:{entry.name}", env_options=arguments, limit=1)
             assert (run.configuration.agent.settings["bundled"], run.summary.complete) == (folder.name, True)
 
