@@ -105,7 +105,7 @@ class MettaLearner:
         tasks = self.train_tasks(range((number - 1) * trials, number * trials))
         tasks = tasks[distributed.rank :: distributed.world_size]
         generator = torch.Generator(distributed.device).manual_seed(keyed("actions", *key))
-        rollouts = play(self.policy, env, tasks, generator, self._setup.pool.batch)
+        rollouts = play(self.policy, env, tasks, generator, self._setup.pool)
         families, family_count = self._task_families[tasks], len(self._family_names)
         targets = make_targets(rollouts, families, family_count, self._returns, options, distributed.sum)
         self._require_reward(number)
@@ -127,8 +127,8 @@ class MettaLearner:
     def validate(self) -> Metrics:
         env, distributed = self.dev_env, self._distributed
         tasks = np.arange(distributed.rank, min(self._options.dev_tasks, len(env.task_ids)), distributed.world_size)
-        batch = self._setup.pool.batch
-        own = [trial_results(env, tasks, play(self.policy, env, tasks, None, batch))] if len(tasks) else []
+        pool = self._setup.pool
+        own = [trial_results(env, tasks, play(self.policy, env, tasks, None, pool))] if len(tasks) else []
         results = Results.concatenate([part for parts in distributed.gather(own) for part in parts])
         self._results_to_draw = results
         return {**results.metrics(env), **results.dev_metrics(env)}

@@ -4,7 +4,9 @@ A token is (state, previous action, previous reward, previous done). An attempt'
 previous parts.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +17,10 @@ from agentbench.baselines.metta.config import AnyTrialEnv
 from agentbench.baselines.metta.memories import TokenLayout
 from agentbench.baselines.metta.network import Policy
 from agentbench.baselines.training.learner import NotFiniteError
+from agentbench.baselines.training.threads import torch_threads
+from agentbench.envs.meta.pool import TrialPool
 from agentbench.envs.meta.trials import Array, Observation, clip_actions
-from agentbench.envs.meta.vector import Batch, make_batch
+from agentbench.envs.meta.vector import Batch
 
 
 class Rollouts(NamedTuple):
@@ -34,6 +38,15 @@ class Rollouts(NamedTuple):
     rewards: Array
     successes: Array
     """bool [trials, attempts]"""
+
+
+class _Record(NamedTuple):
+    """What acting leaves of some trials, as [trials, ...]."""
+
+    arrays: tuple[Array, ...]
+    """present, last, raw, rewards and successes"""
+    tensors: tuple[Tensor, ...]
+    """tokens, actions, their means, and the features that the critic reads"""
 
 
 def first_token(observation: Observation, action_size: int) -> Array:
@@ -55,16 +68,45 @@ def play(
     env: AnyTrialEnv,
     tasks: Array,
     generator: torch.Generator | None = None,
-    batch_factory: Callable[[AnyTrialEnv, Array], Batch] = make_batch,
+    pool: TrialPool | None = None,
 ) -> Rollouts:
     """Play one trial of each task. Actions are sampled with a generator, and are the policy's mean without one.
 
+    Where attempts have a fixed length and the policy is on the CPU, the pool's workers act too, and so never wait for
+    each other. The last bits of an action depend on the batch's shape and on the threads, but not on other rows. So
+    each worker acts on a batch of the whole size, on one thread as this process would, and the results are the same.
+    """
+    pool = pool or TrialPool()
+    separable = env.fixed_length and policy.log_std.is_cpu
+    act = functools.partial(_act, policy, len(tasks), generator, one_thread=separable)
+    if separable and pool.size > 1:
+        record = _joined(pool.play_apart(env, tasks, act))
+    else:
+        record = act(env, pool.batch(env, tasks), slice(None))
+    (present, last, raw, rewards, successes), (tokens, actions, means, features) = record
+    logprobs, values = policy.logprob(means, actions), policy.critic(features)[..., 0]
+    return Rollouts(TokenLayout(present, last), raw, tokens, actions, logprobs, values, rewards, successes)
+
+
+@torch.no_grad()
+def _act(
+    policy: Policy,
+    trials: int,
+    generator: torch.Generator | None,
+    env: AnyTrialEnv,
+    batch: Batch,
+    kept: Array | slice,
+    *,
+    one_thread: bool,
+) -> _Record:
+    """Play a batch to its end, and record the rows `kept`. They must be all rows unless the trials end together.
+
     At each tick every unfinished trial reads one token. Its environment rests while that token is an attempt's last.
     """
-    batch, rows = batch_factory(env, tasks), np.arange(len(tasks))
+    rows = np.arange(trials)
     attempts_left, ticks = np.full(len(rows), env.episodes), []
     raw = first_token(batch.observe(rows), env.action_size)
-    with torch.inference_mode():
+    with torch.inference_mode(), torch_threads(1) if one_thread else contextlib.nullcontext():
         state, std = policy.memory.initial_state(len(rows)), policy.log_std.exp()
         while len(rows):
             last, tokens = raw[:, -1] == 1, policy.normalize(raw)
@@ -78,20 +120,32 @@ def play(
             batch.step(rows[~last], clipped[~last])
             observation = batch.observe(rows)
             rewards = np.where(last, 0.0, observation["reward"][:, 0])
-            ticks.append((rows, (last, raw, rewards), (tokens, actions, mean, features)))
+            kept_tensors = [each[kept] for each in (tokens, actions, mean, features)]
+            ticks.append((rows, [each[kept] for each in (last, raw, rewards)], kept_tensors))
             raw = np.where(last[:, None], first_token(observation, env.action_size), next_token(observation, clipped))
             if not (attempts_left := attempts_left - last).all():
                 going = attempts_left.nonzero()[0]
                 rows, raw, attempts_left, state = rows[going], raw[going], attempts_left[going], state.select(going)
 
     rows_by_tick, arrays, tensors = zip(*ticks, strict=True)
-    present = np.zeros((len(tasks), len(ticks)), bool)
+    present = np.zeros((trials, len(ticks)), bool)
     for tick, rows in enumerate(rows_by_tick):
         present[rows, tick] = True
-    last, raw, rewards = (_pad_arrays(field, present) for field in zip(*arrays, strict=True))
-    tokens, actions, means, features = (_pad_tensors(field, present) for field in zip(*tensors, strict=True))
-    logprobs, values = policy.logprob(means, actions), policy.critic(features)[..., 0]
-    return Rollouts(TokenLayout(present, last), raw, tokens, actions, logprobs, values, rewards, batch.successes)
+    present = present[kept]
+    return _Record(
+        (present, *(_pad_arrays(field, present) for field in zip(*arrays, strict=True)), batch.successes[kept]),
+        tuple(_pad_tensors(field, present) for field in zip(*tensors, strict=True)),
+    )
+
+
+def _joined(parts: Sequence[tuple[Array, _Record]]) -> _Record:
+    """The record of all trials in their order, from the rows and the record of each part."""
+    rows, records = zip(*parts, strict=True)
+    order = np.argsort(np.concatenate(rows))
+    return _Record(
+        tuple(np.concatenate(field)[order] for field in zip(*(each.arrays for each in records), strict=True)),
+        tuple(torch.cat(field)[order] for field in zip(*(each.tensors for each in records), strict=True)),
+    )
 
 
 def _pad_arrays(by_tick: Sequence[Array], present: Array) -> Array:

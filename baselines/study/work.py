@@ -23,6 +23,7 @@ from agentbench.baselines.training import usage
 from agentbench.baselines.training.config_file import PATH_OPTIONS, located
 from agentbench.baselines.training.learner import LoopMode, NotFiniteError, TrainingError
 from agentbench.baselines.training.schema import DevResult, LoopState, Training
+from agentbench.baselines.training.threads import torch_threads
 from agentbench.baselines.training.train import Trainer
 from agentbench.core import registry
 from agentbench.core.digest import digest
@@ -89,7 +90,7 @@ def run_job(job: Job | AgentJob) -> Outcome:
     """Do a job. Any error becomes a part of the outcome, so that the other jobs go on."""
     result = job.earlier if isinstance(job, Job) else None
     try:
-        with _one_at_a_time, beside(job.source), _threads(job.threads):
+        with _one_at_a_time, beside(job.source), torch_threads(job.threads):
             if not job.env_module.startswith("agentbench."):
                 import_own(job.env_module)
             if isinstance(job, AgentJob):
@@ -158,19 +159,6 @@ def test_arguments(recipe: Recipe, stored: Mapping[str, Any], test: Test, source
         "limit": test.limit,
         "repeats": test.repeats,
     }
-
-
-@contextlib.contextmanager
-def _threads(count: int) -> Iterator[None]:
-    """Fix torch's threads, whose number changes the weights' last bits, so that no result depends on the workers."""
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _policy(folder: Path, which: str) -> Path:

@@ -1,10 +1,11 @@
-"""Stepping trials in worker processes, behind the methods of a batch.
+"""Trials in worker processes: stepped together behind the methods of a batch, or played there from start to end.
 
 A step is a pure function of its snapshot and action. So it does not matter to the results which worker has a trial, and
 trials are dealt out by the measured cost of their families.
 """
 
 import contextlib
+import functools
 import itertools
 import pickle
 import signal
@@ -12,8 +13,8 @@ import time
 import traceback
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -26,6 +27,8 @@ from agentbench.envs.meta.vector import Batch, SnapshotBatch, make_batch
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
     from multiprocessing.process import BaseProcess
+
+T = TypeVar("T")
 
 _IMBALANCE_ALLOWED = 1.03
 """A deal that keeps families together is preferred while its slowest worker is within this factor of the other's."""
@@ -67,17 +70,25 @@ class TrialPool:
         """A trial of each of these task numbers. The maze moves all balls in one call, so it stays in this process."""
         if self.size == 1 or isinstance(env, MetaPointMaze):
             return make_batch(env, tasks)
-        try:
-            pickled = cloudpickle.dumps(env)
-        except Exception as error:
-            raise UsageError(f"{env.id} cannot be sent to workers ({describe(error, 200)}); use one worker") from error
-        families = np.array(env.task_types)[tasks]
-        usual = np.mean([*self._step_costs.values()] or [1.0])
-        owners = deal(families, np.array([self._step_costs.get(family, usual) for family in families]), self.size)
-        number = next(self._numbers)
-        self._batches[number] = batch = PooledBatch(self, number, owners)
+        pickled, number = _pickled(env), next(self._numbers)
+        self._batches[number] = batch = PooledBatch(self, number, self._deal(env, tasks))
         batch.begin(pickled, tasks, in_use=set(self._batches))
         return batch
+
+    def play_apart(
+        self, env: TrialEnv[Any], tasks: Array, player: Callable[[TrialEnv[Any], Batch, Array], T]
+    ) -> list[tuple[Array, T]]:
+        """Run `player(env, batch, own)` on each worker, and give each worker's own rows with its result.
+
+        The batch has a row for every task, but only the rows `own` are real. All must be stepped together, so the
+        attempts must have a fixed length.
+        """
+        owners, pickled = self._deal(env, tasks), (_pickled(env), cloudpickle.dumps(player))
+        rows = {index: np.flatnonzero(owners == index) for index in np.unique(owners).tolist()}
+        replies = self.call("play", {index: (*pickled, tasks, own) for index, own in rows.items()})
+        results, costs = zip(*replies.values(), strict=True)
+        self.note_costs(costs)
+        return list(zip(rows.values(), results, strict=True))
 
     def close(self) -> None:
         """End the processes. They hold nothing that must be saved, so they are not waited for."""
@@ -108,9 +119,16 @@ class TrialPool:
             self.close()  # Replies may be under way, which the next call would take for its own.
             raise
 
-    def note_costs(self, steps: Mapping[str, int], seconds: Mapping[str, float]) -> None:
-        """Take a batch's steps and CPU time by family as the costs for later deals."""
+    def note_costs(self, costs: Sequence["_Costs"]) -> None:
+        """Take the workers' steps and CPU time in a batch as the costs for later deals."""
+        steps = sum((each.steps for each in costs), Counter[str]())
+        seconds = {family: sum(each.seconds.get(family, 0.0) for each in costs) for family in steps}
         self._step_costs |= {family: seconds[family] / count for family, count in steps.items() if seconds[family]}
+
+    def _deal(self, env: TrialEnv[Any], tasks: Array) -> Array:
+        families = np.array(env.task_types)[tasks]
+        usual = np.mean([*self._step_costs.values()] or [1.0])
+        return deal(families, np.array([self._step_costs.get(family, usual) for family in families]), self.size)
 
     @contextlib.contextmanager
     def _pipe_to(self, index: int) -> Iterator["Connection"]:
@@ -163,8 +181,8 @@ class PooledBatch:
     def successes(self) -> Array:
         """bool [trial, attempt]. It can be read once all trials are over."""
         replies = self._pool.call("results", dict.fromkeys(self._rows, (self._number,)))
-        successes, steps, seconds = zip(*replies.values(), strict=True)
-        self._pool.note_costs(sum(steps, Counter()), sum(map(Counter, seconds), Counter()))
+        successes, costs = zip(*replies.values(), strict=True)
+        self._pool.note_costs(costs)
         return _in_order(np.concatenate(successes), np.concatenate(list(self._rows.values())))
 
     def step(self, rows: Array, forces: Array) -> None:
@@ -198,6 +216,14 @@ class PooledBatch:
             self._observations[name][rows] = values
 
 
+def _pickled(env: TrialEnv[Any]) -> bytes:
+    try:
+        pickled: bytes = cloudpickle.dumps(env)
+    except Exception as error:
+        raise UsageError(f"{env.id} cannot be sent to workers ({describe(error, 200)}); use one worker") from error
+    return pickled
+
+
 def _in_order(values: Array, positions: Array) -> Array:
     return values[np.argsort(positions)]
 
@@ -217,46 +243,79 @@ def _start_worker() -> _Worker:
 # What follows runs on the workers.
 
 
-class _Share(NamedTuple):
-    """A worker's part of a batch, with the steps and CPU seconds that each family has had."""
+class _Costs(NamedTuple):
+    """The steps and the CPU seconds that each family has had."""
 
-    batch: SnapshotBatch
-    families: Array
     steps: Counter[str]
     seconds: dict[str, float]
+
+
+class _Share(SnapshotBatch):
+    """A worker's part of a batch, which measures its costs."""
+
+    def __init__(self, env: TrialEnv[Any], tasks: Array) -> None:
+        super().__init__(env, tasks)
+        self._families = np.array(env.task_types)[tasks]
+        self.costs = _Costs(Counter(), dict.fromkeys(self._families.tolist(), 0.0))
+
+    def step(self, rows: Array, forces: Array) -> None:
+        families = self._families[rows]
+        for family in set(families.tolist()):
+            own, began = families == family, time.thread_time()
+            super().step(rows[own], forces[own])
+            self.costs.seconds[family] += time.thread_time() - began
+            self.costs.steps[family] += int(own.sum())
+
+
+class _PaddedShare:
+    """A share as a `Batch` of the whole size. Other workers' rows ignore their actions, and show the first own row."""
+
+    def __init__(self, share: _Share, own: Array, size: int) -> None:
+        self._share, self._own = share, np.isin(np.arange(size), own)
+        self._places = np.where(self._own, self._own.cumsum() - 1, 0)
+
+    @property
+    def successes(self) -> Array:
+        successes: Array = self._share.successes[self._places]
+        return successes
+
+    def step(self, rows: Array, forces: Array) -> None:
+        own = self._own[rows]
+        self._share.step(self._places[rows[own]], forces[own])
+
+    def observe(self, rows: Array) -> Observation:
+        places, copies = np.unique(self._places[rows], return_inverse=True)
+        return {name: values[copies] for name, values in self._share.observe(places).items()}
+
+    def oracle_actions(self, rows: Array) -> Array:
+        return self._share.oracle_actions(self._places[rows])
 
 
 class _Trials:
     """What a worker holds: the environments that it was sent, and its share of each batch in use."""
 
     def __init__(self) -> None:
-        self._envs: dict[bytes, TrialEnv[Any]] = {}
+        self._load_env: Callable[[bytes], TrialEnv[Any]] = functools.cache(pickle.loads)
         self._shares: dict[int, _Share] = {}
 
     def begin(self, number: int, env: bytes, tasks: Array, in_use: set[int]) -> Observation:
-        if env not in self._envs:
-            self._envs[env] = pickle.loads(env)
         self._shares = {each: share for each, share in self._shares.items() if each in in_use}
-        batch, families = SnapshotBatch(self._envs[env], tasks), np.array(self._envs[env].task_types)[tasks]
-        self._shares[number] = _Share(batch, families, Counter(), dict.fromkeys(families.tolist(), 0.0))
-        return batch.observe(np.arange(len(tasks)))
+        self._shares[number] = share = _Share(self._load_env(env), tasks)
+        return share.observe(np.arange(len(tasks)))
 
     def step(self, number: int, rows: Array, forces: Array) -> Observation:
-        share = self._shares[number]
-        families = share.families[rows]
-        for family in set(families.tolist()):
-            own, began = families == family, time.thread_time()
-            share.batch.step(rows[own], forces[own])
-            share.seconds[family] += time.thread_time() - began
-            share.steps[family] += int(own.sum())
-        return share.batch.observe(rows) if len(rows) else {}
+        self._shares[number].step(rows, forces)
+        return self._shares[number].observe(rows) if len(rows) else {}
 
     def oracle_actions(self, number: int, rows: Array) -> Array:
-        return self._shares[number].batch.oracle_actions(rows)
+        return self._shares[number].oracle_actions(rows)
 
-    def results(self, number: int) -> tuple[Array, Counter[str], dict[str, float]]:
-        share = self._shares[number]
-        return share.batch.successes, share.steps, share.seconds
+    def results(self, number: int) -> tuple[Array, _Costs]:
+        return self._shares[number].successes, self._shares[number].costs
+
+    def play(self, env: bytes, player: bytes, tasks: Array, own: Array) -> tuple[object, _Costs]:
+        share = _Share(loaded := self._load_env(env), tasks[own])
+        return pickle.loads(player)(loaded, _PaddedShare(share, own, len(tasks)), own), share.costs
 
 
 def _serve(pipe: "Connection") -> None:

@@ -75,6 +75,8 @@ class TrialEnv(Env[Trial[AttemptState], Observation, Array], Generic[AttemptStat
     reward_bounds = (0.0, 1.0)
     top_reward = 1.0
     """The reward of a successful step, by which a learner may scale rewards."""
+    fixed_length = False
+    """Whether every attempt takes `horizon` steps, whatever the actions."""
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ import pytest
 from agentbench.envs.meta.env import MetaWorldML10
 from agentbench.envs.meta.pool import TrialPool
 
-TRIALS = 50
+TRIALS, ROUNDS = 50, 7
 POLICIES = {"laptop": {}, "paper": {"layers": 2, "width": 64, "heads": 4, "chunk": 128}}
 
 
@@ -24,16 +24,16 @@ def torch():
 
 
 def test_two_workers_against_one(report, torch):
-    """Each side plays one whole attempt of 50 trials. Acting is not shared out, so the policy's size matters."""
+    """The sides take turns at one whole attempt of 50 trials. Each worker acts on all, so the policy's size matters."""
     pytest.importorskip("metaworld")
     from agentbench.baselines.metta.config import Architecture
     from agentbench.baselines.metta.network import Policy
     from agentbench.baselines.metta.rollouts import play
 
     def collect(policy, env, pool):
-        began, cpu = time.perf_counter(), time.process_time()
-        rollouts = play(policy, env, np.arange(TRIALS), torch.Generator().manual_seed(0), pool.batch)
-        return rollouts.raw.tobytes(), time.perf_counter() - began, time.process_time() - cpu
+        began = time.perf_counter()
+        rollouts = play(policy, env, np.arange(TRIALS), torch.Generator().manual_seed(0), pool)
+        return rollouts.raw.tobytes(), time.perf_counter() - began
 
     short, env = (MetaWorldML10(split="train", protocol="metta", episodes=1, horizon=n) for n in (10, None))
     with contextlib.closing(TrialPool(2)) as two:
@@ -43,10 +43,10 @@ def test_two_workers_against_one(report, torch):
             # This builds the simulators, and the second time those that the measured costs move to another worker.
             for pool in (TrialPool(1), two, two):
                 collect(policy, short, pool)
-            (played, alone, whole), (again, shared, kept) = (collect(policy, env, pool) for pool in (TrialPool(1), two))
-            assert played == again
-            what, steps = f"ML10, METTA of the {name} preset's size", TRIALS * env.horizon
-            measured = f"{alone / shared:.2f}x ({steps / alone:,.0f} to {steps / shared:,.0f})"
-            report(f"{what}: steps a second of two workers against one", measured, "at least 1.7x")
-            bound = f"{kept / whole:.0%}, which allows {2 * whole / (whole + kept):.2f}x"
-            report(f"{what}: CPU time that stays in the training's process", bound)
+            played, seconds = zip(*(collect(policy, env, pool) for pool in (TrialPool(1), two) * ROUNDS), strict=True)
+            assert len(set(played)) == 1
+            alone, shared = TRIALS * env.horizon / np.reshape(seconds, (ROUNDS, 2)).T
+            what, ratios = f"ML10, METTA of the {name} preset's size", shared / alone
+            measured = f"{np.median(ratios):.2f}x (rounds from {ratios.min():.2f}x to {ratios.max():.2f}x)"
+            report(f"{what}: two workers against one, median", measured, "at least 1.7x")
+            report(f"{what}: steps a second, median", f"{np.median(alone):,.0f} and {np.median(shared):,.0f}")

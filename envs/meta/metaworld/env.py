@@ -86,6 +86,7 @@ class MetaWorld(TrialEnv[SimState]):
     verifiable = False
     reward_bounds = (-np.inf, np.inf)
     top_reward = 10.0
+    fixed_length = True
 
     def __init__(self, options: MetaWorldOptions, benchmark: Benchmark) -> None:
         require_metaworld(self.id)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -76,7 +78,7 @@ def test_tokens_hold_what_the_environment_gave_on_either_kind_of_batch(torch, po
             tuple(played.successes[task]),
             played.rewards[task].sum(),
         )
-    again = rollouts(torch, policy(), env, batch_factory=SnapshotBatch)
+    again = rollouts(torch, policy(), env, pool=SimpleNamespace(batch=SnapshotBatch))
     assert all((getattr(again, name) == getattr(played, name)).all() for name in ("raw", "rewards", "successes"))
 
 

@@ -1,7 +1,9 @@
+import contextlib
 import os
 import sys
 
 import gymnasium
+import numpy as np
 import pytest
 
 import agentbench
@@ -11,8 +13,8 @@ from agentbench.baselines.training.learner import TrainingError
 from agentbench.cli import main
 from agentbench.core import registry
 from agentbench.envs.meta.pool import TrialPool
-from tests.baselines.metta.conftest import weights
-from tests.envs.meta.drift import Drift, is_alive
+from tests.baselines.metta.conftest import METHODS, weights
+from tests.envs.meta.drift import Drift, SteadyDrift, is_alive
 
 
 def log(training):
@@ -69,3 +71,31 @@ def test_a_training_survives_a_workers_death_and_does_not_depend_on_their_number
     assert state.peak_memory == 4 * 10**12
     assert [len(each) for each in pids] == [0, 2, 2, 0, 3, 3]
     assert not any(is_alive(pid) for each in pids for pid in each)
+
+
+@pytest.mark.slow
+def test_workers_that_act_play_the_same_trials_bit_for_bit(torch, monkeypatch):
+    from agentbench.baselines.metta.config import Architecture
+    from agentbench.baselines.metta.network import Policy
+    from agentbench.baselines.metta.rollouts import play
+    from agentbench.baselines.training.learner import NotFiniteError
+    from agentbench.baselines.training.threads import torch_threads
+
+    def played(policy, tasks, seed, pool):
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        layout, *fields = play(policy, env, tasks, generator, pool)
+        return [np.asarray(each).tobytes() for each in (*layout, *fields)]
+
+    env = SteadyDrift()
+    with contextlib.closing(TrialPool(2)) as pool, torch_threads(2):
+        monkeypatch.setattr(pool, "batch", None)
+        for method in METHODS:
+            torch.manual_seed(0)
+            policy = Policy(method, Architecture(layers=2, width=64, heads=4, chunk=4), 1, 1, 1.0)
+            for trials, seed in ((1, 0), (7, None), (181, 1)):
+                tasks = np.arange(trials) * 5 % 9
+                assert played(policy, tasks, seed, pool) == played(policy, tasks, seed, None), (method, trials)
+        assert (len(pool.pids), torch.get_num_threads()) == (2, 2)
+        policy.embed.bias.data.fill_(np.nan)
+        with pytest.raises(NotFiniteError, match="an action is nan"):
+            played(policy, tasks, 0, pool)

@@ -61,6 +61,15 @@ class Drift(TrialEnv):
         return ""
 
 
+class SteadyDrift(Drift):
+    """Arriving does not end an attempt."""
+
+    fixed_length = True
+
+    def _step_attempt(self, task, sim_state, action):
+        return super()._step_attempt(task, sim_state, action)._replace(ends=False)
+
+
 def _misbehave(how, task, place):
     if how == "raise":
         raise KeyError("no such joint")
