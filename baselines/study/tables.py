@@ -106,7 +106,10 @@ def _notes(results: PanelResults) -> Iterator[str]:
     if unit != "updates" and (most := max((run.spent for run in runs), default=0)) > 1.01 * panel.budget.amount:
         yield f"An update larger than those before it took a run to {most:,.0f} {unit}, which its test score includes."
     if machines := sorted({run.hardware["name"] for run in runs if "name" in run.hardware}):
-        yield f"CPU seconds and peak memory, libraries included, are those of one training on {' or '.join(machines)}."
+        yield (
+            f"CPU seconds are those of one training on {' or '.join(machines)}. Peak memory is that of its worker,"
+            " with libraries and what they keep from earlier trainings."
+        )
     if not results.complete:
         yield "The study is not finished. A row without all its seeds has no rank."
 
