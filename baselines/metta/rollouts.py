@@ -5,7 +5,6 @@ previous parts.
 """
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +20,8 @@ from agentbench.baselines.training.threads import torch_threads
 from agentbench.envs.meta.pool import TrialPool
 from agentbench.envs.meta.trials import Array, Observation, clip_actions
 from agentbench.envs.meta.vector import Batch
+
+_ALL = slice(None)
 
 
 class Rollouts(NamedTuple):
@@ -78,11 +79,11 @@ def play(
     """
     pool = pool or TrialPool()
     separable = env.fixed_length and policy.log_std.is_cpu
-    act = functools.partial(_act, policy, len(tasks), generator, one_thread=separable)
-    if separable and pool.size > 1:
-        record = _joined(pool.play_apart(env, tasks, act))
-    else:
-        record = act(env, pool.batch(env, tasks), slice(None))
+    with torch_threads(1) if separable else contextlib.nullcontext():
+        if separable and pool.size > 1:
+            record = _act_on_workers(policy, env, tasks, generator, pool)
+        else:
+            record = _act(policy, env, pool.batch(env, tasks), len(tasks), generator)
     (present, last, raw, rewards, successes), (tokens, actions, means, features) = record
     logprobs, values = policy.logprob(means, actions), policy.critic(features)[..., 0]
     return Rollouts(TokenLayout(present, last), raw, tokens, actions, logprobs, values, rewards, successes)
@@ -91,13 +92,11 @@ def play(
 @torch.no_grad()
 def _act(
     policy: Policy,
-    trials: int,
-    generator: torch.Generator | None,
     env: AnyTrialEnv,
     batch: Batch,
-    kept: Array | slice,
-    *,
-    one_thread: bool,
+    trials: int,
+    generator: torch.Generator | None,
+    kept: Array | slice = _ALL,
 ) -> _Record:
     """Play a batch to its end, and record the rows `kept`. They must be all rows unless the trials end together.
 
@@ -106,7 +105,7 @@ def _act(
     rows = np.arange(trials)
     attempts_left, ticks = np.full(len(rows), env.episodes), []
     raw = first_token(batch.observe(rows), env.action_size)
-    with torch.inference_mode(), torch_threads(1) if one_thread else contextlib.nullcontext():
+    with torch.inference_mode():
         state, std = policy.memory.initial_state(len(rows)), policy.log_std.exp()
         while len(rows):
             last, tokens = raw[:, -1] == 1, policy.normalize(raw)
@@ -138,9 +137,18 @@ def _act(
     )
 
 
-def _joined(parts: Sequence[tuple[Array, _Record]]) -> _Record:
-    """The record of all trials in their order, from the rows and the record of each part."""
-    rows, records = zip(*parts, strict=True)
+def _act_on_workers(
+    policy: Policy, env: AnyTrialEnv, tasks: Array, generator: torch.Generator | None, pool: TrialPool
+) -> _Record:
+    """Do what `_act` does, in parts. Each worker draws the same numbers from its copy of the generator."""
+
+    def act(env: AnyTrialEnv, batch: Batch, own: Array) -> tuple[_Record, torch.Generator | None]:
+        return _act(policy, env, batch, len(tasks), generator, own), generator
+
+    rows, parts = zip(*pool.play_apart(env, tasks, act), strict=True)
+    records, generators = zip(*parts, strict=True)
+    if generator is not None:
+        generator.set_state(generators[0].get_state())
     order = np.argsort(np.concatenate(rows))
     return _Record(
         tuple(np.concatenate(field)[order] for field in zip(*(each.arrays for each in records), strict=True)),

@@ -84,7 +84,8 @@ def test_workers_that_act_play_the_same_trials_bit_for_bit(torch, monkeypatch):
     def played(policy, tasks, seed, pool):
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         layout, *fields = play(policy, env, tasks, generator, pool)
-        return [np.asarray(each).tobytes() for each in (*layout, *fields)]
+        after = generator.get_state() if generator else 0
+        return [np.asarray(each).tobytes() for each in (*layout, *fields, after)]
 
     env = SteadyDrift()
     with contextlib.closing(TrialPool(2)) as pool, torch_threads(2):
