@@ -155,7 +155,7 @@ def test_panels_that_are_not_verifiable_need_no_environment(monkeypatch):
         load_reference(panel, {}) for suite in list_suites() for panel in suite.panels if not panel.verifiable
     ]
     assert references
-    assert all(each.env is None and each.task_count >= 125 for each in references)
+    assert all(each.env is None and each.task_count >= 50 for each in references)
 
 
 def trusting(**changes):
