@@ -98,6 +98,7 @@ def test_a_workers_failure_reaches_the_caller(monkeypatch, how, kind, message):
 
 
 SCRIPT = """
+import signal
 import time
 import numpy as np
 from agentbench.envs.meta.pool import TrialPool
@@ -107,6 +108,7 @@ class Own(Drift):
     def _reset_attempt(self, task, attempt):
         return 7.0
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits an ignored one.
 print("begun")
 pool = TrialPool(2)
 print(pool.batch(Own(), np.array([0])).observe(np.array([0]))["state"].item(), *pool.pids, flush=True)
