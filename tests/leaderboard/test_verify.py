@@ -151,11 +151,16 @@ def test_missing_data_is_the_verifiers_error_and_is_not_fetched(suite, tmp_path,
 
 def test_panels_that_are_not_verifiable_need_no_environment(monkeypatch):
     monkeypatch.setattr("agentbench.leaderboard.replay.make_panel", lambda *_: pytest.fail("it makes one"))
-    references = [
-        load_reference(panel, {}) for suite in list_suites() for panel in suite.panels if not panel.verifiable
-    ]
+    references = {
+        (suite.id, panel.name): load_reference(panel, {})
+        for suite in list_suites()
+        for panel in suite.panels
+        if not panel.verifiable
+    }
+    short = references.pop(("ml10-short-v0", "ml10"))
+    assert (short.env, short.task_count) == (None, 50)
     assert references
-    assert all(each.env is None and each.task_count >= 50 for each in references)
+    assert all(each.env is None and each.task_count >= 125 for each in references.values())
 
 
 def trusting(**changes):
