@@ -89,7 +89,6 @@ def play(
     return Rollouts(TokenLayout(present, last), raw, tokens, actions, logprobs, values, rewards, successes)
 
 
-@torch.no_grad()
 def _act(
     policy: Policy,
     env: AnyTrialEnv,

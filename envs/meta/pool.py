@@ -83,8 +83,7 @@ class TrialPool:
         The batch has a row for every task, but only the rows `own` are real. All must be stepped together, so the
         attempts must have a fixed length.
         """
-        owners, pickled = self._deal(env, tasks), (_pickled(env), cloudpickle.dumps(player))
-        rows = {index: np.flatnonzero(owners == index) for index in np.unique(owners).tolist()}
+        rows, pickled = _rows_by_worker(self._deal(env, tasks)), (_pickled(env), cloudpickle.dumps(player))
         replies = self.call("play", {index: (*pickled, tasks, own) for index, own in rows.items()})
         results, costs = zip(*replies.values(), strict=True)
         self.note_costs(costs)
@@ -164,7 +163,7 @@ class PooledBatch:
 
     def __init__(self, pool: TrialPool, number: int, owners: Array) -> None:
         self._pool, self._number, self._owners = pool, number, owners
-        self._rows = {index: np.flatnonzero(owners == index) for index in np.unique(owners).tolist()}
+        self._rows = _rows_by_worker(owners)
         self._places = np.empty(len(owners), np.int64)
         """Each row's number in its worker's own batch."""
         for rows in self._rows.values():
@@ -222,6 +221,10 @@ def _pickled(env: TrialEnv[Any]) -> bytes:
     except Exception as error:
         raise UsageError(f"{env.id} cannot be sent to workers ({describe(error, 200)}); use one worker") from error
     return pickled
+
+
+def _rows_by_worker(owners: Array) -> dict[int, Array]:
+    return {index: np.flatnonzero(owners == index) for index in np.unique(owners).tolist()}
 
 
 def _in_order(values: Array, positions: Array) -> Array:

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+from agentbench.baselines.training.threads import torch_threads
 from agentbench.core.rng import Rng
 from agentbench.envs.combinatorial.rules import rules_for
 from tests.conftest import ROOT
@@ -24,11 +25,8 @@ def rl4co(monkeypatch):
     """`rl4co.envs`, on one thread, from the folder that `make bench` puts it in."""
     monkeypatch.setattr(sys, "path", [*sys.path, str(Path(sys.prefix) / "rl4co")])
     envs = pytest.importorskip("rl4co.envs", reason="`make bench` installs rl4co")
-    torch = sys.modules["torch"]
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield envs
-    torch.set_num_threads(threads)
+    with torch_threads(1):
+        yield envs
 
 
 def their_reset(rl4co, name, instances):

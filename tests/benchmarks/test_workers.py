@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 
+from agentbench.baselines.training.threads import torch_threads
 from agentbench.envs.meta.env import MetaWorldML10
 from agentbench.envs.meta.pool import TrialPool
 
@@ -17,10 +18,8 @@ POLICIES = {"laptop": {}, "paper": {"layers": 2, "width": 64, "heads": 4, "chunk
 def torch():
     """With one thread, since others would spin on the workers' cores if torch was imported before `train`."""
     torch = pytest.importorskip("torch")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield torch
-    torch.set_num_threads(threads)
+    with torch_threads(1):
+        yield torch
 
 
 def test_two_workers_against_one(report, torch):

@@ -10,6 +10,7 @@ import pytest
 import agentbench
 from agentbench import AgentBenchError, DataError, Training, UsageError
 from agentbench.baselines.credit.estimators import METHODS
+from agentbench.baselines.training.threads import torch_threads
 from agentbench.cli import main
 from agentbench.core.rng import keyed
 from tests.baselines.language.estimators import QUICK, SFT
@@ -134,16 +135,10 @@ def test_memory_options_change_no_result(train, tmp_path, kind, lora_rank):
 
 
 def test_a_killed_training_resumes_to_the_same_weights(tiny, tmp_path):
-    import torch
-
     killed = subprocess.run(command(tiny, tmp_path / "a", updates=4), cwd=ROOT, env=ONE_THREAD | {"KILL_AT": "2"})
     assert (killed.returncode, Training.open(tmp_path / "a").summary.update) == (-signal.SIGKILL, 2)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with torch_threads(1):
         assert [main(command(tiny, tmp_path / name, updates=4)[3:]) for name in "ab"] == [0, 0]
-    finally:
-        torch.set_num_threads(threads)
     assert distance(tmp_path / "a/last", tmp_path / "b/last") == 0 < distance(tmp_path / "a/last", tmp_path / "a/start")
 
 
